@@ -1,0 +1,5 @@
+import sys
+
+from rainbow.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The network, its losses and its learners. Nothing here knows of emulators or run folders."""

@@ -1,0 +1,73 @@
+"""Choosing the device and the learner that suits it, and setting torch up for them."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+
+from rainbow.agent.cuda import CudaLearner
+from rainbow.agent.fast_cpu.learner import FastCpuLearner, covers, torch_threads_per_lane
+from rainbow.agent.learner import Learner
+from rainbow.agent.network import Network
+from rainbow.config import LearnerSettings
+from rainbow.errors import BadInput
+
+
+def find_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, index = name.partition(":")
+    if kind == "cuda":
+        count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+        if int(index or 0) >= count:
+            raise BadInput(f"device {name} is not available: torch {torch.__version__} sees {count} CUDA device(s)")
+        return torch.device("cuda", int(index or 0))
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise BadInput("device mps is not available here")
+    if name not in ("cpu", "mps"):
+        raise BadInput(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
+    return torch.device(name)
+
+
+def describe_device(device: torch.device) -> str:
+    return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
+
+
+@contextmanager
+def torch_set_up(device: torch.device, threads: int, deterministic: bool = False, tf32: bool = False) -> Iterator[None]:
+    """Set torch's process-wide options, and put them back afterwards."""
+    with ExitStack() as restore:
+
+        def change(setter: Callable[[Any], object], old: object, new: object) -> None:
+            restore.callback(setter, old)
+            setter(new)
+
+        change(torch.set_num_threads, torch.get_num_threads(), threads)
+        # Adam's moments for an idle unit decay into denormals, which are up to 100 times slower.
+        change(torch.set_flush_denormal, False, True)
+        if device.type == "cuda":
+            restore.enter_context(torch.cuda.device(device))
+            for options, name, value in (
+                (torch.backends.cudnn, "benchmark", not deterministic),
+                (torch.backends.cudnn, "allow_tf32", tf32),
+                (torch.backends.cuda.matmul, "allow_tf32", tf32),
+            ):
+                change(partial(setattr, options, name), getattr(options, name), value)
+            if deterministic:
+                change(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled(), True)
+        yield
+
+
+def make_learner(
+    network: Network, settings: LearnerSettings, device: torch.device, seed: int, num_envs: int, fast_path: bool
+) -> Learner:
+    """Call this inside `torch_set_up`, whose threads the learner shares out."""
+    if device.type == "cuda":
+        return CudaLearner(network, settings, device, seed, num_envs, graphs=fast_path)
+    if device.type == "cpu" and fast_path and covers(network, settings):
+        threads = torch.get_num_threads()
+        torch.set_num_threads(torch_threads_per_lane(threads))
+        return FastCpuLearner(network, settings, seed, num_envs, threads)
+    return Learner(network, settings, device, seed)

@@ -1,0 +1,7 @@
+"""The plain learner's update, written out by hand for a CPU. It computes the same float32 maths on the same tensors.
+
+- `torso`: each distinct patch of a batch is convolved once. Most of an Atari screen repeats.
+- `heads`: a noisy weight is formed once an update, and the loss and its gradient are one kernel.
+- `optimiser`: clipping, Adam for μ and σ, and the next noisy weight are one pass over memory.
+- `learner`: the order of the work, in two lanes that can run on two threads.
+"""

@@ -1,0 +1,38 @@
+"""The losses, one value for each transition. They use no masks and no host values, so a CUDA graph can hold them."""
+
+import torch
+from torch import Tensor
+
+
+def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, support: Tensor) -> Tensor:
+    """The distribution of return + discount × Z on the fixed atoms, where Z has `probabilities` [batch, atoms].
+
+    Each shifted atom gives each fixed atom the share max(0, 1 − distance / spacing). No index is computed, so none
+    can be off by one or overshoot.
+    """
+    last = len(support) - 1
+    shifted = returns[:, None] + discounts[:, None] * support
+    positions = ((shifted - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
+    shares = (1 - (positions[:, :, None] - torch.arange(last + 1, device=support.device)).abs()).clamp(min=0)
+    return (probabilities[:, :, None] * shares).sum(1)
+
+
+def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:
+    return -(target * logits.log_softmax(-1)).sum(-1)
+
+
+def entropy(probabilities: Tensor) -> Tensor:
+    return -torch.xlogy(probabilities, probabilities).sum(-1)
+
+
+def huber(errors: Tensor) -> Tensor:
+    return torch.nn.functional.huber_loss(errors, torch.zeros_like(errors), reduction="none")
+
+
+def prioritized_approximation(errors: Tensor, exponent: float, threshold: float) -> Tensor:
+    """Fujimoto et al. 2020. Under uniform sampling, it has the expected gradient of the Huber loss with threshold κ
+    under sampling in proportion to max(|δ|, κ)^α."""
+    sizes = errors.abs()
+    small = threshold**exponent * errors.square() / 2
+    large = threshold * sizes ** (1 + exponent) / (1 + exponent)
+    return torch.where(sizes < threshold, small, large) / (sizes.detach().clamp(min=threshold) ** exponent).mean()

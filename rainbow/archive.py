@@ -1,0 +1,124 @@
+"""How everything is stored: atomically, with a format version and a checksum, and never with pickle.
+
+An archive is a safetensors file. Its one metadata entry, "rainbow", is JSON: the kind of file, that kind's
+version, a SHA-256 over everything else, and the contents that are not arrays.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+from safetensors import SafetensorError, safe_open
+
+from rainbow.errors import BadInput, DamagedFile
+
+FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "frames": 1, "replay": 1, "run": 1, "sweep": 1}
+PARTIAL_SUFFIX = ".partial"
+
+Arrays = dict[str, np.ndarray]
+State = dict[str, Any]  # JSON values and arrays, in nested dicts and lists
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path that takes the place of `path` once it is written whole and on disk."""
+    partial = path.with_name(f".{path.stem}{PARTIAL_SUFFIX}{path.suffix}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    if os.name == "posix":  # the rename itself must survive a power cut
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def write_atomically(path: Path, data: bytes | str) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(data.encode() if isinstance(data, str) else data)
+
+
+def check_version(path: Path, kind: str, version: object) -> None:
+    if not isinstance(version, int):
+        raise DamagedFile(f"{path} has no format version")
+    if version > FORMAT_VERSIONS[kind]:
+        raise BadInput(
+            f"{path} is from a newer release ({kind} format {version}; this one reads up to "
+            f"{FORMAT_VERSIONS[kind]}): upgrade rainbow-dqn"
+        )
+
+
+def write_archive(path: Path, kind: str, contents: State, arrays: Arrays) -> str:
+    """Write the file and return its checksum."""
+    arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    header = {"kind": kind, "version": FORMAT_VERSIONS[kind], "contents": contents}
+    checksum = _checksum(json.loads(json.dumps(header)), arrays)
+    metadata = {"rainbow": json.dumps({**header, "sha256": checksum})}
+    write_atomically(path, safetensors.numpy.save(arrays, metadata=metadata))
+    return checksum
+
+
+def read_archive(path: Path, kind: str, checksum: str | None = None) -> tuple[State, Arrays]:
+    """The contents and arrays of a file that is whole, of this kind and, if one is given, has this checksum."""
+    if not path.is_file():
+        raise DamagedFile(f"{path} is missing")
+    try:
+        with safe_open(path, framework="numpy") as file:
+            header = json.loads((file.metadata() or {})["rainbow"])
+            arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+        stored = header.pop("sha256")
+        stored_kind, version, contents = header["kind"], header["version"], header["contents"]
+    except (SafetensorError, KeyError, ValueError, TypeError, AttributeError) as error:
+        raise DamagedFile(f"{path} is damaged, or is not a rainbow {kind} file") from error
+    if stored != _checksum(header, arrays) or checksum not in (None, stored):
+        raise DamagedFile(f"{path} is damaged: it fails its checksum")
+    if stored_kind != kind:
+        raise DamagedFile(f"{path} is a rainbow {stored_kind} file, not a {kind} file")
+    check_version(path, kind, version)
+    return contents, arrays
+
+
+def write_state(path: Path, kind: str, state: State) -> None:
+    arrays: Arrays = {}
+
+    def extract(node: Any, name: str) -> Any:
+        if isinstance(node, np.ndarray):
+            arrays[name] = node
+            return {"$array": name}
+        if isinstance(node, dict):
+            return {key: extract(child, f"{name}/{key}") for key, child in node.items()}
+        if isinstance(node, list | tuple):
+            return [extract(child, f"{name}/{index}") for index, child in enumerate(node)]
+        return node
+
+    write_archive(path, kind, extract(state, kind), arrays)
+
+
+def read_state(path: Path, kind: str) -> State:
+    contents, arrays = read_archive(path, kind)
+
+    def insert(node: Any) -> Any:
+        if isinstance(node, dict):
+            return arrays.pop(node["$array"]) if "$array" in node else {key: insert(node[key]) for key in node}
+        return [insert(child) for child in node] if isinstance(node, list) else node
+
+    return insert(contents)
+
+
+def _checksum(header: State, arrays: Arrays) -> str:
+    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
+        digest.update(array.data)
+    return digest.hexdigest()

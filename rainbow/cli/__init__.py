@@ -1,0 +1,1 @@
+"""The command line: one module a command. Each imports heavy libraries only when it runs."""

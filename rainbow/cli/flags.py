@@ -1,0 +1,54 @@
+"""A flag for every setting, made from the fields of `Config`."""
+
+import argparse
+from collections.abc import Collection
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from rainbow.config import GROUPS
+from rainbow.settings.files import Layer, read_config_file, read_layer
+from rainbow.settings.values import ALIASES, flag_name
+
+
+class _Setting(argparse.Action):
+    """Gathers the settings that were given into `options.settings`. Of a repeated flag, the last wins."""
+
+    def __call__(self, parser: Any, options: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        is_switch = self.nargs == 0
+        options.settings = options.settings | {self.dest: not str(flag).startswith("--no-") if is_switch else value}
+
+
+def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str] = ()) -> None:
+    parser.set_defaults(settings={})
+    parser.add_argument("--preset", action=_Setting, help="paper (the default), data-efficient, smoke, classic-control")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="TOML settings: over the preset, under the flags")
+    parser.add_argument(
+        "--frames", action=_Setting, metavar="N", help="length of the run in frames, instead of --steps"
+    )
+    if "run_dir" not in leave_out:
+        default = "results/runs/GAME/PRESET-VARIANT-seedN"
+        parser.add_argument("--run-dir", action=_Setting, metavar="DIR", help=f"the run folder (default: {default})")
+    for group in GROUPS:
+        section = parser.add_argument_group(group.__doc__)
+        for field in fields(group):
+            if field.name in leave_out:
+                continue
+            name, about = flag_name(field.name), field.metadata
+            options: dict[str, Any] = {"dest": field.name, "action": _Setting}
+            if field.type is bool:
+                short = [f"--no-{alias}" for alias, target in ALIASES.items() if target == field.name]
+                shown = "on" if field.default else "off"
+                section.add_argument(
+                    f"--{name}", f"--no-{name}", *short, nargs=0, help=f"{about['help']} [{shown}]", **options
+                )
+            else:
+                shown = "" if field.default == "" else f" [{field.default}]"
+                metavar = about["unit"] or "|".join(about["choices"])
+                section.add_argument(f"--{name}", metavar=metavar, help=about["help"] + shown, **options)
+    parser.epilog = "Values in brackets are those of the paper preset. Counts accept 100000, 1e5, 100k and 50M."
+
+
+def given_layers(options: argparse.Namespace) -> list[Layer]:
+    """The config file's settings, then the flags'."""
+    return [read_config_file(options.config) if options.config else {}, read_layer(options.settings)]

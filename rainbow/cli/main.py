@@ -1,0 +1,65 @@
+"""Dispatch, and the one place where errors become a line and an exit code."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+import rainbow
+from rainbow.cli import evaluate, train
+from rainbow.errors import BadInput, Interrupted, RunFailure, suggestion
+
+COMMANDS = {"train": train, "evaluate": evaluate}
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: object) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **options)  # type: ignore[arg-type]
+        self._negative_number_matcher = re.compile(r"-(\.?\d|inf)")  # so that -1e-4 is a value, not a flag
+
+    def error(self, message: str) -> NoReturn:
+        raise BadInput(f"{message} (see {self.prog} --help)")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    # Read by OpenMP and cuBLAS as they load. Threads that spin for long make two runs on shared cores crawl.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    with suppress(AttributeError):  # β and ± must not stop a run whose log is not UTF-8
+        sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        return _dispatch(arguments)
+    except Interrupted as error:
+        return _report(f"rainbow: {error}", error.exit_code)
+    except KeyboardInterrupt:
+        return _report("rainbow: stopped by SIGINT", 130)
+    except (BadInput, RunFailure, OSError) as error:
+        return _report(f"rainbow: error: {error}", getattr(error, "exit_code", 1))
+
+
+def _dispatch(arguments: Sequence[str] | None) -> int:
+    parser = _Parser(prog="rainbow", description="Train, evaluate and compare Rainbow DQN agents.")
+    parser.add_argument("--version", action="version", version=f"rainbow {rainbow.__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+    options, unknown = parser.parse_known_args(arguments)
+    if unknown:
+        flags = commands.choices.get(options.command, parser)._option_string_actions
+        word = unknown[0].split("=")[0]
+        raise BadInput(f"unknown argument {word!r}{suggestion(word, flags)}")
+    if options.command is None:
+        parser.print_help()
+        return 0
+    COMMANDS[options.command].run(options)
+    return 0
+
+
+def _report(message: str, exit_code: int) -> int:
+    with suppress(OSError):
+        print(" ".join(message.splitlines()), file=sys.stderr)
+    return exit_code

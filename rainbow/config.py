@@ -1,0 +1,207 @@
+"""Every setting, with its default, limits and help text. The defaults are the `paper` preset.
+
+Each part of the trainer takes only its own group; `Config` is all the groups together.
+"""
+
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeVar
+
+from rainbow.errors import BadInput
+
+ATARI_ACTION_REPEAT = 4
+SWITCHES = ("priority", "double", "dueling", "multi_step", "distributional", "noisy")
+
+Group = TypeVar("Group")
+
+
+def setting(default: Any, help: str, unit: str = "", *, resumable: bool = False, **limits: Any) -> Any:
+    """A field. `limits` are `least`, `above`, `most`, `below` or `choices`; `resumable` ones may change on resume."""
+    return field(default=default, metadata={"help": help, "unit": unit, "resumable": resumable, **limits})
+
+
+@dataclass(frozen=True)
+class EnvSettings:
+    """Environment"""
+
+    game: str = setting("", "Atari game, in any usual spelling", "GAME")
+    env: str = setting("", "Gymnasium environment with discrete actions, as ID or MODULE:ID", "ID")
+    sticky_actions: float = setting(0.0, "chance that a frame repeats the last action", "P", least=0, below=1)
+    noop_max_frames: int = setting(30, "an Atari game starts with 1 to this many no-ops", "FRAMES", least=1)
+    max_episode_frames: int = setting(108_000, "a game is cut off here; this is no terminal", "FRAMES", least=1)
+    fire_on_reset: bool = setting(False, "press FIRE at the start of each Atari game")
+    preprocessing: str = setting(
+        "standard", "standard pools and then resizes; kaixhin resizes first", choices=("standard", "kaixhin")
+    )
+
+    @property
+    def task(self) -> str:
+        return self.game or self.env
+
+    @property
+    def frames_per_step(self) -> int:
+        return ATARI_ACTION_REPEAT if self.game else 1
+
+    def check_environment(self) -> None:
+        if bool(self.game) == bool(self.env):
+            raise BadInput("give either --game or --env, such as --game space_invaders")
+        if self.env and (self.sticky_actions or self.fire_on_reset or self.preprocessing != "standard"):
+            raise BadInput("sticky-actions, fire-on-reset and preprocessing are for Atari games, not for --env")
+        if self.game and self.max_episode_frames <= self.noop_max_frames:
+            raise BadInput(f"max-episode-frames must exceed noop-max-frames ({self.noop_max_frames})")
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    """Network"""
+
+    history: int = setting(4, "observations stacked into one input", "N", least=1, most=255)
+    torso: str = setting("paper", "convolutions for images; vectors get an MLP", choices=("paper", "data-efficient"))
+    first_padding: int = setting(0, "zero padding of the first convolution", "PIXELS", least=0, most=4)
+    hidden_units: int = setting(512, "width of each stream", "N", least=1)
+    dueling: bool = setting(True, "separate value and advantage streams")
+    distributional: bool = setting(True, "learn a distribution of returns; off: one value and the Huber loss")
+    atoms: int = setting(51, "points that the distribution is made of", "N", least=2)
+    value_min: float = setting(-10.0, "return of the first atom", "X")
+    value_max: float = setting(10.0, "return of the last atom", "X")
+    noisy: bool = setting(True, "explore with noisy layers; off: plain layers and the ε schedule")
+    noise_sigma: float = setting(0.1, "σ0, the initial size of the noise", "X", least=0)
+
+
+@dataclass(frozen=True)
+class LearnerSettings:
+    """Learning"""
+
+    batch_size: int = setting(32, "transitions in one update", "N", least=1)
+    learning_rate: float = setting(6.25e-5, "Adam's step size", "X", above=0)
+    adam_epsilon: float = setting(1.5e-4, "Adam's ε", "X", above=0)
+    max_gradient_norm: float = setting(10.0, "the gradient is scaled down to this norm", "X", above=0)
+    target_period_updates: int = setting(2000, "time between copies to the target network", "UPDATES", least=1)
+    double: bool = setting(True, "the online network picks the next action; off: the target does")
+    priority_signal: str = setting("cross-entropy", "what priorities measure", choices=("cross-entropy", "kl"))
+    pal: bool = setting(False, "prioritized approximation loss; turns off priority and distributional")
+    pal_exponent: float = setting(0.6, "α of the prioritized approximation loss", "X", least=0, most=1)
+    pal_threshold: float = setting(0.01, "κ of the prioritized approximation loss", "X", above=0)
+    tf32: bool = setting(False, "let CUDA round products to TensorFloat-32, which changes the numbers")
+
+
+@dataclass(frozen=True)
+class ReplaySettings:
+    """Replay"""
+
+    replay_capacity: int = setting(1_000_000, "size of the replay", "TRANSITIONS", least=1)
+    replay_storage: str = setting(
+        "auto", "auto compresses if raw frames would crowd RAM", choices=("auto", "raw", "compressed"), resumable=True
+    )
+    priority: bool = setting(True, "prioritized sampling; off: uniform")
+    priority_exponent: float = setting(0.5, "a priority is the loss to this power", "X", least=0, most=4)
+    beta_start: float = setting(0.4, "importance exponent β at the first update; it rises to 1", "X", least=0, most=1)
+    multi_step: bool = setting(True, "n-step returns; off: n = 1")
+    n_step: int = setting(3, "n, the length of a return", "STEPS", least=1)
+    discount: float = setting(0.99, "discount a step", "X", least=0, most=1)
+    clip_rewards: bool = setting(True, "clip rewards to [-1, 1], for learning only")
+    life_loss_terminal: bool = setting(True, "a lost life ends the return, in training only")
+
+    @property
+    def window_steps(self) -> int:
+        return self.n_step if self.multi_step else 1
+
+    @property
+    def sampling_exponent(self) -> float:
+        return self.priority_exponent if self.priority else 0.0
+
+
+@dataclass(frozen=True)
+class ScheduleSettings:
+    """Schedule"""
+
+    seed: int = setting(1, "seed of every generator", "N", least=0)
+    steps: int = setting(50_000_000, "length of the run, all environments together", "STEPS", least=1, resumable=True)
+    num_envs: int = setting(1, "environments played at once", "N", least=1, most=4096)
+    learning_starts: int = setting(20_000, "steps played before the first update", "STEPS", least=0)
+    update_period_steps: int = setting(4, "time between updates", "STEPS", least=1)
+    epsilon_greedy: bool = setting(False, "use the ε schedule beside the noise; always on without noise")
+    epsilon_end: float = setting(0.01, "ε falls from 1 to this", "P", least=0, most=1)
+    epsilon_decay_steps: int = setting(62_500, "time that ε takes to fall", "STEPS", least=1)
+    init_from: str = setting("", "start from this policy's weights, network and preprocessing", "POLICY")
+
+
+@dataclass(frozen=True)
+class EvaluationSettings:
+    """Evaluation"""
+
+    eval_every: int = setting(250_000, "time between evaluations; 0: only at the end", "STEPS", least=0, resumable=True)
+    eval_episodes: int = setting(10, "games in every evaluation; 0 turns evaluation off", "N", least=0, resumable=True)
+    eval_frames: int = setting(500_000, "if not 0, a budget in place of a count", "FRAMES", least=0, resumable=True)
+    final_eval_episodes: int = setting(0, "if not 0, games in the last evaluation", "N", least=0, resumable=True)
+    eval_epsilon: float = setting(0.001, "chance of a random action", "P", least=0, most=1, resumable=True)
+    eval_noise: bool = setting(False, "keep the noise on in evaluation", resumable=True)
+
+
+@dataclass(frozen=True)
+class MachineSettings:
+    """Machine and output"""
+
+    device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps", "DEVICE", resumable=True)
+    threads: int = setting(0, "CPU threads for the network; 0: up to 4", "N", least=0, most=1024, resumable=True)
+    workers: int = setting(-1, "emulator processes; 0: none; -1: by the cores free", "N", least=-1, resumable=True)
+    fast_path: bool = setting(True, "the tuned CPU update or CUDA graphs; off: plain PyTorch", resumable=True)
+    deterministic: bool = setting(False, "use only repeatable CUDA kernels; a CPU always does", resumable=True)
+    log_every: int = setting(1000, "time between lines of metrics", "STEPS", least=1, resumable=True)
+    checkpoint_every: float = setting(300.0, "time between checkpoints", "SECONDS", least=0, resumable=True)
+    keep_replay: bool = setting(False, "keep the replay on disk when the run is done", resumable=True)
+    label: str = setting("", "the variant's name in folders and comparisons", "NAME", resumable=True)
+
+
+GROUPS = (
+    EnvSettings, ScheduleSettings, ReplaySettings, NetworkSettings, LearnerSettings, EvaluationSettings, MachineSettings
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Config(
+    MachineSettings, EvaluationSettings, LearnerSettings, NetworkSettings, ReplaySettings, ScheduleSettings, EnvSettings
+):
+    preset: str = setting("paper", "the settings to start from", "NAME", resumable=True)
+
+    def part(self, group: type[Group]) -> Group:
+        return group(**{each.name: getattr(self, each.name) for each in fields(group)})  # type: ignore[arg-type]
+
+    @property
+    def variant(self) -> str:
+        """The label, or else a name made from the components in use: `full`, `no-priority`, `dqn`, ..."""
+        if self.label:
+            return self.label
+        off = [name for name in SWITCHES if not getattr(self, name)]
+        if self.pal:
+            off = [name for name in off if name not in ("priority", "distributional")]
+        words = ["dqn"] if len(off) == len(SWITCHES) else [f"no-{name.replace('_', '-')}" for name in off]
+        if self.pal:
+            words.insert(0, "pal")
+        if self.priority_signal == "kl" and self.priority and self.distributional:
+            words.insert(0, "kl-priority")
+        return "-".join(words) or "full"
+
+    @property
+    def total_updates(self) -> int:
+        return self.steps // self.update_period_steps - self.learning_starts // self.update_period_steps
+
+    def check(self) -> None:
+        """Refuse settings that contradict each other."""
+        self.check_environment()
+        if self.value_min >= self.value_max:
+            raise BadInput(f"value-min ({self.value_min}) must be below value-max ({self.value_max})")
+        if self.pal and (self.priority or self.distributional):
+            raise BadInput("pal needs uniform sampling and a scalar head, so priority and distributional must be off")
+        if self.total_updates < 1:
+            raise BadInput(
+                f"the run would end at step {self.steps:,}, before its first update "
+                f"(learning-starts is {self.learning_starts:,}); raise --steps or lower --learning-starts"
+            )
+        windows = f"n = {self.window_steps} and {self.num_envs} environment(s)"
+        if self.learning_starts < (least := (self.window_steps + 1) * self.num_envs):
+            raise BadInput(f"learning-starts must be at least {least} with {windows}, or no return is complete by then")
+        if self.replay_capacity < (least := 2 * (self.history + self.window_steps) * self.num_envs):
+            raise BadInput(f"replay-capacity must be at least {least} with history {self.history}, {windows}")
+
+
+FIELDS = {each.name: each for each in fields(Config)}

@@ -1,0 +1,1 @@
+"""Games and environments. Nothing here imports torch: the emulator workers load this package."""

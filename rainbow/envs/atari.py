@@ -1,0 +1,138 @@
+"""An Atari game as a Gymnasium environment, with the preprocessing of the DQN papers."""
+
+from typing import Any
+
+import ale_py
+import cv2
+import gymnasium
+import numpy as np
+
+from rainbow.config import ATARI_ACTION_REPEAT, EnvSettings
+from rainbow.envs.games import find_game, implied_sticky_actions, rom_path
+
+FRAME_SHAPE = (84, 84)
+_NOOP, _FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE
+
+
+class AtariEnv(gymnasium.Env[np.ndarray, int]):
+    """One episode is one whole game, with raw rewards. An observation is one uint8 frame, [84, 84].
+
+    `terminated` is game over and `truncated` is the frame cap. `info` has `life_lost`, `lives` and `episode_frames`.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012 (Gymnasium's attribute)
+
+    def __init__(
+        self,
+        game: str,
+        *,
+        sticky_actions: float | None = None,
+        noop_max_frames: int = EnvSettings.noop_max_frames,
+        max_episode_frames: int = EnvSettings.max_episode_frames,
+        fire_on_reset: bool = False,
+        preprocessing: str = "standard",
+        render_mode: str | None = None,
+    ) -> None:
+        self._sticky_actions = implied_sticky_actions(game) if sticky_actions is None else sticky_actions
+        if not 0 <= self._sticky_actions < 1 or min(noop_max_frames, max_episode_frames) < 1:
+            raise ValueError("sticky_actions must be in [0, 1), and noop_max_frames and max_episode_frames at least 1")
+        if preprocessing not in ("standard", "kaixhin"):
+            raise ValueError(f"preprocessing must be standard or kaixhin, not {preprocessing!r}")
+        self.render_mode = render_mode
+        self._noop_max_frames = noop_max_frames
+        self._max_episode_frames = max_episode_frames
+        self._preprocessing = preprocessing
+
+        self._ale = ale_py.ALEInterface()
+        self._ale.setInt("random_seed", 0)
+        # Stickiness is applied here, because ALE's snapshots leave out the action that it would repeat.
+        self._ale.setFloat("repeat_action_probability", 0.0)
+        self._ale.loadROM(rom_path(find_game(game)))
+        self._ale.act(_NOOP)  # snapshots are exact only once a frame has been played
+        self._powered_on = self._ale.cloneState(include_rng=True)
+
+        self._actions = self._ale.getMinimalActionSet()
+        self._fire_on_reset = fire_on_reset and _FIRE in self._actions
+        self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
+        self._held_action = _NOOP
+        self._lives = 0
+        self._episode_frames = 0
+        self.action_space = gymnasium.spaces.Discrete(len(self._actions))  # type: ignore[assignment]
+        self.observation_space = gymnasium.spaces.Box(0, 255, FRAME_SHAPE, np.uint8)
+
+    @property
+    def action_names(self) -> list[str]:
+        return [action.name for action in self._actions]
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        if seed is not None:  # the console remembers earlier games, and a seeded game must not
+            self._ale.restoreState(self._powered_on)
+        self._ale.reset_game()
+        noops = int(self.np_random.integers(1, self._noop_max_frames + 1))
+        opening = [_NOOP] * noops + [_FIRE] * (ATARI_ACTION_REPEAT * self._fire_on_reset)
+        for action in opening:
+            if self._ale.game_over():
+                self._ale.reset_game()
+            self._ale.act(action)
+        self._held_action = opening[-1]
+        self._episode_frames = len(opening)
+        self._lives = self._ale.lives()  # only now: some games hand out lives during the no-ops
+        return self._observe(pooled=False), self._info(life_lost=False)
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if not 0 <= action < len(self._actions):
+            raise ValueError(f"action {action} is not one of this game's {len(self._actions)}")
+        repeats = max(1, min(ATARI_ACTION_REPEAT, self._max_episode_frames - self._episode_frames))
+        reward, terminated, pooled = 0, False, False
+        for repeat in range(repeats):
+            if repeat == repeats - 1 and repeat > 0:
+                self._ale.getScreenGrayscale(self._screens[0])
+                pooled = True
+            if not self._sticky_actions or self.np_random.random() >= self._sticky_actions:
+                self._held_action = self._actions[action]
+            reward += self._ale.act(self._held_action)
+            self._episode_frames += 1
+            if terminated := self._ale.game_over(with_truncation=False):
+                break
+        truncated = not terminated and self._episode_frames >= self._max_episode_frames
+        lives_before, self._lives = self._lives, self._ale.lives()
+        return self._observe(pooled), float(reward), terminated, truncated, self._info(self._lives < lives_before)
+
+    def render(self) -> Any:
+        return self._ale.getScreenRGB() if self.render_mode == "rgb_array" else None
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "ale_version": ale_py.__version__,
+            "emulator": np.frombuffer(self._ale.cloneState(include_rng=True).serialize(), np.uint8),
+            "generator": self.np_random.bit_generator.state,
+            "held_action": self._held_action.value,
+            "lives": self._lives,
+            "episode_frames": self._episode_frames,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> str | None:
+        """Continue the saved game, or return the reason why that is not possible."""
+        if state["ale_version"] != ale_py.__version__:
+            return f"they were saved by ale-py {state['ale_version']}, and this is {ale_py.__version__}"
+        self._ale.restoreState(ale_py.ALEState(state["emulator"].tobytes()))
+        self.np_random.bit_generator.state = state["generator"]
+        self._held_action = ale_py.Action(state["held_action"])
+        self._lives = state["lives"]
+        self._episode_frames = state["episode_frames"]
+        return None
+
+    def _observe(self, pooled: bool) -> np.ndarray:
+        """The screen; if `pooled`, its maximum with the one before, since sprites flicker on alternate frames."""
+        earlier, screen = self._screens
+        self._ale.getScreenGrayscale(screen)
+        if self._preprocessing == "kaixhin":
+            screens = [earlier, screen] if pooled else [screen]
+            return np.max([cv2.resize(each, FRAME_SHAPE, interpolation=cv2.INTER_LINEAR) for each in screens], axis=0)
+        if pooled:
+            np.maximum(earlier, screen, out=screen)
+        return cv2.resize(screen, FRAME_SHAPE, interpolation=cv2.INTER_AREA)
+
+    def _info(self, life_lost: bool) -> dict[str, Any]:
+        return {"life_lost": life_lost, "lives": self._lives, "episode_frames": self._episode_frames}

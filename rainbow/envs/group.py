@@ -1,0 +1,76 @@
+"""Some of a pool's environments, stepped in turn by one process, and the table that they report to."""
+
+from typing import Any
+
+import numpy as np
+
+from rainbow.envs.source import EnvSource, Spaces
+
+IDLE = -1  # the action of an environment that sits a step out
+
+
+def table_dtype(spaces: Spaces) -> np.dtype:
+    """One row for each environment. When a game ends, `frame` is already the first of the next game."""
+    frame = (spaces.frame_dtype, spaces.frame_shape)
+    return np.dtype(
+        [
+            ("action", np.int64),
+            ("reward", np.float64),
+            ("score", np.float64),  # of the game that this step belongs to, so far
+            ("episode_frames", np.int64),
+            ("terminated", np.bool_),
+            ("truncated", np.bool_),
+            ("life_lost", np.bool_),
+            ("frame", *frame),
+            ("final_frame", *frame),
+        ],
+        align=True,
+    )
+
+
+class EnvGroup:
+    def __init__(self, source: EnvSource, table: np.ndarray, rows: range, render: bool = False) -> None:
+        self.envs = {row: source.make(render) for row in rows}
+        self._scores = dict.fromkeys(rows, 0.0)
+        self._table = table
+
+    def reset(self, seeds: dict[int, int]) -> None:
+        for row in self.envs.keys() & seeds.keys():
+            self._start_game(row, seeds[row])
+
+    def step(self) -> None:
+        for row, env in self.envs.items():
+            entry = self._table[row]
+            if entry["action"] == IDLE:
+                continue
+            frame, reward, terminated, truncated, info = env.step(int(entry["action"]))
+            self._scores[row] += reward
+            entry["reward"], entry["score"] = reward, self._scores[row]
+            entry["terminated"], entry["truncated"] = terminated, truncated
+            entry["life_lost"], entry["episode_frames"] = info["life_lost"], info["episode_frames"]
+            if terminated or truncated:
+                entry["final_frame"] = frame
+                self._start_game(row, None)
+            else:
+                entry["frame"] = frame
+
+    def save(self) -> dict[int, dict[str, Any]]:
+        return {
+            row: {"env": env.state_dict(), "score": self._scores[row], "frame": self._table["frame"][row].copy()}
+            for row, env in self.envs.items()
+        }
+
+    def restore(self, states: list[dict[str, Any]]) -> dict[int, str | None]:
+        """For each row, the reason why its game cannot be continued, or None."""
+        for row in self.envs:
+            self._scores[row] = states[row]["score"]
+            self._table["frame"][row] = states[row]["frame"]
+        return {row: env.load_state_dict(states[row]["env"]) for row, env in self.envs.items()}
+
+    def close(self) -> None:
+        for env in self.envs.values():
+            env.close()
+
+    def _start_game(self, row: int, seed: int | None) -> None:
+        self._table["frame"][row] = self.envs[row].reset(seed=seed)[0]
+        self._scores[row] = 0.0

@@ -1,0 +1,95 @@
+"""Many environments stepped together, here or in worker processes, with the frame stacks that a policy sees."""
+
+import mmap
+import os
+import tempfile
+from typing import IO, Any
+
+import numpy as np
+
+from rainbow.envs.group import EnvGroup, table_dtype
+from rainbow.envs.source import EnvSource
+from rainbow.envs.worker import Worker
+
+
+class EnvPool:
+    """`stacks` is [count, history, *frame_shape], oldest frame first, with zeros before the start of a game.
+
+    Each environment has its own generator, so the number of workers changes nothing but the speed.
+    """
+
+    def __init__(self, source: EnvSource, count: int, history: int, workers: int = 0, render: bool = False) -> None:
+        spaces = source.spaces
+        dtype = table_dtype(spaces)
+        self.stacks = np.zeros((count, history, *spaces.frame_shape), spaces.frame_dtype)
+        self._local: EnvGroup | None = None
+        self._workers: list[Worker] = []
+        if workers := min(workers, count):
+            with _anonymous_file() as file:
+                file.truncate(count * dtype.itemsize)
+                self._table = np.frombuffer(mmap.mmap(file.fileno(), 0), dtype)
+                self._workers = [
+                    Worker(source, file.fileno(), range(first, count, workers)) for first in range(workers)
+                ]
+        else:
+            self._table = np.zeros(count, dtype)
+            self._local = EnvGroup(source, self._table, range(count), render)
+
+    def reset(self, seeds: dict[int, int]) -> None:
+        """Start a new game in each of these rows, from its seed."""
+        self._call("reset", seeds)
+        rows = list(seeds)
+        self.stacks[rows] = 0
+        self.stacks[rows, -1] = self._table["frame"][rows]
+
+    def send(self, actions: np.ndarray) -> None:
+        """Start a step. Workers play it while the caller does something else."""
+        self._table["action"] = actions
+        for worker in self._workers:
+            worker.send("step")
+
+    def collect(self) -> np.ndarray:
+        """Finish the step and move the stacks on. The result, rows of `table_dtype`, holds until the next `send`."""
+        if self._local:
+            self._local.step()
+        for worker in self._workers:
+            worker.receive()
+        self.stacks[:, :-1] = self.stacks[:, 1:]
+        self.stacks[self._table["terminated"] | self._table["truncated"]] = 0
+        self.stacks[:, -1] = self._table["frame"]
+        return self._table
+
+    def render(self) -> Any:
+        """The first environment's screen, in a pool made with `render` and no workers."""
+        assert self._local
+        return self._local.envs[0].render()
+
+    def state_dict(self) -> dict[str, Any]:
+        games = {row: state for reply in self._call("save") for row, state in reply.items()}
+        return {"games": [games[row] for row in sorted(games)], "stacks": self.stacks.copy()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> str | None:
+        """Continue the saved games, or return the reason why they need a `reset`."""
+        self.stacks[:] = state["stacks"]
+        reasons = [reason for reply in self._call("restore", state["games"]) for reason in reply.values()]
+        return next(filter(None, reasons), None)
+
+    def close(self) -> None:
+        if self._local:
+            self._local.close()
+        for worker in self._workers:
+            worker.close()
+
+    def _call(self, command: str, *arguments: Any) -> list[Any]:
+        if self._local:
+            return [getattr(self._local, command)(*arguments)]
+        for worker in self._workers:
+            worker.send(command, *arguments)
+        return [worker.receive() for worker in self._workers]
+
+
+def _anonymous_file() -> IO[bytes]:
+    """A file with no name, so that a killed run leaves nothing behind."""
+    if hasattr(os, "memfd_create"):
+        return os.fdopen(os.memfd_create("rainbow-frames"), "rb+")
+    return tempfile.TemporaryFile()

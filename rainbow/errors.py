@@ -1,0 +1,40 @@
+"""The ways a command ends early. Each has a one-line message and an exit code."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class BadInput(ValueError):
+    """A setting or file that cannot be used."""
+
+    exit_code = 2
+
+
+class DamagedFile(BadInput):
+    """A stored file that is missing, foreign or fails its checksum."""
+
+
+class RunFailure(RuntimeError):
+    """The work stopped for a reason outside the settings: a full disk, a dead worker, a failed job."""
+
+    exit_code = 1
+
+
+class Diverged(RunFailure):
+    """The loss or the weights stopped being finite."""
+
+    exit_code = 3
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the work, after it was saved."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + signal_number
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of an error message that offers the nearest known word, or nothing if none is near."""
+    nearest = difflib.get_close_matches(word, list(known), n=1)
+    return f"; did you mean {nearest[0]}?" if nearest else ""

@@ -1,0 +1,220 @@
+"""The replay memory's interface: it checks what it is given, and joins the tree, the windows and the frames."""
+
+import math
+import operator
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from rainbow.replay import disk, tree, windows
+from rainbow.replay.frames import CompressedFrames, RawFrames
+
+
+class Batch(NamedTuple):
+    obs: np.ndarray  # [batch, history, *frame_shape]
+    actions: np.ndarray  # int64 [batch]
+    returns: np.ndarray  # float32 [batch]: the discounted rewards of the window
+    discounts: np.ndarray  # float32 [batch]: the weight of next_obs's value; 0 after a terminal or a lost life
+    next_obs: np.ndarray  # the stack that the window ends on; zeros after a terminal or a lost life
+    weights: np.ndarray  # float32 [batch]: importance weights, at most 1
+    ids: np.ndarray  # int64 [batch], for `update_priorities`
+
+
+class ReplayMemory:
+    """Prioritized n-step replay that stores one frame a step. With `priority_exponent=0` it is uniform."""
+
+    def __init__(
+        self,
+        capacity: int = 1_000_000,
+        frame_shape: tuple[int, ...] = (84, 84),
+        history: int = 4,
+        n_step: int = 3,
+        discount: float = 0.99,
+        priority_exponent: float = 0.5,
+        num_envs: int = 1,
+        storage: str = "raw",
+        seed: int = 0,
+        frame_dtype: DTypeLike = np.uint8,
+    ) -> None:
+        capacity, history, n_step, num_envs = map(operator.index, (capacity, history, n_step, num_envs))
+        self._frame_shape = tuple(map(operator.index, frame_shape))
+        self._frame_dtype = np.dtype(frame_dtype)
+        if min(history, n_step, num_envs, *self._frame_shape) < 1 or history > 255:
+            raise ValueError("n_step, num_envs and frame_shape must be at least 1, and history from 1 to 255")
+        if capacity < (least := (history + n_step) * num_envs):
+            raise ValueError(f"capacity must be at least (history + n_step) × num_envs = {least}, not {capacity}")
+        if not 0 <= discount <= 1 or not 0 <= priority_exponent <= 4:
+            raise ValueError("discount must be in [0, 1], and priority_exponent in [0, 4]")
+        if storage not in ("raw", "compressed"):
+            raise ValueError(f"storage must be 'raw' or 'compressed', not {storage!r}")
+        if self._frame_dtype.kind not in "buif":
+            raise ValueError(f"frame_dtype must be a boolean, integer or float type, not {self._frame_dtype}")
+        self._capacity, self._history, self._n_step, self._num_envs = capacity, history, n_step, num_envs
+        self._discount, self._exponent, self._storage = float(discount), float(priority_exponent), storage
+
+        frame_bytes = math.prod(self._frame_shape) * self._frame_dtype.itemsize
+        self._frames = (
+            RawFrames(capacity, frame_bytes) if storage == "raw" else CompressedFrames(capacity, frame_bytes, num_envs)
+        )
+        self._final_frames: dict[int, np.ndarray] = {}  # by the id of a transition that was cut short
+        self._transitions = np.zeros(capacity, windows.TRANSITION)
+        self._streams = np.zeros(num_envs, windows.STREAM)
+        self._tree = tree.new_tree(capacity)
+        self._added = 0
+        self._generator = np.random.default_rng(seed)
+
+    def __len__(self) -> int:
+        """The transitions held, including the few at either end that cannot be sampled."""
+        return min(self._added, self._capacity)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the stored transitions take."""
+        final_frames = sum(frame.nbytes for frame in self._final_frames.values())
+        return self._frames.nbytes + final_frames + self._transitions.nbytes + self._tree.nbytes
+
+    def add(
+        self,
+        frames: ArrayLike,
+        actions: ArrayLike,
+        rewards: ArrayLike,
+        terminated: ArrayLike,
+        truncated: ArrayLike,
+        final_frames: ArrayLike | None = None,
+        life_lost: ArrayLike | None = None,
+    ) -> None:
+        """Store one step of every environment. Each argument has a leading `num_envs` axis.
+
+        `frames` are the newest frames that `actions` were chosen on. After `terminated` or `truncated`, that
+        environment's next frame starts a new game. `final_frames` is read only where `truncated` is set.
+        """
+        frames = self._checked("frames", frames, self._frame_dtype, self._frame_shape)
+        actions = self._checked("actions", actions, np.int64)
+        rewards = self._checked("rewards", rewards, np.float32)
+        terminated = self._checked("terminated", terminated, np.bool_)
+        truncated = self._checked("truncated", truncated, np.bool_)
+        life_lost = terminated if life_lost is None else self._checked("life_lost", life_lost, np.bool_)
+        if not np.isfinite(rewards).all():
+            raise ValueError(f"rewards must be finite, not {rewards}")
+        if actions.min() < 0 or actions.max() >= 2**31:
+            raise ValueError(f"actions must be from 0 to 2**31 − 1, not {actions}")
+        if cut_short := np.flatnonzero(truncated & ~terminated & ~life_lost).tolist():
+            if final_frames is None:
+                raise ValueError("a truncated game needs final_frames, the frame to bootstrap from")
+            final_frames = self._checked("final_frames", final_frames, self._frame_dtype, self._frame_shape)
+            self._final_frames.update({self._added + env: final_frames[env].copy() for env in cut_short})
+
+        windows.append(
+            self._transitions, self._streams, self._tree, self._added,
+            actions, rewards, terminated, truncated, life_lost, self._history, self._n_step,
+        )  # fmt: skip
+        self._frames.write(self._added, frames.reshape(self._num_envs, -1).view(np.uint8))
+        for overwritten in range(self._added - self._capacity, self._added + self._num_envs - self._capacity):
+            self._final_frames.pop(overwritten, None)
+        self._added += self._num_envs
+
+    def sample(self, batch_size: int, beta: float = 0.4) -> Batch:
+        """Draw in proportion to priority, one transition from each of `batch_size` equal shares."""
+        if batch_size < 1 or not 0 <= beta <= 1:
+            raise ValueError(f"batch_size must be at least 1 and beta in [0, 1], not {batch_size} and {beta}")
+        if self._tree[tree.ROOT, tree.SUM] == 0:
+            raise ValueError(f"nothing can be sampled yet: no transition has its {self._n_step}-step window complete")
+        ids, weights = windows.draw(self._tree, self._generator.random(batch_size), self._added, float(beta))
+        actions, returns, discounts, frame_ids, cut_short = windows.read(
+            self._transitions, ids, self._num_envs, self._history, self._n_step, self._discount
+        )
+        rows = self._frames.gather(frame_ids.reshape(-1))
+        obs, next_obs = rows.view(self._frame_dtype).reshape(*frame_ids.shape, *self._frame_shape)
+        for row, last_id in cut_short:
+            next_obs[row, -1] = self._final_frames[last_id]
+        return Batch(obs, actions, returns, discounts, next_obs, weights, ids)
+
+    def update_priorities(self, ids: ArrayLike, losses: ArrayLike) -> None:
+        """Set priorities from raw losses. Ids that have left the memory since they were sampled are ignored."""
+        if hasattr(losses, "detach"):  # a tensor: keep its numbers, and never its graph
+            losses = losses.detach().tolist()
+        ids, losses = np.asarray(ids), np.asarray(losses, np.float64)
+        if ids.ndim != 1 or ids.shape != losses.shape or ids.dtype.kind not in "iu":
+            raise ValueError(f"give integer ids and one loss for each, not {ids.dtype} {ids.shape} and {losses.shape}")
+        bad = windows.rescore(self._tree, ids.astype(np.int64), losses, self._added, self._exponent)
+        if bad >= 0:
+            raise ValueError(f"id {ids[bad]}, loss {losses[bad]}: ids come from sample, and losses are finite and ≥ 0")
+
+    def save(self, folder: str | os.PathLike) -> None:
+        """Write everything into `folder`. An earlier save there stays whole until this one is."""
+        disk.save_memory(Path(folder), self._arguments(), self._state(), self._frames, self._held_ids())
+
+    @classmethod
+    def load(cls, folder: str | os.PathLike, storage: str | None = None) -> "ReplayMemory":
+        """A memory that continues exactly as the saved one would have, optionally in the other storage."""
+        arguments, state, chunks = disk.read_memory(Path(folder))
+        arguments["storage"] = storage or arguments["storage"]
+        memory = cls(**arguments)
+        memory._load_state(state)
+        disk.read_chunks(Path(folder), chunks, memory._frames)
+        return memory
+
+    # The trainer's checkpoints use the methods below. They are not public.
+
+    def _held_ids(self) -> range:
+        return range(self._added - len(self), self._added)
+
+    def _abandon_games(self) -> None:
+        """Treat the next frames as new games. The windows still open are never sampled."""
+        self._streams[:] = 0
+
+    def _state(self) -> dict[str, Any]:
+        """Everything but the frames."""
+        transitions, leaves = self._transitions[: len(self)], tree.leaves(self._tree)[: len(self)]
+        final_frames = np.array(list(self._final_frames.values()), self._frame_dtype)
+        return {
+            "added": self._added,
+            "transitions": {name: transitions[name] for name in windows.TRANSITION.names or ()},
+            "streams": {name: self._streams[name] for name in windows.STREAM.names or ()},
+            "priorities": leaves[:, tree.SUM],
+            "measured": leaves[:, tree.MEASURED] > 0,
+            "final_ids": list(self._final_frames),
+            "final_frames": final_frames,
+            "generator": self._generator.bit_generator.state,
+        }
+
+    def _load_state(self, state: dict[str, Any]) -> None:
+        """Only for a memory that is still empty."""
+        self._added = state["added"]
+        for name, column in state["transitions"].items():
+            self._transitions[name][: len(self)] = column
+        for name, column in state["streams"].items():
+            self._streams[name] = column
+        leaves = tree.leaves(self._tree)[: len(self)]
+        leaves[:, tree.SUM] = state["priorities"]
+        leaves[:, tree.MEASURED] = state["priorities"] * state["measured"]
+        tree.rebuild(self._tree)
+        self._final_frames = dict(zip(state["final_ids"], map(np.array, state["final_frames"]), strict=True))
+        self._generator.bit_generator.state = state["generator"]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "capacity": self._capacity,
+            "frame_shape": self._frame_shape,
+            "history": self._history,
+            "n_step": self._n_step,
+            "discount": self._discount,
+            "priority_exponent": self._exponent,
+            "num_envs": self._num_envs,
+            "storage": self._storage,
+            "frame_dtype": self._frame_dtype.name,
+        }
+
+    def _checked(self, name: str, value: ArrayLike, dtype: DTypeLike, shape: tuple[int, ...] = ()) -> np.ndarray:
+        array = np.asarray(value)
+        if array.shape != (self._num_envs, *shape):
+            raise ValueError(f"{name} must have the shape {(self._num_envs, *shape)}, not {array.shape}")
+        if array.dtype == dtype:
+            return np.ascontiguousarray(array)
+        converted = array.astype(dtype, order="C")
+        if converted.dtype.kind != "f" and (array.dtype.kind == "f" or not np.array_equal(converted, array)):
+            raise ValueError(f"{name} must be {converted.dtype}, not {array.dtype}")
+        return converted

@@ -1,0 +1,102 @@
+"""Reading one setting, however a person wrote its name and value."""
+
+import math
+import operator
+import os
+import re
+from dataclasses import Field
+from decimal import Decimal
+from typing import Any
+
+from rainbow.config import FIELDS
+from rainbow.errors import BadInput, suggestion
+
+ALIASES = {"prior": "priority"}
+# Settings that are no field of `Config`, each with a field that is read in the same way.
+EXTRA_KEYS = {"frames": "steps", "run_dir": "init_from"}
+
+_COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?([km]?)")
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
+_SCALES = {"": 1, "k": 10**3, "m": 10**6}
+_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_LIMITS = {
+    "least": (operator.ge, "at least"),
+    "above": (operator.gt, "above"),
+    "most": (operator.le, "at most"),
+    "below": (operator.lt, "below"),
+}
+
+
+def flag_name(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def field_name(key: str) -> str:
+    return re.sub(r"[-\s]", "_", key.strip().lstrip("-").lower())
+
+
+def read_setting(key: str, value: object) -> tuple[str, Any]:
+    """The field that `key` names, and its checked value. `no-double = true` is `double = false`."""
+    name = field_name(key)
+    stem = name.removeprefix("no_")
+    negated, stem = stem != name, ALIASES.get(stem, stem)
+    field = FIELDS.get(EXTRA_KEYS.get(stem, stem))
+    if field is None or (negated and field.type is not bool):
+        switches = [f"no_{each.name}" for each in FIELDS.values() if each.type is bool]
+        known = map(flag_name, [*FIELDS, *EXTRA_KEYS, *switches])
+        raise BadInput(f"unknown setting {key!r}{suggestion(flag_name(name), known)}")
+    parsed = _read_value(flag_name(name), field, value)
+    return stem, (not parsed) if negated else parsed
+
+
+def read_count(name: str, value: object, least: int | None = None) -> int:
+    """A whole number from 100000, 100_000, 100,000, 1e5, 100k or 0.1M."""
+    text = str(value).strip().lower().replace("_", "")
+    match = _COUNT.fullmatch(text.replace(",", "") if _THOUSANDS.fullmatch(text) else text)
+    count = Decimal(match[1]) * _SCALES[match[2]] if match else None
+    if count is None or count != count.to_integral_value():
+        raise BadInput(f"{name} must be a whole number such as 100000, 1e5 or 100k, not {value!r}")
+    if abs(count) >= 2**63:
+        raise BadInput(f"{name} is too large: {value}")
+    if least is not None and count < least:
+        raise BadInput(f"{name} must be at least {least}, not {value}")
+    return int(count)
+
+
+def _read_value(name: str, field: Field, value: object) -> Any:
+    if field.type is bool:
+        if (word := str(value).strip().lower()) not in _BOOLEANS:
+            raise BadInput(f"{name} must be true or false, not {value!r}")
+        return _BOOLEANS[word]
+    if field.type is str:
+        return _read_text(name, field, value)
+    number = read_count(name, value) if field.type is int else _read_number(name, value)
+    for limit, (holds, words) in _LIMITS.items():
+        if limit in field.metadata and not holds(number, field.metadata[limit]):
+            raise BadInput(f"{name} must be {words} {field.metadata[limit]}, not {value}")
+    return number
+
+
+def _read_number(name: str, value: object) -> float:
+    try:
+        number = float(str(value))
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise BadInput(f"{name} must be a finite number such as 0.5 or 1e-4, not {value!r}")
+    return number
+
+
+def _read_text(name: str, field: Field, value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise BadInput(f"{name} must be text, not {value!r}")
+    text = str(value).strip()
+    if choices := field.metadata.get("choices"):
+        text = flag_name(text.lower())
+        if text not in choices:
+            raise BadInput(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+    if field.name == "device":
+        text = text.lower()
+        if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", text):
+            raise BadInput(f"device must be auto, cpu, cuda, cuda:N or mps, not {value!r}")
+    return text

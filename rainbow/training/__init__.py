@@ -1,0 +1,1 @@
+"""One run: planning it, the loop, evaluation, checkpoints and logs."""

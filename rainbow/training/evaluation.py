@@ -1,0 +1,112 @@
+"""Playing whole games with a policy, several at a time, apart from training's emulators and generators."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from statistics import fmean, stdev
+
+import numpy as np
+
+from rainbow.agent.policy import Policy
+from rainbow.envs.group import IDLE
+from rainbow.envs.pool import EnvPool
+from rainbow.envs.published import human_normalized, published_scores
+from rainbow.envs.source import EnvSource
+from rainbow.seeds import derive_seed
+from rainbow.training.run_folder import Record
+
+_MOST_LANES = 16
+
+
+@dataclass(frozen=True)
+class Protocol:
+    episodes: int
+    frame_budget: int  # if not 0, games are started until this many frames are played, and `episodes` is unused
+    epsilon: float
+    noise: bool
+    seed: int
+
+
+class Evaluator:
+    """Every game that starts is played to its end and counted, so short games are not favoured."""
+
+    def __init__(self, source: EnvSource, workers: int = 0, render: bool = False) -> None:
+        self._source, self._workers, self._render = source, workers, render
+        self._pool: EnvPool | None = None
+
+    def evaluate(self, policy: Policy, protocol: Protocol, before_step: Callable[[EnvPool], None]) -> Record:
+        lanes = self._lanes(protocol)
+        pool = self._pool_with(lanes, policy._header.network.history)
+        noise_generator = np.random.default_rng(derive_seed(protocol.seed, "noise"))
+        playing: dict[int, tuple[int, np.random.Generator]] = {}  # lane → the game's number and its ε generator
+        finished: dict[int, tuple[float, bool]] = {}  # game's number → score, and whether the cap cut it
+        frames = np.zeros(lanes, int)
+        finished_frames = 0
+        while True:
+            for lane in range(lanes):
+                number = len(finished) + len(playing)
+                budget_left = finished_frames + frames.sum() < protocol.frame_budget
+                if lane not in playing and (budget_left if protocol.frame_budget else number < protocol.episodes):
+                    pool.reset({lane: derive_seed(protocol.seed, "game", number)})
+                    playing[lane] = number, np.random.default_rng(derive_seed(protocol.seed, "epsilon", number))
+            if not playing:
+                return self._report(protocol, [finished[number] for number in sorted(finished)], finished_frames)
+
+            before_step(pool)
+            actions, stacks = np.full(len(pool.stacks), IDLE), pool.stacks[list(playing)]
+            greedy = policy._act_with_noise(stacks, noise_generator) if protocol.noise else policy.act(stacks)
+            for (lane, (_, generator)), action in zip(playing.items(), greedy, strict=True):
+                explore = generator.random() < protocol.epsilon
+                actions[lane] = generator.integers(self._source.spaces.action_count) if explore else action
+            pool.send(actions)
+            outcomes = pool.collect()
+            for lane in list(playing):
+                outcome = outcomes[lane]
+                frames[lane] = outcome["episode_frames"]
+                if outcome["terminated"] or outcome["truncated"]:
+                    finished[playing.pop(lane)[0]] = outcome["score"].item(), outcome["truncated"].item()
+                    finished_frames += frames[lane].item()
+                    frames[lane] = 0
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.close()
+            self._pool = None
+
+    def _lanes(self, protocol: Protocol) -> int:
+        if self._render:
+            return 1
+        # Under a budget, few enough that the games still in play when it runs out cannot much more than double it.
+        wanted = protocol.frame_budget // self._source.settings.max_episode_frames
+        return max(1, min(_MOST_LANES, wanted if protocol.frame_budget else protocol.episodes))
+
+    def _pool_with(self, lanes: int, history: int) -> EnvPool:
+        if self._pool is None or len(self._pool.stacks) < lanes:  # kept, as loading a ROM costs hundreds of steps
+            self.close()
+            self._pool = EnvPool(self._source, lanes, history, self._workers, self._render)
+        return self._pool
+
+    def _report(self, protocol: Protocol, games: list[tuple[float, bool]], frames: int) -> Record:
+        env, scores = self._source.settings, [score for score, _ in games]
+        reference = published_scores().get(env.game)
+        rules = asdict(env) if env.game else {"max_episode_frames": env.max_episode_frames}
+        return {
+            "game": env.task,
+            "scores": scores,
+            "mean": fmean(scores),
+            "std": stdev(scores) if len(scores) > 1 else None,
+            "human_normalized": human_normalized(env.game, fmean(scores)),
+            "random_score": reference.random if reference else None,
+            "truncated": sum(truncated for _, truncated in games),
+            "frames_played": frames,
+            "protocol": asdict(protocol) | {name: rules[name] for name in rules if name not in ("game", "env")},
+        }
+
+
+def summarize(evaluation: Record) -> str:
+    scores = evaluation["scores"]
+    spread = "" if evaluation["std"] is None else f" ± {evaluation['std']:,.1f} (sd)"
+    parts = [f"mean {evaluation['mean']:,.1f}{spread} over {len(scores)} game(s), {min(scores):g} to {max(scores):g}"]
+    if evaluation["human_normalized"] is not None:
+        parts.append(f"human-normalized {evaluation['human_normalized']:.3f}")
+        parts.append(f"random play {evaluation['random_score']:g}")
+    return "; ".join([*parts, f"{evaluation['truncated']} cut by the frame cap"])

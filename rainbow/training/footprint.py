@@ -1,0 +1,89 @@
+"""The RAM and disk that a run will reach, worked out before it starts."""
+
+import math
+from typing import NamedTuple
+
+import lz4.block
+import numpy as np
+
+from rainbow.config import Config
+from rainbow.envs.pool import EnvPool
+from rainbow.envs.source import EnvSource
+from rainbow.errors import BadInput
+from rainbow.replay.frames import CLIP_FRAMES, CompressedFrames
+
+MOST_UNSAVED_STEPS = 250_000  # a checkpoint comes at least this often, so that the last one is always quick
+_RECORD_BYTES = 44  # of a transition: its record and its two tree nodes
+_SAVED_RECORD_BYTES = 19
+_PROCESS_BYTES = {"cpu": 0.55e9, "mps": 1e9, "cuda": 2.5e9}  # Python, the libraries and the emulators
+_WORKER_BYTES = 0.08e9
+_COPIES_IN_RAM = 10  # of the weights: two networks, Adam, gradients, noisy weights, and a checkpoint being written
+_COPIES_ON_DISK = 15  # three checkpoints of four, and three policy files
+_WORK_BYTES_PER_INPUT = 60  # activations and their gradients, for each value in a batch of stacks
+_PROBE_STEPS = 16 * CLIP_FRAMES
+_PROBE_MARGIN = 1.3  # a trained agent sees busier screens than a random one
+_WORTH_PROBING = 0.3e9
+_COMFORTABLE_SHARE = 0.5
+
+
+class Footprint(NamedTuple):
+    storage: str
+    replay_bytes: int
+    ram_bytes: int
+    disk_bytes: int
+
+
+def estimate(config: Config, source: EnvSource, weights: int, device: str, workers: int, ram_limit: int) -> Footprint:
+    """`weights` counts the network's parameters. With `auto` storage, this is where the choice is made."""
+    held = min(config.replay_capacity, config.steps + config.num_envs)
+    frame_values = math.prod(source.spaces.frame_shape)
+    raw = packed = on_disk = float(frame_values * source.spaces.frame_dtype.itemsize)
+    if held * raw > _WORTH_PROBING:
+        packed, on_disk = (min(1.02 * raw, _PROBE_MARGIN * size) for size in _compressed_frame_bytes(source))
+
+    work = (config.batch_size + config.num_envs) * config.history * frame_values * _WORK_BYTES_PER_INPUT
+    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + 4 * weights * _COPIES_IN_RAM + work
+    storage = config.replay_storage
+    if storage == "auto":
+        crowded = fixed + held * (raw + _RECORD_BYTES) > _COMFORTABLE_SHARE * ram_limit
+        storage = "compressed" if crowded and packed < raw else "raw"
+    replay = held * ((raw if storage == "raw" else packed) + _RECORD_BYTES)
+    # While a third checkpoint is being written, the chunks of all three are there.
+    saved_frames = min(config.steps, held + 2 * min(held, MOST_UNSAVED_STEPS))
+    disk = saved_frames * on_disk + 3 * held * _SAVED_RECORD_BYTES + 4 * weights * _COPIES_ON_DISK
+    logs = config.steps / config.log_every * 2000
+    return Footprint(storage, int(replay), int(fixed + replay), int(disk + logs))
+
+
+def check_fits(footprint: Footprint, ram_limit: int, disk_limit: int) -> None:
+    if footprint.ram_bytes > ram_limit:
+        compress = "use --replay-storage compressed, " if footprint.storage == "raw" else ""
+        raise BadInput(
+            f"this run needs about {gigabytes(footprint.ram_bytes)} of RAM ({gigabytes(footprint.replay_bytes)} for "
+            f"the replay), and the limit is {gigabytes(ram_limit)}: {compress}lower --replay-capacity, or get more RAM"
+        )
+    if footprint.disk_bytes > disk_limit:
+        raise BadInput(
+            f"this run needs about {gigabytes(footprint.disk_bytes)} of disk, and {gigabytes(disk_limit)} is free: "
+            "free some, lower --replay-capacity, or choose another --run-dir"
+        )
+
+
+def gigabytes(size: float) -> str:
+    return f"{size / 1e9:,.2f} GB"
+
+
+def _compressed_frame_bytes(source: EnvSource) -> tuple[float, float]:
+    """The mean size of a frame in compressed storage and on disk, over a little random play."""
+    pool = EnvPool(source, count=1, history=1)
+    pool.reset({0: 0})
+    frames = []
+    for action in np.random.default_rng(0).integers(source.spaces.action_count, size=(_PROBE_STEPS, 1)):
+        pool.send(action)
+        frames.append(pool.collect()["frame"].copy())
+    pool.close()
+    rows = np.concatenate(frames).reshape(_PROBE_STEPS, -1).view(np.uint8)
+    store = CompressedFrames(_PROBE_STEPS, rows.shape[1], num_envs=1)
+    empty = store.nbytes
+    store.write(0, rows)
+    return (store.nbytes - empty) / _PROBE_STEPS, len(lz4.block.compress(rows.data)) / _PROBE_STEPS

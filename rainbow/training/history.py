@@ -1,0 +1,54 @@
+"""What a run folder already holds, and whether these settings may carry on from it. Loads no torch."""
+
+from enum import Enum
+
+from rainbow.config import FIELDS, Config
+from rainbow.errors import BadInput
+from rainbow.settings.files import toml_value
+from rainbow.settings.values import flag_name
+from rainbow.training.run_folder import RunFolder, read_lines
+
+
+class Standing(Enum):
+    NEW = "new"
+    UNFINISHED = "unfinished"
+    FINISHED = "finished"
+
+
+def standing(config: Config, folder: RunFolder) -> Standing:
+    """Raises `BadInput` if going on would overwrite or change another run."""
+    if any(path.exists() and not path.is_dir() for path in (folder.path, *folder.path.parents)):
+        raise BadInput(f"{folder.path} cannot be a run folder, as a file is in the way")
+    record = folder.read_record()
+    if record is None:
+        if in_the_way := folder.files_in_the_way():
+            raise BadInput(f"{folder.path} has {', '.join(in_the_way)} but no run.json; choose another --run-dir")
+        return Standing.NEW
+    has_checkpoint = any(folder.resume.glob("checkpoint-*"))
+    if not (record["step"] or has_checkpoint or (folder.config.exists() and read_lines(folder.metrics))):
+        return Standing.NEW  # it ended before it had anything to lose
+
+    stored = folder.read_config()
+    changes = [name for name, field in FIELDS.items() if not field.metadata["resumable"]]
+    changes += ["steps"] if config.steps < stored.steps else []
+    if difference := describe_difference(stored, config, changes):
+        raise BadInput(
+            f"{folder.path} holds a run with other settings ({difference}); "
+            "repeat its settings to continue it, or choose another --run-dir"
+        )
+    if record["status"] == "done" and config.steps == record["step"]:
+        return Standing.FINISHED
+    if record["step"] and not has_checkpoint:
+        raise BadInput(
+            f"{folder.path} reached step {record['step']:,}, but its checkpoints in resume/ are gone; "
+            "start a new run from its weights with --init-from and another --run-dir"
+        )
+    return Standing.UNFINISHED if has_checkpoint else Standing.NEW
+
+
+def describe_difference(old: Config, new: Config, names: list[str]) -> str:
+    return "; ".join(
+        f"{flag_name(name)} was {toml_value(getattr(old, name))}, now {toml_value(getattr(new, name))}"
+        for name in names
+        if getattr(old, name) != getattr(new, name)
+    )

@@ -1,0 +1,56 @@
+"""What this process may really use: cores, memory and disk, within a container's or batch job's limits."""
+
+import math
+import os
+import shutil
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+
+
+def available_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for folder in _cgroups("cpu"):
+        quota = _numbers(folder / "cpu.max") or _numbers(folder / "cpu.cfs_quota_us", folder / "cpu.cfs_period_us")
+        if len(quota) == 2 and quota[0] > 0:
+            cores = min(cores, math.ceil(quota[0] / quota[1]))
+    return cores
+
+
+def available_memory() -> int:
+    """Bytes that this process can grow to."""
+    limits = [psutil.virtual_memory().available + resident_memory()]
+    for folder in _cgroups("memory"):
+        limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def available_disk(path: Path) -> int:
+    path = path.absolute()
+    return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
+
+
+def resident_memory() -> int:
+    return psutil.Process().memory_info().rss
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """This process's control groups, of either version, and all above them: any of them may set a limit."""
+    folders = []
+    for line in CGROUP_MEMBERSHIP.read_text().splitlines() if CGROUP_MEMBERSHIP.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            folders += [CGROUP_ROOT / (controllers and controller) / each for each in (group, *group.parents)]
+    return folders
+
+
+def _numbers(*paths: Path) -> list[int]:
+    """The numbers in these files; none if one is missing or says "max"."""
+    try:
+        return [int(word) for path in paths for word in path.read_text().split()]
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,56 @@
+"""Sums over one logging interval, kept as plain numbers."""
+
+from collections import Counter
+from typing import Any
+
+import numpy as np
+
+from rainbow.agent.learner import UpdateResult
+from rainbow.replay.windows import LEAST_LOSS
+
+_PER_UPDATE = ("loss", "gradient_norm", "q_mean", "end_atom_mass", "priority_ess")
+
+
+def effective_sample_share(priorities: np.ndarray) -> float:
+    """(Σp)² / (N·Σp²): 1 when all are equal, 1/N when one has everything."""
+    return (priorities.sum() ** 2 / (len(priorities) * (priorities @ priorities))).item()
+
+
+class IntervalMetrics:
+    def __init__(self, action_names: list[str], priority_exponent: float) -> None:
+        self._action_names = action_names
+        self._priority_exponent = priority_exponent
+        self._sums: Any = Counter()
+
+    def add_steps(self, outcomes: np.ndarray, seconds: float) -> None:
+        """`outcomes` is from `EnvPool.collect`."""
+        sums = self._sums
+        sums["seconds"] += seconds
+        columns = (outcomes[name].tolist() for name in ("action", "reward", "score", "terminated", "truncated"))
+        for action, reward, score, terminated, truncated in zip(*columns, strict=True):
+            sums["steps"] += 1
+            sums[self._action_names[action]] += 1
+            sums["rewarded"] += reward != 0
+            if terminated or truncated:
+                sums.update(games=1, score=score, truncated=int(truncated))
+
+    def add_update(self, result: UpdateResult) -> None:
+        priorities = np.maximum(result.priorities, LEAST_LOSS, dtype=np.float64) ** self._priority_exponent
+        figures = (*result[1:], effective_sample_share(priorities))
+        self._sums.update(dict(zip(_PER_UPDATE, figures, strict=True)), updates=1)
+
+    def take(self) -> dict[str, float]:
+        """The interval's means. Those of games or updates are left out if there were none."""
+        sums, self._sums = self._sums, Counter()
+        line = {"steps_per_second": sums["steps"] / sums["seconds"], "reward_share": sums["rewarded"] / sums["steps"]}
+        if sums["updates"]:
+            line |= {name: sums[name] / sums["updates"] for name in _PER_UPDATE}
+        if sums["games"]:
+            line |= {"score": sums["score"] / sums["games"], "truncated_share": sums["truncated"] / sums["games"]}
+        return line | {f"action_share/{name}": sums[name] / sums["steps"] for name in self._action_names}
+
+    def state_dict(self) -> dict[str, float]:
+        return dict(self._sums)
+
+    def load_state_dict(self, state: dict[str, float]) -> None:
+        self._sums = Counter(state)

@@ -1,0 +1,62 @@
+"""What a person sees: a bar on a terminal, and plain lines anywhere else."""
+
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from statistics import fmean
+
+from tqdm import tqdm
+
+_SECONDS_BETWEEN_LINES = 10
+_RECENT_GAMES = 10
+
+
+def duration(seconds: float) -> str:
+    minutes, hours = round(seconds / 60), seconds / 3600
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{minutes} min" if minutes < 90 else f"{hours:.1f} h" if hours < 48 else f"{hours / 24:.1f} days"
+
+
+class Progress:
+    def __init__(self, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._bar: tqdm | None = None
+        self._scores: deque[float] = deque(maxlen=_RECENT_GAMES)
+        self.start(0, 0)
+
+    def say(self, message: str) -> None:
+        if not self._quiet:
+            with suppress(OSError):  # Ctrl-C also ends the `tee` that we write to, and must not cost the run
+                tqdm.write(message)
+                sys.stdout.flush()
+
+    def start(self, step: int, total: int) -> None:
+        self._total, self._shown_step, self._shown_at = total, step, time.monotonic()
+        if step < total and not self._quiet and sys.stdout.isatty():
+            self._bar = tqdm(
+                total=total, initial=step, unit=" steps", unit_scale=True, dynamic_ncols=True, file=sys.stdout
+            )
+
+    def advance(self, step: int, finished_scores: list[float]) -> None:
+        self._scores.extend(finished_scores)
+        if self._bar is not None:
+            if finished_scores:
+                self._bar.set_postfix_str(self._recent_score(), refresh=False)
+            self._bar.update(step - self._bar.n)
+        elif (elapsed := time.monotonic() - self._shown_at) >= _SECONDS_BETWEEN_LINES or step == self._total:
+            speed = (step - self._shown_step) / max(elapsed, 1e-9)
+            self.say(
+                f"step {step:,} of {self._total:,} ({step / self._total:.0%}), {speed:,.0f} steps/s, "
+                f"{duration((self._total - step) / speed)} left, {self._recent_score()}"
+            )
+            self._shown_step, self._shown_at = step, time.monotonic()
+
+    def close(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+    def _recent_score(self) -> str:
+        return f"recent score {fmean(self._scores):,.1f}" if self._scores else "no game finished yet"

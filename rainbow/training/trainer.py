@@ -1,0 +1,160 @@
+"""The agent at work: environments, replay and learner, moved on one round at a time. It knows of no files."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+
+import numpy as np
+
+from rainbow.agent.learner import Learner, UpdateResult
+from rainbow.archive import State
+from rainbow.config import Config
+from rainbow.envs.pool import EnvPool
+from rainbow.envs.source import Spaces
+from rainbow.errors import Diverged
+from rainbow.replay import ReplayMemory
+from rainbow.seeds import derive_seed
+from rainbow.training.machine import resident_memory
+from rainbow.training.metrics import IntervalMetrics
+
+
+class Trainer:
+    def __init__(self, config: Config, spaces: Spaces, envs: EnvPool, learner: Learner, storage: str) -> None:
+        self.config, self.envs, self.learner = config, envs, learner
+        self.memory = ReplayMemory(
+            capacity=config.replay_capacity,
+            frame_shape=spaces.frame_shape,
+            frame_dtype=spaces.frame_dtype,
+            history=config.history,
+            n_step=config.window_steps,
+            discount=config.discount,
+            priority_exponent=config.sampling_exponent,
+            num_envs=config.num_envs,
+            storage=storage,
+            seed=derive_seed(config.seed, "replay"),
+        )
+        self.step = 0
+        self._games = 0
+        self._warm_up_end = config.learning_starts
+        self._action_count = spaces.action_count
+        self._exploration = np.random.default_rng(derive_seed(config.seed, "exploration"))
+        self._metrics = IntervalMetrics(spaces.action_names, config.sampling_exponent)
+        self._under_way: deque[tuple[np.ndarray, Callable[[], UpdateResult]]] = deque()
+        self._start_games()
+
+    def play_round(self) -> list[float]:
+        """One step in every environment, and the updates that fall due. Returns the scores of games that ended."""
+        config, started = self.config, time.perf_counter()
+        frames = self.envs.stacks[:, -1].copy()
+        self.envs.send(self._choose_actions())
+
+        # The last round may overshoot the budget; nothing is learned from it, and the excess is not counted.
+        before, self.step = self.step, min(self.step + config.num_envs, config.steps)
+        period = config.update_period_steps
+        for due_step in range((before // period + 1) * period, self.step + 1, period):
+            if due_step > self._warm_up_end:
+                self._start_update(beta_at(config, due_step))
+            else:
+                self.learner.redraw_noise()
+
+        outcomes = self.envs.collect()
+        self.memory.add(
+            frames,
+            outcomes["action"],
+            outcomes["reward"].clip(-1, 1) if config.clip_rewards else outcomes["reward"],
+            outcomes["terminated"],
+            outcomes["truncated"],
+            outcomes["final_frame"],
+            outcomes["life_lost"] if config.life_loss_terminal else None,
+        )
+        self._finish_updates(leave=0)
+        self._metrics.add_steps(outcomes, time.perf_counter() - started)
+        scores = outcomes["score"][outcomes["terminated"] | outcomes["truncated"]].tolist()
+        self._games += len(scores)
+        return scores
+
+    def take_metrics(self) -> dict[str, float]:
+        """A line for the logs, which covers the steps since the last."""
+        config = self.config
+        return {
+            "step": self.step,
+            "frames": self.step * config.frames_per_step,
+            "updates": self.learner.updates,
+            "games": self._games,
+            "beta": beta_at(config, self.step),
+            "epsilon": epsilon_at(config, self.step),
+            "noise_size": self.learner.noise_size(),
+            "replay_fill": len(self.memory) / config.replay_capacity,
+            "replay_gb": self.memory.nbytes / 1e9,
+            "memory_gb": resident_memory() / 1e9,
+        } | self._metrics.take()
+
+    def state_dict(self) -> State:
+        """Everything but the replay, which is saved in parts."""
+        return {
+            "step": self.step,
+            "games": self._games,
+            "warm_up_end": self._warm_up_end,
+            "exploration": self._exploration.bit_generator.state,
+            "metrics": self._metrics.state_dict(),
+            "learner": self.learner.state_dict(),
+            "envs": self.envs.state_dict(),
+        }
+
+    def load_state_dict(self, state: State, say: Callable[[str], None]) -> None:
+        """Call this once the replay, if the checkpoint has one, is in `memory`."""
+        self.step, self._games, self._warm_up_end = state["step"], state["games"], state["warm_up_end"]
+        self._exploration.bit_generator.state = state["exploration"]
+        self._metrics.load_state_dict(state["metrics"])
+        self.learner.load_state_dict(state["learner"])
+        if reason := self.envs.load_state_dict(state["envs"]):
+            say(f"The games in play restart: {reason}.")
+            self._start_games()
+            self.memory._abandon_games()
+        if not state["has_replay"] and self.step < self.config.steps:
+            self._warm_up_end = self.step + self.config.learning_starts
+            say(f"The replay was dropped when the run finished, so it refills until step {self._warm_up_end:,}.")
+
+    def _start_games(self) -> None:
+        seeds = {row: derive_seed(self.config.seed, "game", row, self.step) for row in range(self.config.num_envs)}
+        self.envs.reset(seeds)
+
+    def _choose_actions(self) -> np.ndarray:
+        actions = self.learner.act(self.envs.stacks)
+        if epsilon := epsilon_at(self.config, self.step):
+            explore = self._exploration.random(len(actions)) < epsilon
+            actions = np.where(explore, self._exploration.integers(self._action_count, size=len(actions)), actions)
+        return actions
+
+    def _start_update(self, beta: float) -> None:
+        batch = self.memory.sample(self.config.batch_size, beta)
+        self._under_way.append((batch.ids, self.learner.start_update(batch)))
+        # A GPU keeps one update in hand while the next batch is sampled, from priorities one update old.
+        self._finish_updates(leave=1 if self.learner.runs_ahead else 0)
+
+    def _finish_updates(self, leave: int) -> None:
+        while len(self._under_way) > leave:
+            ids, wait = self._under_way.popleft()
+            result = wait()
+            if not (math.isfinite(result.loss) and math.isfinite(result.gradient_norm)):
+                raise Diverged(
+                    f"training diverged at step {self.step:,}: "
+                    f"the loss is {result.loss:g} and the gradient norm {result.gradient_norm:g}"
+                )
+            if self.config.priority:
+                self.memory.update_priorities(ids, result.priorities)
+            self._metrics.add_update(result)
+
+
+def beta_at(config: Config, step: int) -> float:
+    """Linear, from `beta_start` at the first update to 1 at the last."""
+    earlier_updates = step // config.update_period_steps - config.learning_starts // config.update_period_steps - 1
+    share = max(0, earlier_updates) / max(1, config.total_updates - 1)
+    return min(1.0, config.beta_start + (1 - config.beta_start) * share)
+
+
+def epsilon_at(config: Config, step: int) -> float:
+    if config.noisy and not config.epsilon_greedy:
+        return 0.0
+    return max(config.epsilon_end, 1 - (1 - config.epsilon_end) * step / config.epsilon_decay_steps)
