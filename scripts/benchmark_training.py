@@ -28,7 +28,7 @@ OURS = {"rainbow": {}, "rainbow-plain": {"fast_path": False}, "rainbow-compresse
 LEARNER_STAGES = {
     "_see_obs": "convolutions forward",
     "_see_next_obs": "convolutions forward",
-    "_stream_forward": "streams forward",
+    "_streams_forward": "streams forward",
     "_loss": "loss",
     "_back_to_features": "streams backward",
     "_back_to_stream_weights": "streams backward",
@@ -120,7 +120,7 @@ def profile(config, steps):
         patches = learner._patches
         return {
             "stages_ms": {stage: round(seconds / steps * 1000, 2) for stage, seconds in spent.most_common()},
-            "distinct_patch_share": [round(len(c) / m, 2) for c, m in zip(patches.corners, patches.most, strict=True)],
+            "distinct_patch_share": [round(c / m, 2) for c, m in zip(patches.counts, patches.most, strict=True)],
             "gflops": round(flops_per_second / 1e9, 1),
             "floor_ms": round((flops / flops_per_second + emulator) * 1000, 2),
         }

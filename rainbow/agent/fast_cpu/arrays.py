@@ -1,4 +1,4 @@
-"""Operations on preallocated float32 arrays, which the torso and the heads share."""
+"""How the kernels are compiled, and how their float32 arrays are made."""
 
 import numpy as np
 import torch
@@ -15,24 +15,16 @@ def buffer(*shape: int) -> np.ndarray:
     return torch.empty(shape).numpy()
 
 
-def product(left: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
-    torch.mm(torch.from_numpy(left), torch.from_numpy(right), out=torch.from_numpy(out))
+def zeros(*shape: int) -> np.ndarray:
+    return torch.zeros(shape).numpy()
+
+
+def as_matrix(tensor: torch.Tensor) -> np.ndarray:
+    """A view: a bias as one row, and a channels-last convolution as [outputs, kernel × kernel × inputs]."""
+    array = tensor.detach().numpy()
+    return array.transpose(0, 2, 3, 1).reshape(len(array), -1, copy=False) if array.ndim == 4 else np.atleast_2d(array)
 
 
 @kernel
-def add_bias(rows: np.ndarray, bias: np.ndarray, relu: bool) -> None:
-    floor = ZERO if relu else np.float32(-np.inf)
-    for row in range(len(rows)):
-        for column in range(len(bias)):
-            total = rows[row, column] + bias[column]
-            rows[row, column] = floor if total < floor else total  # lets NaN through, as torch does
-
-
-@kernel
-def back_through_relu(gradients: np.ndarray, activations: np.ndarray, bias_gradient: np.ndarray) -> None:
-    bias_gradient[:] = 0
-    for row in range(len(gradients)):
-        for column in range(len(bias_gradient)):
-            passed = gradients[row, column] * np.float32(activations[row, column] > 0)
-            gradients[row, column] = passed
-            bias_gradient[column] += passed
+def relu(value: np.float32) -> np.float32:
+    return ZERO if value < 0 else value  # lets NaN through, as torch does

@@ -8,12 +8,14 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from rainbow.agent.fast_cpu import optimiser
-from rainbow.agent.fast_cpu.arrays import buffer
-from rainbow.agent.fast_cpu.heads import StreamPass, dueling_logits, loss_and_gradients
-from rainbow.agent.fast_cpu.torso import HISTORY, Patches, TorsoPass, as_matrix
+from rainbow.agent.fast_cpu.arrays import as_matrix, buffer, zeros
+from rainbow.agent.fast_cpu.loss import dueling_logits, loss_and_gradients
+from rainbow.agent.fast_cpu.patches import HISTORY, Patches
+from rainbow.agent.fast_cpu.products import padded
+from rainbow.agent.fast_cpu.streams import StreamPass, live_units
+from rainbow.agent.fast_cpu.torso import TorsoPass, TorsoWeights
 from rainbow.agent.learner import ONLINE, TARGET, Learner, UpdateResult
 from rainbow.agent.network import Convolution, Network, Stream, noise_factors
 from rainbow.config import LearnerSettings
@@ -39,47 +41,52 @@ class FastCpuLearner(Learner):
         self._patches, self._next_patches, self._acting_patches = (
             Patches(layers, count, frame_size) for count in (size, size, num_envs)
         )
-        self._torso = TorsoPass(layers, self._patches)
-        self._next_torso = TorsoPass(layers, self._next_patches)
-        self._target_torso = TorsoPass(target_layers, self._next_patches)
-        self._acting_torso = TorsoPass(layers, self._acting_patches)
-        self._streams = _stream_passes(self.online, max(2 * size, num_envs))
-        self._target_streams = _stream_passes(self.target, size)
+        self._convolutions, self._target_convolutions = TorsoWeights(layers), TorsoWeights(target_layers)
+        self._torso = TorsoPass(self._convolutions, self._patches)
+        self._next_torso = TorsoPass(self._convolutions, self._next_patches)
+        self._target_torso = TorsoPass(self._target_convolutions, self._next_patches)
+        self._acting_torso = TorsoPass(self._convolutions, self._acting_patches)
 
-        # Both online passes share one product with the large weights: rows for obs, then rows for next_obs.
-        self._features = buffer(2 * size, network.feature_count)
-        self._target_features = buffer(size, network.feature_count)
+        # Both online passes share one reading of the large weights: columns for obs, then columns for next_obs.
+        self._streams = _stream_passes(self.online, 2 * size, size)
+        self._target_streams = _stream_passes(self.target, size, size)
+        self._features = zeros(network.feature_count, padded(2 * size))
+        self._target_features = zeros(network.feature_count, padded(size))
+        self._features_by_sample = buffer(size, network.feature_count)
         self._acting_features = buffer(num_envs, network.feature_count)
-        self._output_gradients = tuple(buffer(size, stream.outputs.shape[1]) for stream in self._streams)
-        self._feature_gradients = buffer(2, size, network.feature_count)
 
+        self._support = self.online.support.numpy()
         self._trained = {
-            tensors[0]: tuple(map(_matrix, tensors))
+            tensors[0]: tuple(map(as_matrix, tensors))
             for tensors in zip(self._parameters, self._first_moments, self._second_moments, strict=True)
         }
         self._torso_tensors = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
-        self._torso_gradients = [buffer(*_matrix(tensor).shape) for tensor in self._torso_tensors]
+        self._torso_gradients = [buffer(*as_matrix(tensor).shape) for tensor in self._torso_tensors]
 
         self._second_thread = (
             ThreadPoolExecutor(1, initializer=_start_lane, initargs=(threads,)) if threads > 1 else None
         )
-        self._form_online_weights()
+        self._derive_weights()
 
     def act(self, stacks: np.ndarray) -> np.ndarray:
         self._acting_patches.find(stacks)
-        self._acting_torso.forward(self._acting_features)
-        return self._best_actions(*(stream.forward(self._acting_features) for stream in self._streams))
+        self._acting_torso.forward()
+        self._acting_torso.write_features(self._acting_features.T)
+        outputs = (stream.forward_few(self._acting_features) for stream in self._streams)
+        return self._best_actions(dueling_logits(*(np.ascontiguousarray(each.T) for each in outputs)))
 
     def start_update(self, batch: Batch) -> Callable[[], UpdateResult]:
         if batch.actions.min() < 0 or batch.actions.max() >= self.online.action_count:
             raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
         self._in_two_lanes(partial(self._see_obs, batch.obs), partial(self._see_next_obs, batch.next_obs))
-        self._for_both_streams(self._stream_forward)
+        self._streams_forward()
         priorities, loss, q_mean, end_atom_mass = self._loss(batch)
-        self._for_both_streams(self._back_to_features)
+        self._back_to_features()
         gradient_norm = math.sqrt(sum(self._in_two_lanes(self._back_through_torso, self._back_to_stream_weights)))
         self._move_weights(optimiser.adam_step(self.settings, self.updates + 1, gradient_norm))
         self._count_update()
+        if self._target_copied_at == self.updates:
+            self._target_convolutions.refresh()
         return lambda: UpdateResult(priorities, loss, gradient_norm, q_mean, end_atom_mass)
 
     def redraw_noise(self) -> None:
@@ -88,7 +95,7 @@ class FastCpuLearner(Learner):
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         super().load_state_dict(state)
-        self._form_online_weights()
+        self._derive_weights()
 
     def close(self) -> None:
         if self._second_thread:
@@ -96,46 +103,53 @@ class FastCpuLearner(Learner):
 
     def _see_obs(self, obs: np.ndarray) -> None:
         self._patches.find(obs)
-        self._torso.forward(self._features[: len(obs)])
+        self._torso.forward()
+        self._torso.write_features(self._features[:, : len(obs)])
+        self._torso.write_features(self._features_by_sample.T)
         for stream in self._target_streams:  # here, because the other lane has two torsos to run
             stream.form(self._factors[TARGET])
 
     def _see_next_obs(self, next_obs: np.ndarray) -> None:
         self._next_patches.find(next_obs)
-        self._next_torso.forward(self._features[len(next_obs) :])
-        self._target_torso.forward(self._target_features)
+        self._next_torso.forward()
+        self._next_torso.write_features(self._features[:, len(next_obs) :])
+        self._target_torso.forward()
+        self._target_torso.write_features(self._target_features)
 
-    def _stream_forward(self, stream: int) -> None:
-        self._target_streams[stream].forward(self._target_features)
-        self._streams[stream].forward(self._features)
+    def _streams_forward(self) -> None:
+        live, target_live = (live_units(each, each.shape[1]) for each in (self._features, self._target_features))
+
+        def forward(stream: int) -> None:
+            self._target_streams[stream].forward(self._target_features, target_live)
+            self._streams[stream].forward(self._features, live)
+
+        self._for_both_streams(forward)
 
     def _loss(self, batch: Batch) -> tuple[np.ndarray, float, float, float]:
         size = self.settings.batch_size
-        next_actions = self._best_actions(*(stream.outputs[size : 2 * size] for stream in self._streams))
+        logits = dueling_logits(*(stream.outputs for stream in self._streams))
+        next_actions = self._best_actions(logits[:, :, size : 2 * size])
         return loss_and_gradients(
-            tuple(stream.outputs for stream in self._streams),
-            tuple(stream.outputs for stream in self._target_streams),
+            logits,
+            dueling_logits(*(stream.outputs for stream in self._target_streams)),
             (batch.actions, next_actions, batch.returns, batch.discounts, batch.weights),
-            self.online.support.numpy(),
+            self._support,
             self.settings.priority_signal == "kl",
-            self._output_gradients,
+            *(stream.output_gradients for stream in self._streams),
         )
 
-    def _back_to_features(self, stream: int) -> None:
-        self._streams[stream].back_to_features(self._output_gradients[stream], self._feature_gradients[stream])
+    def _back_to_features(self) -> None:
+        live = live_units(self._features, self.settings.batch_size)
+        self._for_both_streams(lambda stream: self._streams[stream].back_to_features(live))
 
     def _back_through_torso(self) -> float:
-        self._feature_gradients[VALUE] += self._feature_gradients[ADVANTAGE]
-        weights, biases = self._torso_gradients[::2], [bias[0] for bias in self._torso_gradients[1::2]]
-        self._torso.backward(self._feature_gradients[VALUE], list(zip(weights, biases, strict=True)))
+        # The rows of features that were all 0 hold old numbers, which the last ReLU masks.
+        value, advantage = (stream.feature_gradients for stream in self._streams)
+        self._torso.backward(value + advantage, self._torso_gradients)
         return sum(map(optimiser.squared_norm, self._torso_gradients))
 
     def _back_to_stream_weights(self) -> float:
-        features = self._features[: self.settings.batch_size]
-        return sum(
-            stream.back_to_weights(gradients, features, self._factors[ONLINE])
-            for stream, gradients in zip(self._streams, self._output_gradients, strict=True)
-        )
+        return sum(stream.back_to_weights(self._features_by_sample, self._factors[ONLINE]) for stream in self._streams)
 
     def _move_weights(self, step: optimiser.AdamStep) -> None:
         used_factors = self._factors[ONLINE]
@@ -148,16 +162,24 @@ class FastCpuLearner(Learner):
             if stream == VALUE:  # the smaller of the two
                 for tensor, gradient in zip(self._torso_tensors, self._torso_gradients, strict=True):
                     optimiser.move(self._trained[tensor], gradient, step)
+                self._convolutions.refresh()
 
         self._for_both_streams(move_stream)
+
+    def _derive_weights(self) -> None:
+        self._convolutions.refresh()
+        self._target_convolutions.refresh()
+        self._form_online_weights()
 
     def _form_online_weights(self) -> None:
         self._factors = noise_factors(self.noise).numpy()
         for stream in self._streams:
             stream.form(self._factors[ONLINE])
 
-    def _best_actions(self, values: np.ndarray, advantages: np.ndarray) -> np.ndarray:
-        return self.online.q_values(torch.from_numpy(dueling_logits(values, advantages))).numpy().argmax(1)
+    def _best_actions(self, logits: np.ndarray) -> np.ndarray:
+        """[actions, atoms, batch] → [batch]"""
+        odds = np.exp(logits - logits.max(1, keepdims=True))
+        return (np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)).argmax(0)
 
     def _for_both_streams(self, work: Callable[[int], None]) -> None:
         self._in_two_lanes(partial(work, ADVANTAGE), partial(work, VALUE))
@@ -179,10 +201,5 @@ def _start_lane(threads: int) -> None:
     torch.set_flush_denormal(True)
 
 
-def _stream_passes(network: Network, most_rows: int) -> list[StreamPass]:
-    return [StreamPass(cast(Stream, stream), most_rows) for stream in (network.value, network.advantage)]
-
-
-def _matrix(tensor: Tensor) -> np.ndarray:
-    array = tensor.detach().numpy()
-    return as_matrix(array) if array.ndim == 4 else np.atleast_2d(array)
+def _stream_passes(network: Network, columns: int, batch_size: int) -> list[StreamPass]:
+    return [StreamPass(cast(Stream, stream), columns, batch_size) for stream in (network.value, network.advantage)]
