@@ -67,6 +67,7 @@ class FastCpuLearner(Learner):
             ThreadPoolExecutor(1, initializer=_start_lane, initargs=(threads,)) if threads > 1 else None
         )
         self._derive_weights()
+        self._compile_kernels()
 
     def act(self, stacks: np.ndarray) -> np.ndarray:
         self._acting_patches.find(stacks)
@@ -78,16 +79,12 @@ class FastCpuLearner(Learner):
     def start_update(self, batch: Batch) -> Callable[[], UpdateResult]:
         if batch.actions.min() < 0 or batch.actions.max() >= self.online.action_count:
             raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
-        self._in_two_lanes(partial(self._see_obs, batch.obs), partial(self._see_next_obs, batch.next_obs))
-        self._streams_forward()
-        priorities, loss, q_mean, end_atom_mass = self._loss(batch)
-        self._back_to_features()
-        gradient_norm = math.sqrt(sum(self._in_two_lanes(self._back_through_torso, self._back_to_stream_weights)))
-        self._move_weights(optimiser.adam_step(self.settings, self.updates + 1, gradient_norm))
+        result = self._find_gradients(batch)
+        self._move_weights(optimiser.adam_step(self.settings, self.updates + 1, result.gradient_norm))
         self._count_update()
         if self._target_copied_at == self.updates:
             self._target_convolutions.refresh()
-        return lambda: UpdateResult(priorities, loss, gradient_norm, q_mean, end_atom_mass)
+        return lambda: result
 
     def redraw_noise(self) -> None:
         super().redraw_noise()
@@ -100,6 +97,20 @@ class FastCpuLearner(Learner):
     def close(self) -> None:
         if self._second_thread:
             self._second_thread.shutdown()
+
+    def _compile_kernels(self) -> None:
+        """The first use after an install takes many seconds, which must not come between a signal and its save."""
+        size = self.settings.batch_size
+        stacks, ones = np.zeros((size, *self.online.input_shape), np.uint8), np.ones(size, np.float32)
+        self._find_gradients(Batch(stacks, np.zeros(size, np.int64), ones, ones, stacks, ones, ones))
+
+    def _find_gradients(self, batch: Batch) -> UpdateResult:
+        self._in_two_lanes(partial(self._see_obs, batch.obs), partial(self._see_next_obs, batch.next_obs))
+        self._streams_forward()
+        priorities, loss, q_mean, end_atom_mass = self._loss(batch)
+        self._back_to_features()
+        gradient_norm = math.sqrt(sum(self._in_two_lanes(self._back_through_torso, self._back_to_stream_weights)))
+        return UpdateResult(priorities, loss, gradient_norm, q_mean, end_atom_mass)
 
     def _see_obs(self, obs: np.ndarray) -> None:
         self._patches.find(obs)

@@ -29,32 +29,46 @@ class Cells(NamedTuple):
 
 
 class Patches:
+    """The first layer's patches are put together from blocks of stride × stride pixels, which repeat more often."""
+
     def __init__(self, layers: Sequence[Convolution], batch_size: int, frame_size: int) -> None:
-        sizes = [frame_size]
-        for layer in layers:
-            sizes.append(layer.output_size(sizes[-1]))
-        # Numba compiles a tuple's length in, so with the kernel as a tuple, loops over a patch are unrolled.
-        self._geometry = [(tuple(range(layer.kernel)), layer.stride) for layer in layers]
-        self._grids = [np.zeros((batch_size, size, size), np.uint32) for size in sizes]
-        self.most = [grid.size for grid in self._grids[1:]]  # distinct patches that each layer could have
-        self._pixels = buffer(self.most[0], layers[0].kernel ** 2 * HISTORY)
+        block = layers[0].stride
+        geometry = [(block, block), (layers[0].kernel // block, 1)] + [
+            (each.kernel, each.stride) for each in layers[1:]
+        ]
+        self._grids = [np.zeros((batch_size, frame_size, frame_size), np.uint32)]
+        for size, stride in geometry:
+            width = (self._grids[-1].shape[1] - size) // stride + 1
+            self._grids.append(np.zeros((batch_size, width, width), np.uint32) if size > 1 else self._grids[-1])
+        # Numba compiles a tuple's length in, so with the size as a tuple, loops over a patch are unrolled.
+        self._geometry = [(tuple(range(size)), stride) for size, stride in geometry]
+        self.most_blocks = self._grids[1].size
+        self._blocks = buffer(self.most_blocks, block * block * HISTORY)
+        self.most = [grid.size for grid in self._grids[2:]]  # distinct patches that each layer could have
+        self.output_codes = self._grids[-1].reshape(batch_size, -1)
 
         self.counts: list[int] = []  # distinct patches that each layer has
-        self.pixels = self._pixels[:0]  # those of the first layer, scaled to [0, 1]
-        self.cells: list[Cells] = []  # those of the later layers
-        self.output_codes = self._grids[-1].reshape(batch_size, -1)
+        self.blocks = self._blocks[:0]  # the distinct blocks, scaled to [0, 1]
+        self.block_codes: np.ndarray | None = None  # [cells, patches] of the first layer; None if a patch is a block
+        self.cells: list[Cells] = []  # of the later layers
 
     def find(self, stacks: np.ndarray) -> None:
         _pack_pixels(stacks.reshape(len(stacks), HISTORY, -1), self._grids[0].reshape(len(stacks), -1))
-        self.counts, self.cells = [], []
-        for (span, stride), grid, numbers in zip(self._geometry, self._grids, self._grids[1:], strict=False):
-            corners = _number_patches(grid, span, stride, numbers)
-            if self.counts:
-                self.cells.append(Cells(*_list_cells(grid, corners, len(span), self.counts[-1])))
-            else:
-                self.pixels = self._pixels[: len(corners)]
-                _gather_pixels(grid, corners, span, self.pixels)
+        corners = self._number(0)
+        self.blocks = self._blocks[: len(corners)]
+        _gather_pixels(self._grids[0], corners, self._geometry[0][0], self.blocks)
+        if (size := len(self._geometry[1][0])) > 1:
+            corners = self._number(1)
+            self.block_codes = _codes_by_cell(self._grids[1], corners, size)
+        self.counts, self.cells = [len(corners)], []
+        for level in range(2, len(self._geometry)):
+            corners = self._number(level)
+            codes = _codes_by_cell(self._grids[level], corners, len(self._geometry[level][0]))
+            self.cells.append(Cells(*_distinct_by_cell(codes, self.counts[-1])))
             self.counts.append(len(corners))
+
+    def _number(self, level: int) -> np.ndarray:
+        return _number_patches(self._grids[level], *self._geometry[level], self._grids[level + 1])
 
 
 @kernel
@@ -122,19 +136,26 @@ def _gather_pixels(grid: np.ndarray, corners: np.ndarray, span: tuple, out: np.n
 
 
 @kernel
-def _list_cells(grid: np.ndarray, corners: np.ndarray, size: int, code_count: int) -> tuple:
-    flat, width = grid.reshape(-1), grid.shape[2]
-    codes, choices = np.empty((2, size * size, len(corners)), np.uint32)
-    counts = np.zeros(size * size, np.intp)
-    choice_of_code = np.empty(code_count, np.int32)
+def _codes_by_cell(grid: np.ndarray, corners: np.ndarray, size: int) -> np.ndarray:
+    flat, codes = grid.reshape(-1), np.empty((size * size, len(corners)), np.uint32)
     for cell in range(size * size):
-        choice_of_code[:] = -1
-        offset, count = cell // size * width + cell % size, 0
+        offset = cell // size * grid.shape[2] + cell % size
         for patch in range(len(corners)):
-            code = flat[uint64(corners[patch] + offset)]
+            codes[cell, patch] = flat[uint64(corners[patch] + offset)]
+    return codes
+
+
+@kernel
+def _distinct_by_cell(codes: np.ndarray, code_count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    distinct, counts, choices = np.empty_like(codes), np.empty(len(codes), np.intp), np.empty_like(codes)
+    choice_of_code = np.empty(code_count, np.int32)
+    for cell in range(len(codes)):
+        choice_of_code[:] = -1
+        count = 0
+        for patch, code in enumerate(codes[cell]):
             is_new = choice_of_code[code] < 0
-            codes[cell, uint64(count)] = code  # overwritten unless it is new; a branch here would be mispredicted
+            distinct[cell, uint64(count)] = code  # overwritten unless it is new; a branch would be mispredicted
             choices[cell, patch] = choice_of_code[code] = choice_of_code[code] + is_new * (count + 1)
             count += is_new
         counts[cell] = count
-    return codes, counts, choices
+    return distinct, counts, choices

@@ -18,6 +18,7 @@ from rainbow.agent.fast_cpu.arrays import kernel
 # A tile of sums fills 12 vector registers.
 TILE_ROWS = 6
 TILE_COLUMNS = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+_VECTOR = ir.VectorType(ir.FloatType(), TILE_COLUMNS)
 _BLOCK_VALUES = 16384  # of the right operand, which is read again for every tile of rows and must stay in cache
 
 
@@ -36,22 +37,54 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, rows: np.ndar
     `right` and `out` must have contiguous rows, of a length that is a multiple of TILE_COLUMNS.
     """
     # A transposed left operand is one stream of memory for each term, and a CPU prefetches only so many.
-    term_block = 256 if left.strides[1] <= 256 else 16
+    term_block = 256 if left.strides[1] == 4 else 64 if left.strides[1] <= 256 else 16
     column_block = max(1, _BLOCK_VALUES // TILE_COLUMNS // max(1, min(term_block, len(terms)))) * TILE_COLUMNS
     left_rows, out_rows = np.empty(TILE_ROWS, np.intp), np.empty(TILE_ROWS, np.intp)
+    left_start, right_start, out_start = _address(left), _address(right), _address(out)
     for first_column in range(0, out.shape[1], column_block):
         for first_term in range(0, max(1, len(terms)), term_block):
             block = terms[first_term : first_term + term_block]
             for first_row in range(0, len(rows), TILE_ROWS):
                 for index in range(TILE_ROWS):
                     row = rows[min(first_row + index, len(rows) - 1)]  # a short last tile repeats its last row
-                    left_rows[index] = _address(left) + row * left.strides[0]
-                    out_rows[index] = _address(out) + row * out.strides[0]
+                    left_rows[index] = left_start + row * left.strides[0]
+                    out_rows[index] = out_start + row * out.strides[0]
                 for column in range(first_column, min(first_column + column_block, out.shape[1]), TILE_COLUMNS):
                     _tile(
-                        left_rows, left.strides[1], _address(right), right.strides[0],
+                        left_rows, left.strides[1], right_start, right.strides[0],
                         out_rows, 4 * column, block, first_term > 0,
                     )  # fmt: skip
+
+
+@kernel
+def take_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    """out[i] = source[rows[i]], for rows as `multiply` wants them."""
+    for index in range(len(rows)):
+        row, target = _address(source) + rows[index] * source.strides[0], _address(out) + index * out.strides[0]
+        for offset in range(0, 4 * source.shape[1], 4 * TILE_COLUMNS):
+            _move_vector(row + offset, target + offset, False)
+
+
+@kernel
+def add_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, out_rows: np.ndarray) -> None:
+    """out[out_rows[i]] += source[rows[i]], likewise."""
+    for index in range(len(rows)):
+        row, target = (
+            _address(source) + rows[index] * source.strides[0],
+            _address(out) + out_rows[index] * out.strides[0],
+        )
+        for offset in range(0, 4 * source.shape[1], 4 * TILE_COLUMNS):
+            _move_vector(row + offset, target + offset, True)
+
+
+@intrinsic
+def _move_vector(_: Any, source: Any, target: Any, add: Any) -> Any:
+    def generate(context: Any, code: Any, _: Any, arguments: Any) -> None:
+        source, target = (code.inttoptr(address, _VECTOR.as_pointer()) for address in arguments[:2])
+        values = code.load(source, align=4)
+        code.store(code.select(arguments[2], code.fadd(values, code.load(target, align=4)), values), target, align=4)
+
+    return types.void(types.intp, types.intp, types.boolean), generate
 
 
 @kernel
@@ -77,8 +110,7 @@ def _tile(
     def generate(context: Any, code: Any, _: Any, arguments: Any) -> None:
         _, left_step, right, right_step, _, offset, _, add = arguments
         lefts, outs, terms = (context.make_array(signature.args[i])(context, code, arguments[i]) for i in (0, 4, 6))
-        scalar = ir.FloatType()
-        vector, lanes = ir.VectorType(scalar, TILE_COLUMNS), ir.VectorType(ir.IntType(32), TILE_COLUMNS)
+        scalar, vector, lanes = _VECTOR.element, _VECTOR, ir.VectorType(ir.IntType(32), TILE_COLUMNS)
 
         def item(array: Any, index: Any) -> Any:
             return code.load(code.gep(array.data, [index]))

@@ -1,8 +1,8 @@
 """The convolutions, with one row of activations for each distinct patch.
 
-The first layer is one product of the distinct patches with the weights. A later layer is a sum over the cells of
-its kernel, and each cell multiplies only the distinct rows found there. In the backward pass, the gradients of all
-the places that share a row add up in that row.
+A layer is a sum over the cells of its kernel, and each cell multiplies only the distinct rows found there: blocks
+of pixels in the first layer, and activations in the others. In the backward pass, the gradients of all the places
+that share a row add up in that row. Channels that are 0 for the whole batch are left out.
 """
 
 from collections.abc import Sequence
@@ -11,8 +11,8 @@ import numpy as np
 from numba import uint64
 
 from rainbow.agent.fast_cpu.arrays import ZERO, as_matrix, buffer, kernel, relu
-from rainbow.agent.fast_cpu.patches import Cells, Patches
-from rainbow.agent.fast_cpu.products import blas_product, multiply
+from rainbow.agent.fast_cpu.patches import HISTORY, Cells, Patches
+from rainbow.agent.fast_cpu.products import add_rows, blas_product, multiply, take_rows
 from rainbow.agent.network import Convolution
 
 
@@ -20,11 +20,20 @@ class TorsoWeights:
     def __init__(self, layers: Sequence[Convolution]) -> None:
         self.weights = [as_matrix(layer.weight) for layer in layers]
         self.biases = [layer.bias.detach().numpy() for layer in layers]
-        self.transposed = [buffer(*weight.T.shape) for weight in self.weights]
+        self.transposed = [buffer(*weight.T.shape) for weight in self.weights[1:]]
+        self._block, self._cells_across = layers[0].stride, layers[0].kernel // layers[0].stride
+        self.by_cell = buffer(self._cells_across**2 * len(self.biases[0]), self._block**2 * HISTORY)
+
+    def in_cell_order(self, first_weight: np.ndarray) -> np.ndarray:
+        """A view of the first weight, or its gradient, with the axes of `by_cell`: [cells × outputs, block]."""
+        across = self._cells_across
+        return first_weight.reshape(len(first_weight), across, self._block, across, -1).transpose(1, 3, 0, 2, 4)
 
     def refresh(self) -> None:
         """Call this whenever the weights have changed."""
-        for weight, transposed in zip(self.weights, self.transposed, strict=True):
+        first = self.in_cell_order(self.weights[0])
+        self.by_cell.reshape(first.shape)[...] = first
+        for weight, transposed in zip(self.weights[1:], self.transposed, strict=True):
             _transpose(weight, transposed)
 
 
@@ -35,14 +44,20 @@ class TorsoPass:
         shapes = [(most, len(bias)) for most, bias in zip(patches.most, torso.biases, strict=True)]
         self._activations = [buffer(*shape) for shape in shapes]
         self._gradients = [buffer(*shape) for shape in shapes]
+        self._block_products = buffer(patches.most_blocks, len(torso.by_cell))
+        self._live_channels: list[np.ndarray] = []
 
     def forward(self) -> None:
         torso, rows = self._torso, self._in_use(self._activations)
-        blas_product(self._patches.pixels, torso.transposed[0], rows[0])
-        _activate(rows[0], torso.biases[0])
+        blocks, block_codes = self._patches.blocks, self._patches.block_codes
+        products = rows[0] if block_codes is None else self._block_products[: len(blocks)]
+        blas_product(blocks, torso.by_cell.T, products)
+        if block_codes is not None:
+            _sum_cells(products, block_codes, rows[0])
+        self._live_channels = live = [_activate(rows[0], torso.biases[0])]
         for layer, cells in enumerate(self._patches.cells, 1):
-            _convolve(rows[layer - 1], cells, torso.transposed[layer], rows[layer])
-            _activate(rows[layer], torso.biases[layer])
+            _convolve(rows[layer - 1], live[-1], cells, torso.transposed[layer - 1], rows[layer])
+            live.append(_activate(rows[layer], torso.biases[layer]))
 
     def write_features(self, features: np.ndarray) -> None:
         """`features` is [channels × height × width, at least batch], in any layout."""
@@ -55,25 +70,48 @@ class TorsoPass:
         for layer in range(len(rows) - 1, 0, -1):
             _back_through_activation(gradients[layer], rows[layer], out[2 * layer + 1][0])
             cells, weight = self._patches.cells[layer - 1], self._torso.weights[layer]
-            _convolve_back(rows[layer - 1], cells, weight, gradients[layer], out[2 * layer], gradients[layer - 1])
+            live = self._live_channels[layer]
+            _convolve_back(rows[layer - 1], cells, weight, gradients[layer], live, out[2 * layer], gradients[layer - 1])
         _back_through_activation(gradients[0], rows[0], out[1][0])
-        blas_product(gradients[0].T, self._patches.pixels, out[0])
+        blocks, block_codes = self._patches.blocks, self._patches.block_codes
+        product_gradients = gradients[0] if block_codes is None else self._block_products[: len(blocks)]
+        if block_codes is not None:
+            _spread_to_cells(gradients[0], block_codes, product_gradients)
+        by_cell, weight_gradient = buffer(*self._torso.by_cell.shape), self._torso.in_cell_order(out[0])
+        blas_product(product_gradients.T, blocks, by_cell)
+        weight_gradient[...] = by_cell.reshape(weight_gradient.shape)
 
     def _in_use(self, buffers: list[np.ndarray]) -> list[np.ndarray]:
         return [rows[:count] for rows, count in zip(buffers, self._patches.counts, strict=True)]
 
 
 @kernel
-def _convolve(inputs: np.ndarray, cells: Cells, transposed_weight: np.ndarray, outputs: np.ndarray) -> None:
+def _sum_cells(products: np.ndarray, block_codes: np.ndarray, outputs: np.ndarray) -> None:
+    outputs[:] = 0
+    for cell, codes in enumerate(block_codes):
+        width = outputs.shape[1]
+        add_rows(products[:, cell * width : (cell + 1) * width], codes, outputs, np.arange(len(codes)))
+
+
+@kernel
+def _spread_to_cells(gradients: np.ndarray, block_codes: np.ndarray, product_gradients: np.ndarray) -> None:
+    product_gradients[:] = 0
+    for cell, codes in enumerate(block_codes):
+        add_rows(gradients, np.arange(len(codes)), product_gradients[:, cell * gradients.shape[1] :], codes)
+
+
+@kernel
+def _convolve(
+    inputs: np.ndarray, live_inputs: np.ndarray, cells: Cells, transposed_weight: np.ndarray, outputs: np.ndarray
+) -> None:
     channels, most = inputs.shape[1], cells.counts.max()
     distinct, products = np.empty((most, channels), np.float32), np.empty((most, outputs.shape[1]), np.float32)
-    every = np.arange(max(most, channels))
+    every = np.arange(len(outputs))
     outputs[:] = 0
     for cell, count in enumerate(cells.counts):
-        _take_rows(inputs, cells.codes[cell, :count], distinct)
-        multiply(distinct, transposed_weight[cell * channels :], products, every[:count], every[:channels])
-        for patch in range(len(outputs)):
-            _add_row(products, cells.choices[cell, patch], outputs, patch)
+        take_rows(inputs, cells.codes[cell, :count], distinct)
+        multiply(distinct, transposed_weight[cell * channels :], products, every[:count], live_inputs)
+        add_rows(products, cells.choices[cell], outputs, every)
 
 
 @kernel
@@ -82,44 +120,34 @@ def _convolve_back(
     cells: Cells,
     weight: np.ndarray,
     gradients: np.ndarray,
+    live_outputs: np.ndarray,
     weight_gradient: np.ndarray,
     input_gradients: np.ndarray,
 ) -> None:
     channels, outputs, most = inputs.shape[1], len(weight), cells.counts.max()
     distinct, summed = np.empty((most, channels), np.float32), np.empty((most, outputs), np.float32)
-    every = np.arange(max(most, outputs))
+    every = np.arange(len(gradients))
     input_gradients[:] = 0
+    weight_gradient[:] = 0
     for cell, count in enumerate(cells.counts):
         columns = slice(cell * channels, (cell + 1) * channels)
         summed[:count] = 0
-        for patch in range(len(gradients)):
-            _add_row(gradients, patch, summed, cells.choices[cell, patch])
-        _take_rows(inputs, cells.codes[cell, :count], distinct)
-        multiply(summed.T, distinct, weight_gradient[:, columns], every[:outputs], every[:count])
-        multiply(summed, weight[:, columns], distinct, every[:count], every[:outputs])  # now the rows' gradients
-        for row in range(count):
-            _add_row(distinct, row, input_gradients, cells.codes[cell, row])
+        add_rows(gradients, every, summed, cells.choices[cell])
+        take_rows(inputs, cells.codes[cell, :count], distinct)
+        multiply(summed.T, distinct, weight_gradient[:, columns], live_outputs, every[:count])
+        multiply(summed, weight[:, columns].copy(), distinct, every[:count], live_outputs)  # now the rows' gradients
+        add_rows(distinct, every[:count], input_gradients, cells.codes[cell])
 
 
 @kernel
-def _take_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    for index in range(len(rows)):
-        row = rows[index]
-        for column in range(source.shape[1]):
-            out[index, column] = source[row, column]
-
-
-@kernel
-def _add_row(source: np.ndarray, source_row: int, target: np.ndarray, target_row: int) -> None:
-    for column in range(source.shape[1]):
-        target[uint64(target_row), column] += source[uint64(source_row), column]
-
-
-@kernel
-def _activate(rows: np.ndarray, bias: np.ndarray) -> None:
+def _activate(rows: np.ndarray, bias: np.ndarray) -> np.ndarray:
+    """Add the bias, apply the ReLU, and return the channels that are not all 0."""
+    totals = np.zeros_like(bias)
     for row in range(len(rows)):
         for column in range(len(bias)):
-            rows[row, column] = relu(rows[row, column] + bias[column])
+            rows[row, column] = activation = relu(rows[row, column] + bias[column])
+            totals[column] += activation
+    return np.flatnonzero(totals)
 
 
 @kernel
