@@ -85,7 +85,7 @@ def race(configs, turns, steps):
 
 
 def profile(config, steps):
-    """Our milliseconds a step on one thread by stage, and the floor: dense arithmetic at full rate, and the emulator."""
+    """Our milliseconds a step by stage, and the floor: dense arithmetic at full rate, plus the emulator."""
     spent = Counter()
 
     def time_calls(owner, method, stage):

@@ -1,0 +1,66 @@
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from rainbow.agent.learner import Learner
+from rainbow.agent.network import Network
+from rainbow.config import Config, LearnerSettings, NetworkSettings
+from rainbow.replay import Batch
+
+ACTIONS = 3
+SMALL = Config(torso="data-efficient", hidden_units=24, batch_size=5, learning_rate=1e-3, target_period_updates=7)
+
+
+def parts(frame_shape=(84, 84), **changes):
+    config = replace(SMALL, **changes)
+    return Network(config.part(NetworkSettings), frame_shape, ACTIONS, seed=1), config.part(LearnerSettings)
+
+
+def plain_learner(frame_shape=(84, 84), device="cpu", **changes):
+    return Learner(*parts(frame_shape, **changes), torch.device(device), seed=2)
+
+
+def random_stacks(generator, count, frame_shape=(84, 84)):
+    """Images are a shared background with a few sprites, so that some patches repeat and some do not."""
+    if len(frame_shape) == 1:
+        return generator.normal(size=(count, 4, *frame_shape)).astype(np.float32)
+    stacks = np.zeros((count, 4, 84, 84), np.uint8)
+    stacks[:, :, 50:] = 90
+    for frame in stacks.reshape(-1, 84, 84):
+        for y, x in generator.integers(82, size=(3, 2)):
+            frame[y : y + 3, x : x + 5] = generator.integers(256)
+    return stacks
+
+
+def random_batch(seed, size=SMALL.batch_size, frame_shape=(84, 84)):
+    generator = np.random.default_rng(seed)
+    obs, next_obs = (random_stacks(generator, size, frame_shape) for _ in range(2))
+    returns = generator.choice([0, 0, 1, -0.7, 30, -30], size).astype(np.float32)
+    discounts = generator.choice([0, 0.5, 0.97, 1], size).astype(np.float32)
+    weights = generator.uniform(0.2, 1, size).astype(np.float32)
+    return Batch(obs, generator.integers(ACTIONS, size=size), returns, discounts, next_obs, weights, np.arange(size))
+
+
+def slow_projection(probabilities, total, discount, support):
+    """The categorical algorithm of Bellemare et al. 2017, one atom at a time, in float64."""
+    projected, spacing = np.zeros(len(support)), (support[-1] - support[0]) / (len(support) - 1)
+    for probability, value in zip(probabilities, support, strict=True):
+        position = (np.clip(total + discount * value, support[0], support[-1]) - support[0]) / spacing
+        below, above = int(np.floor(position)), min(int(np.ceil(position)), len(support) - 1)
+        if below == above:
+            projected[below] += probability
+        else:
+            projected[below] += probability * (above - position)
+            projected[above] += probability * (position - below)
+    return projected
+
+
+def flat_state(learner):
+    state = learner.state_dict()
+    groups = ("online", "target", "first_moments", "second_moments")
+    return {f"{group} {name}": array.copy() for group in groups for name, array in state[group].items()}
+
+
+def same_state(one, other):
+    return all(map(np.array_equal, flat_state(one).values(), flat_state(other).values()))

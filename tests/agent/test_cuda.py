@@ -1,0 +1,144 @@
+"""Those marked `gpu` need a device. The others check on a CPU what would break a graph, or be frozen into one."""
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from rainbow.agent import cuda
+from rainbow.agent.cuda import CudaLearner
+from rainbow.agent.devices import torch_set_up
+from tests.agent.builders import flat_state, parts, plain_learner, random_batch, same_state
+
+VARIANTS = [
+    {},
+    {"priority_signal": "kl", "torso": "paper"},
+    {"double": False, "dueling": False, "noisy": False, "distributional": False},
+    {"distributional": False, "pal": True},
+]
+SYNCS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "is_nonzero", "equal", "lift_fresh")
+
+
+class Trace(TorchDispatchMode):
+    """Records each operation with its scalar arguments, and rejects those that a graph cannot hold."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls = []
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        name = operation.overloadpacket.__name__
+        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+        assert not name.startswith(SYNCS), f"{name} needs the host"
+        assert not (name.startswith("index") and any(each.dtype == torch.bool for each in tensors)), (
+            "mask needs the host"
+        )
+        assert all(each.dtype != torch.float64 for each in tensors), f"{name} has float64 from the host"
+        shapes = tree_map(lambda leaf: (*leaf.shape,) if isinstance(leaf, torch.Tensor) else leaf, (args, kwargs))
+        self.calls.append((name, str(shapes)))
+        return operation(*args, **kwargs or {})
+
+
+def graph_learner(device="cpu", graphs=True, **changes):
+    return CudaLearner(*parts(**changes), torch.device(device), seed=2, num_envs=2, graphs=graphs)
+
+
+@pytest.mark.parametrize(
+    "hazard",
+    [
+        lambda x: x.sum().item(),
+        lambda x: x[x > 0],
+        lambda x: x + torch.tensor([1.0]),
+        lambda x: x[range(1)],
+        lambda x: x.double() + 1,
+    ],
+)
+def test_the_trace_catches_planted_hazards(hazard):
+    values = torch.ones(1)
+    with pytest.raises(AssertionError, match="the host"), Trace():
+        hazard(values)
+
+
+@pytest.mark.parametrize("changes", VARIANTS, ids=str)
+def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
+    learner, traces = plain_learner(**changes), []
+    for seed in range(2):
+        learner.update(random_batch(seed))
+        tensors = [torch.from_numpy(array) for array in random_batch(seed + 2)[:-1]]
+        with Trace() as trace:
+            learner.greedy_actions(tensors[0])
+            learner.tensor_update(*tensors)
+        traces.append(trace.calls)
+    assert traces[0] == traces[1] and "_fused_adam_" in dict(traces[0])
+
+
+@pytest.mark.parametrize("changes", VARIANTS, ids=str)
+def test_the_update_needs_no_values_and_no_tensor_on_the_host(changes, monkeypatch):
+    monkeypatch.setattr("rainbow.agent.learner.Learner._fill_noise", lambda _: None)
+    monkeypatch.setattr("rainbow.agent.learner.Learner._adam_step", lambda _: None)  # it has no meta kernel
+    monkeypatch.setattr("rainbow.agent.learner.torch.Generator", lambda *_, real=torch.Generator: real())
+    learner = plain_learner(device="meta", **changes)
+    packed = learner.tensor_update(*(torch.from_numpy(array).to("meta") for array in random_batch(0)[:-1]))
+    assert (packed.shape, packed.dtype) == ((5 + 4,), torch.float32)
+
+
+def pretend_capture(work):
+    output = work()
+    return lambda: output.copy_(work())
+
+
+def test_two_updates_under_way_give_what_the_plain_learner_gives(monkeypatch):
+    monkeypatch.setattr(cuda, "capture", pretend_capture)
+    learner, plain = graph_learner(), plain_learner()
+    assert learner.name == "cuda-graphs" and same_state(learner, plain)
+    for seed in range(0, 10, 2):
+        batches = random_batch(seed), random_batch(seed + 1)
+        assert np.array_equal(learner.act(batches[0].obs[:2]), plain.act(batches[0].obs[:2]))
+        for wait, batch in zip([learner.start_update(batch) for batch in batches], batches, strict=True):
+            assert np.array_equal(wait().priorities, plain.update(batch).priorities)
+    assert same_state(learner, plain)
+
+
+def failing_capture(work):
+    work()
+    raise RuntimeError("operation not permitted when stream is capturing")
+
+
+def frozen_capture(work):
+    output = work()
+    return lambda: output
+
+
+@pytest.mark.parametrize(("capture", "reason"), [(failing_capture, "not permitted"), (frozen_capture, "differs")])
+def test_a_bad_graph_falls_back_to_eager_with_the_state_restored(monkeypatch, capture, reason):
+    monkeypatch.setattr(cuda, "capture", capture)
+    with pytest.warns(UserWarning, match=reason):
+        learner, plain = graph_learner(), plain_learner()
+    for each in (learner, plain):
+        each.update(random_batch(0))
+    assert learner.name == "cuda-eager" and same_state(learner, plain)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("changes", VARIANTS, ids=str)
+def test_graphs_follow_eager_on_a_gpu(changes):
+    with torch_set_up(torch.device("cuda", 0), 1, deterministic=True):
+        graphs, eager = graph_learner("cuda", **changes), graph_learner("cuda", graphs=False, **changes)
+        assert graphs.name == "cuda-graphs"
+        for seed in range(20):
+            batch = random_batch(seed)
+            assert np.array_equal(graphs.act(batch.obs[:2]), eager.act(batch.obs[:2]))
+            np.testing.assert_allclose(graphs.update(batch).priorities, eager.update(batch).priorities, 1e-4, 1e-5)
+    expected = flat_state(eager)
+    for name, array in flat_state(graphs).items():
+        np.testing.assert_allclose(array, expected[name], rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.gpu
+def test_a_gpu_follows_a_cpu():
+    with torch_set_up(torch.device("cuda", 0), 1):  # without noise, which each device draws in its own way
+        gpu, cpu = graph_learner("cuda", noisy=False), plain_learner(noisy=False)
+        for seed in range(10):
+            batch = random_batch(seed)
+            np.testing.assert_allclose(gpu.update(batch).priorities, cpu.update(batch).priorities, rtol=1e-3)

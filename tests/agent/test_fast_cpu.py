@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import torch
+
+from rainbow.agent.devices import make_learner, torch_set_up
+from rainbow.agent.fast_cpu import patches
+from rainbow.agent.fast_cpu.learner import FastCpuLearner
+from rainbow.agent.fast_cpu.products import TILE_COLUMNS, add_rows, multiply, take_rows
+from tests.agent.builders import flat_state, parts, plain_learner, random_batch, random_stacks, same_state
+
+CPU = torch.device("cpu")
+TORSOS = ["data-efficient", "paper"]
+
+
+def fast_learner(threads=1, **changes):
+    return FastCpuLearner(*parts(**changes), seed=2, num_envs=3, threads=threads)
+
+
+def assert_same_update(fast, plain, batch):
+    actual, expected = fast.update(batch), plain.update(batch)
+    np.testing.assert_allclose(actual.priorities, expected.priorities, rtol=1e-4, atol=1e-5)
+    np.testing.assert_allclose(actual[1:], expected[1:], rtol=1e-4, atol=1e-5)
+
+
+def assert_close_states(fast, plain, start):
+    """Each tensor has moved from `start` by the same amount, to a thousandth."""
+    actual = flat_state(fast)
+    for name, expected in flat_state(plain).items():
+        assert np.linalg.norm(actual[name] - expected) <= 1e-3 * np.linalg.norm(expected - start[name]), name
+
+
+@pytest.mark.parametrize("torso", TORSOS)
+@pytest.mark.parametrize("changes", [{}, {"priority_signal": "kl", "max_gradient_norm": 0.05, "atoms": 11}], ids=str)
+def test_follows_the_plain_learner_across_target_copies(torso, changes):
+    changes = changes | {"torso": torso, "learning_rate": 2.5e-4}
+    fast, plain = fast_learner(**changes), plain_learner(**changes)
+    start = flat_state(plain)
+    for seed in range(30):
+        batch = random_batch(seed)
+        assert np.array_equal(fast.act(batch.obs[:3]), plain.act(batch.obs[:3]))
+        assert_same_update(fast, plain, batch)
+        if seed % 10 == 0:
+            fast.redraw_noise()
+            plain.redraw_noise()
+    assert_close_states(fast, plain, start)
+
+
+@pytest.mark.parametrize("torso", TORSOS)
+@pytest.mark.parametrize("screens", ["noise", "blank"])
+def test_screens_where_nothing_or_everything_repeats(torso, screens):
+    fast, plain = (make(torso=torso, batch_size=33) for make in (fast_learner, plain_learner))
+    pixels = np.random.default_rng(0).integers(
+        256 if screens == "noise" else 1, size=(2, 33, 4, 84, 84), dtype=np.uint8
+    )
+    for seed in range(2):
+        assert_same_update(fast, plain, random_batch(seed, 33)._replace(obs=pixels[0], next_obs=pixels[1]))
+
+
+@pytest.mark.parametrize("layer", ["torso.0", "torso.1", "value.hidden"])
+def test_a_layer_that_dies_whole_leaves_no_old_gradient(layer):
+    fast, plain = fast_learner(), plain_learner()
+    start = flat_state(plain)
+    assert_same_update(fast, plain, random_batch(0))
+    state = plain.state_dict()
+    state["online"][f"{layer}.bias"][:] = start[f"online {layer}.bias"][:] = -100
+    start[f"online {layer}.bias"][:] = 0
+    fast.load_state_dict(state)
+    assert_same_update(fast, plain, random_batch(1))
+    assert_close_states(fast, plain, start)
+
+
+@pytest.mark.parametrize("torso", TORSOS)
+def test_a_second_thread_and_a_reload_change_no_bit(torso):
+    one, two = fast_learner(torso=torso), fast_learner(threads=2, torso=torso)
+    with torch_set_up(CPU, threads=1):
+        for seed in range(16):
+            if seed in (3, 9):
+                state = two.state_dict()
+                two.close()
+                two = fast_learner(threads=2, torso=torso)
+                two.load_state_dict(state)
+            for each in (one, two):
+                each.update(random_batch(seed))
+    two.close()
+    assert same_state(one, two)
+
+
+def test_weights_that_are_not_finite_show_in_the_loss():
+    learner = fast_learner()
+    state = learner.state_dict()
+    state["online"]["torso.0.weight"][0, 0, 0, 0] = np.nan
+    learner.load_state_dict(state)
+    assert np.isnan(learner.update(random_batch(0)).loss)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"noisy": False},
+        {"dueling": False},
+        {"distributional": False},
+        {"double": False},
+        {"history": 3},
+        {"first_padding": 1},
+    ],
+    ids=str,
+)
+def test_other_networks_run_plain(change):
+    assert make_learner(*parts(**change), CPU, 0, 1, fast_path=True).name == "plain"
+
+
+@pytest.mark.parametrize(("fast_path", "name"), [(True, "fast-cpu"), (False, "plain")])
+def test_the_flag_picks_the_path(fast_path, name):
+    assert make_learner(*parts(), CPU, 0, 1, fast_path).name == name
+
+
+@pytest.mark.parametrize(("size", "stride"), [(5, 5), (4, 2), (3, 1)])
+def test_patches_share_a_number_exactly_when_they_are_equal(size, stride):
+    stacks = random_stacks(np.random.default_rng(size), 3)
+    grid = np.ascontiguousarray(stacks.transpose(0, 2, 3, 1)).view(np.uint32)[..., 0]
+    windows = np.lib.stride_tricks.sliding_window_view(grid, (size, size), (1, 2))[:, ::stride, ::stride]
+    numbers, seen = np.zeros(windows.shape[:3], np.uint32), {}
+    corners = patches._number_patches(grid, tuple(range(size)), stride, numbers)
+    expected = [seen.setdefault(window.tobytes(), len(seen)) for window in windows.reshape(-1, size, size)]
+    assert numbers.ravel().tolist() == expected and len(corners) == len(seen)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_row_kernels_equal_numpy(seed):
+    generator = np.random.default_rng(seed)
+    height, depth, tiles = generator.integers(1, (100, 700, 40))
+    left, right, out = (
+        generator.normal(size=shape).astype(np.float32)
+        for shape in ((height, depth), (depth, tiles * TILE_COLUMNS), (height, tiles * TILE_COLUMNS))
+    )
+    left = np.asfortranarray(left) if seed % 2 else left
+    rows, terms = (np.flatnonzero(generator.random(count) < generator.choice([0, 0.5, 1, 1])) for count in left.shape)
+    expected = out.copy()
+    expected[rows] = left[np.ix_(rows, terms)].astype(float) @ right[terms]
+    multiply(left, right, out, rows, terms)
+    np.testing.assert_allclose(out, expected, atol=2e-4)
+
+    sources, targets = generator.integers(depth, size=height), generator.integers(height, size=height)
+    take_rows(right, sources, out)
+    assert np.array_equal(out, expected := right[sources])
+    add_rows(right, sources, out, targets)
+    np.add.at(expected, targets, right[sources])
+    assert np.array_equal(out, expected)

@@ -1,0 +1,45 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from rainbow.agent.network import Dense, noise_factors
+from tests.agent.builders import parts, random_stacks
+
+
+@pytest.mark.parametrize(("torso", "features"), [("paper", 3136), ("data-efficient", 576)])
+def test_torso_sizes(torso, features):
+    assert parts(torso=torso)[0].feature_count == features
+
+
+def test_a_noisy_layer_follows_the_factorised_formula():
+    generator = torch.Generator().manual_seed(0)
+    layer, inputs = Dense(3, 2, generator, sigma=0.5), torch.randn(3, generator=generator)
+    factors = noise_factors(torch.tensor([4.0, -9.0, 0.25, -1.0, 16.0]))
+    assert factors.tolist() == [2, -3, 0.5, -1, 4]
+    sigma = 0.5 / math.sqrt(3)
+    for row, output in enumerate(layer(inputs, factors)):
+        weights = [layer.weight[row, column] + sigma * factors[3 + row] * factors[column] for column in range(3)]
+        expected = sum(map(torch.mul, weights, inputs)) + layer.bias[row] + sigma * factors[3 + row]
+        torch.testing.assert_close(output, expected)
+
+
+def test_means_start_uniform_within_the_fan_in_bound():
+    weight = parts()[0].value.hidden.weight * math.sqrt(576)
+    assert 0.99 < weight.abs().max() <= 1 and weight.std().item() == pytest.approx(1 / math.sqrt(3), rel=0.02)
+
+
+def test_every_layer_has_noise_of_its_own():
+    network = parts()[0]
+    layers = [layer for stream in (network.value, network.advantage) for layer in (stream.hidden, stream.output)]
+    used = [range(network.noise_size)[span] for layer in layers for span in (layer.input_noise, layer.output_noise)]
+    assert sorted(index for span in used for index in span) == list(range(network.noise_size))
+
+
+def test_dueling_centres_the_advantages_of_each_atom():
+    network, values = parts()[0], []
+    network.value.register_forward_hook(lambda _, __, output: values.append(output))
+    logits = network(torch.from_numpy(random_stacks(np.random.default_rng(0), 2)))
+    torch.testing.assert_close(logits.mean(1), values[0])
+    assert logits.std(1).min() > 0

@@ -1,0 +1,50 @@
+import os
+
+import pytest
+import torch
+
+import rainbow
+from rainbow.cli.main import main
+from tests.runs import TINY
+
+os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory):
+    """A finished run with the settings TINY. Do not change it."""
+    return rainbow.train(**TINY, run_dir=tmp_path_factory.mktemp("tiny") / "run", quiet=True).run_dir
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a command that must succeed, and returns what it printed."""
+
+    def run(*arguments):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        printed = capsys.readouterr()
+        assert code == 0, printed.err
+        return printed.out
+
+    return run
+
+
+@pytest.fixture
+def refusal(capsys):
+    """Runs a command that must fail with one line, and returns that line."""
+
+    def run(*arguments, code=2):
+        capsys.readouterr()
+        assert main([str(argument) for argument in arguments]) == code
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    return run

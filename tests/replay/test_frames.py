@@ -1,0 +1,31 @@
+import numpy as np
+import pytest
+
+from rainbow.replay import disk
+from rainbow.replay.frames import CompressedFrames, RawFrames
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_both_stores_give_back_what_was_written(seed):
+    generator = np.random.default_rng(seed)
+    num_envs, capacity = int(generator.integers(1, 4)), int(generator.integers(20, 200))
+    frame_bytes, changing = [5, 512, 521, 7056][seed % 4], [0.0, 0.01, 1.0][seed % 3]
+    changes = generator.integers(256, size=(600, frame_bytes)) * (generator.random((600, frame_bytes)) < changing)
+    frames = changes.cumsum(0).astype(np.uint8)
+    stores = RawFrames(capacity, frame_bytes), CompressedFrames(capacity, frame_bytes, num_envs)
+    for end in range(num_envs, 601, num_envs):
+        ids = np.array([-1, *generator.integers(max(0, end - capacity), end, 5), max(0, end - capacity), end - 1])
+        for store in stores:
+            store.write(end - num_envs, frames[end - num_envs : end])
+            assert np.array_equal(store.gather(ids), frames[ids] * (ids >= 0)[:, None])
+
+
+def test_a_second_save_writes_only_the_new_frames_and_forgets_the_old(tmp_path, monkeypatch):
+    monkeypatch.setattr(disk, "CHUNK_BYTES", 100 * 8)
+    store = RawFrames(1000, 8)
+    store.write(0, np.ones((1000, 8), np.uint8))
+    first = disk.write_chunks(tmp_path, store, range(1000), [])
+    store.write(1000, np.ones((110, 8), np.uint8))
+    second = disk.write_chunks(tmp_path, store, range(110, 1110), first)
+    assert second[:9] == first[1:]
+    assert [(chunk.first_id, chunk.end_id) for chunk in second[9:]] == [(1000, 1100), (1100, 1110)]

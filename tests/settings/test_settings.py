@@ -1,0 +1,165 @@
+import argparse
+from dataclasses import replace
+
+import pytest
+
+from rainbow.cli import train
+from rainbow.cli.flags import given_layers
+from rainbow.config import FIELDS, SWITCHES, Config
+from rainbow.errors import BadInput
+from rainbow.settings.files import read_config_file, read_layer, to_toml
+from rainbow.settings.resolve import resolve
+from rainbow.settings.values import read_count
+from tests.runs import flags
+
+CLEAN = 'game = "pong"\nsteps = 100000\nlearning_rate = 0.0001\npriority = false\n'
+
+
+def layers(*words):
+    parser = argparse.ArgumentParser()
+    train.add_arguments(parser)
+    return given_layers(parser.parse_args([str(word) for word in words]))
+
+
+def config(*words):
+    return resolve(*layers("--game", "pong", *words))[0]
+
+
+@pytest.fixture
+def file(tmp_path):
+    def write(text, encoding="utf-8"):
+        (path := tmp_path / "réglages 1.toml").write_bytes(text.encode(encoding))
+        return path
+
+    return write
+
+
+def test_the_defaults_are_the_paper_preset():
+    assert config() == Config(game="pong")
+    paper = config()
+    assert (paper.steps * 4, paper.target_period_updates * paper.update_period_steps * 4) == (200_000_000, 32_000)
+
+
+def test_the_data_efficient_preset():
+    preset = config("--preset", "data-efficient")
+    assert (preset.steps, preset.total_updates, preset.n_step, preset.final_eval_episodes) == (100_000, 98_400, 20, 100)
+
+
+def test_every_setting_is_a_flag_and_a_key(file):
+    values = {name: getattr(Config(label='é "x"'), name) for name in FIELDS}
+    assert layers(*flags(values))[1] == values == read_config_file(file(to_toml(Config(**values))))
+
+
+def test_preset_then_file_then_flags_and_the_last_flag_wins(file):
+    path = file('preset = "smoke"\nseed = 5\nn_step = 7\nframes = 8000\ndouble = false')
+    result = config("--config", path, "--seed", 8, "--seed", 9, "--no-noisy", "--noisy")
+    assert (result.seed, result.n_step, result.steps, result.hidden_units) == (9, 7, 2000, 256)
+    assert (result.double, result.noisy) == (False, True)
+    assert config("--config", path, "--steps", 900).steps == 900
+
+
+def test_what_one_setting_implies_yields_to_what_is_said():
+    assert config("--game", "ALE/Pong-v5").sticky_actions == 0.25
+    assert config("--game", "ALE/Pong-v5", "--sticky-actions", 0).sticky_actions == 0
+    assert config("--eval-episodes", 3).eval_frames == 0
+    assert config("--preset", "data-efficient", "--eval-episodes", 3).final_eval_episodes == 0
+    assert (
+        config("--preset", "data-efficient", "--eval-episodes", 3, "--final-eval-episodes", 9).final_eval_episodes == 9
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "variant"),
+    [
+        ([], "full"),
+        (["--no-prior"], "no-priority"),
+        (["--no-double", "--no-multi-step"], "no-double-no-multi-step"),
+        (flags(dict.fromkeys(SWITCHES, False)), "dqn"),
+        (["--priority-signal", "kl"], "kl-priority"),
+        (["--pal"], "pal"),
+        (["--label", "../mine"], "_mine"),
+    ],
+)
+def test_the_default_folder_names_the_variant(words, variant):
+    assert resolve(*layers("--game", "Pong", *words))[1].as_posix() == f"results/runs/pong/paper-{variant}-seed1"
+
+
+@pytest.mark.parametrize("text", [100000, 1e5, "100000", "100_000", "100,000", "1e5", "1E+05", "100k", "100K", "0.1M"])
+def test_counts(text):
+    assert read_count("steps", text) == 100_000
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (CLEAN, "utf-8-sig"),
+        (CLEAN, "utf-16"),
+        ("# réglages\n" + CLEAN, "cp1252"),
+        (CLEAN.replace("\n", "\r\n"), "utf-8"),
+        (CLEAN.replace("\n", "\r"), "utf-8"),
+        (CLEAN.replace("learning_rate", "Learning-Rate").replace("0.0001", '"1e-4"'), "utf-8"),
+        (CLEAN.replace("100000", "1e5"), "utf-8"),
+        (CLEAN.replace("100000", '"100k"'), "utf-8"),
+        (CLEAN.replace("steps = 100000", 'frames = "400k"'), "utf-8"),
+        (CLEAN.replace("priority = false", "no-prior = true"), "utf-8"),
+    ],
+)
+def test_files_as_people_save_them(file, text, encoding):
+    expected = replace(config(), steps=100_000, learning_rate=1e-4, priority=False)
+    assert resolve(read_config_file(file(text, encoding)))[0] == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("batchsize = 3", "unknown setting 'batchsize'; did you mean batch-size?"),
+        ("seed = 100k", "straight quotes"),
+        ("discount = 0,99", "not valid TOML"),
+        ("discount = nan", "finite number"),
+        ("seed = true", "whole number"),
+        ("noisy = 2", "true or false"),
+        ("learning-rate = 0.5", "set twice"),
+        ("steps = 5", "not valid TOML"),
+        ("[replay]", "settings are flat"),
+    ],
+)
+def test_a_bad_line_is_named(file, refusal, line, cause):
+    message = refusal("train", "--config", file(f"{CLEAN}{line}\n"))
+    assert "réglages 1.toml, line 5" in message and cause in message
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ("--game spaceinvader", "did you mean space_invaders?"),
+        ("--game combat", "cannot be played"),
+        ("--env CartPole-v1", "either --game or --env"),
+        ("--preset smoek", "did you mean smoke?"),
+        ("--learning-rte 1", "did you mean --learning-rate?"),
+        ("--learning-rate nan", "finite"),
+        ("--learning-rate -1e-4", "above 0"),
+        ("--steps -5", "at least 1"),
+        ("--steps 1.5", "whole number"),
+        ("--steps 1e99", "too large"),
+        ("--steps 100", "before its first update"),
+        ("--steps 1M --frames 4M", "not both"),
+        ("--frames 1000001", "multiple of 4"),
+        ("--sticky-actions 1", "below 1"),
+        ("--value-min 10", "below value-max"),
+        ("--replay-capacity 5", "at least 14"),
+        ("--learning-starts 10 --num-envs 8", "at least 32"),
+        ("--pal --priority", "uniform sampling"),
+        ("--device gpu", "auto, cpu, cuda"),
+        ("--torso big", "one of paper, data-efficient"),
+        ("--config nowhere.toml", "cannot read"),
+        ("--seed", "expected one argument"),
+    ],
+)
+def test_bad_input_gets_one_line_before_any_work(refusal, tmp_path, words, cause):
+    assert cause in refusal("train", "--game", "pong", "--run-dir", tmp_path / "run", *words.split())
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_switches_can_be_negated():
+    with pytest.raises(BadInput, match="unknown setting"):
+        read_layer({"no_steps": 5})

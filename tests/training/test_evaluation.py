@@ -1,0 +1,115 @@
+import json
+import shutil
+from statistics import fmean, stdev
+
+import pytest
+import safetensors.numpy
+
+import rainbow
+from rainbow.training.run_folder import read_lines
+from tests.runs import flip_a_bit
+
+COUNTDOWN = "tests.games:Countdown-v0"
+
+
+@pytest.fixture(scope="module")
+def countdown(tmp_path_factory):
+    settings = {"preset": "smoke", "steps": 20, "learning_starts": 10, "eval_every": 10, "max_episode_frames": 50}
+    run_dir = tmp_path_factory.mktemp("countdown")
+    return rainbow.train(env=COUNTDOWN, **settings, eval_frames=200, final_eval_episodes=7, run_dir=run_dir).run_dir
+
+
+@pytest.fixture
+def evaluate(command):
+    return lambda *arguments: json.loads(command("evaluate", "--json", "--threads", 1, *arguments))
+
+
+def test_needs_only_the_policy_file(tiny_run, tmp_path, evaluate):
+    result = evaluate(shutil.copy(tiny_run / "policy.safetensors", tmp_path), "--episodes", 3, "--epsilon", 1)
+    scores = result["scores"]
+    assert (result["game"], len(scores), result["truncated"], result["frames_played"]) == ("space_invaders", 3, 3, 1500)
+    assert (result["mean"], result["std"], result["random_score"]) == (fmean(scores), stdev(scores), 148)
+    assert result["human_normalized"] == pytest.approx((fmean(scores) - 148) / (1668.7 - 148))
+    assert result["protocol"].items() >= {"epsilon": 1, "noise": False, "sticky_actions": 0.25}.items()
+
+
+def test_repeats_the_evaluation_made_in_training(tiny_run, evaluate):
+    logged = read_lines(tiny_run / "evaluations.jsonl")[-1]
+    assert evaluate(tiny_run, "--episodes", 1, "--seed", logged["protocol"]["seed"]).items() <= logged.items()
+
+
+def test_games_are_whole_unless_the_cap_cuts_them(tiny_run, evaluate):
+    result = evaluate(tiny_run, "--episodes", 2, "--epsilon", 1, "--max-episode-frames", "108k")
+    assert result["truncated"] == 0 and result["frames_played"] > 2000 and min(result["scores"]) >= 5
+
+
+@pytest.mark.parametrize("option", [["--seed", 1], ["--epsilon", 0.5], ["--noise"], ["--sticky-actions", 0.9]], ids=str)
+def test_each_option_changes_the_games(tiny_run, evaluate, option):
+    base = [tiny_run, "--episodes", 3, "--epsilon", 0.2, "--max-episode-frames", 1200]
+    assert evaluate(*base)["scores"] != evaluate(*base, *option)["scores"]
+
+
+@pytest.mark.slow
+def test_workers_change_no_score(tiny_run, evaluate):
+    base = [tiny_run, "--episodes", 3, "--epsilon", 0.5]
+    assert evaluate(*base) == evaluate(*base, "--threads", 2)
+
+
+def test_a_batch_gives_the_games_that_one_at_a_time_gives(countdown, evaluate, monkeypatch):
+    batched = evaluate(countdown, "--env", COUNTDOWN, "--episodes", 40)
+    monkeypatch.setattr("rainbow.training.evaluation._MOST_LANES", 1)
+    assert evaluate(countdown, "--env", COUNTDOWN, "--episodes", 40) == batched
+    assert set(batched["scores"]) == {5, 200} and batched["human_normalized"] is None
+
+
+def test_a_frame_budget_finishes_every_game_that_it_starts(countdown, evaluate):
+    result = evaluate(countdown, "--env", COUNTDOWN, "--frames", 500)
+    assert 500 <= result["frames_played"] == sum(result["scores"]) / 5 <= 1000
+    assert result["scores"] == evaluate(countdown, "--env", COUNTDOWN, "--episodes", len(result["scores"]))["scores"]
+
+
+def test_training_uses_the_budget_along_the_way_and_the_final_count(countdown):
+    along, final = read_lines(countdown / "evaluations.jsonl")
+    assert along["frames_played"] >= along["protocol"]["frame_budget"] == 200 and len(final["scores"]) == 7
+
+
+def test_the_text_report(tiny_run, command):
+    said = command("evaluate", tiny_run, "--episodes", 2, "--threads", 1)
+    assert all(part in said for part in ("±", "human-normalized", "random play 148", "2 cut by", "epsilon 0.001"))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (flip_a_bit, "fails its checksum"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"0.25", b"0.35", 1)), "fails its checksum"),
+        (lambda path: path.write_bytes(path.read_bytes()[:5000]), "is damaged"),
+        (lambda path: path.write_bytes(b""), "not a rainbow policy"),
+        (lambda path: path.write_bytes(safetensors.numpy.save({})), "not a rainbow policy"),
+        (lambda path: path.unlink(), "is missing"),
+    ],
+)
+def test_a_bad_policy_file_is_refused(tiny_run, tmp_path, refusal, spoil, cause):
+    shutil.copy(tiny_run / "policy.safetensors", tmp_path)
+    spoil(tmp_path / "policy.safetensors")
+    assert cause in refusal("evaluate", tmp_path)
+
+
+def test_a_checkpoint_is_no_policy(tiny_run, refusal):
+    assert "checkpoint file, not a policy" in refusal("evaluate", next((tiny_run / "resume").iterdir()))
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        ["--episodes", 0],
+        ["--epsilon", 2],
+        ["--seed", -1],
+        ["--max-episode-frames", 5],
+        ["--frames", "many"],
+        ["--distributions"],
+    ],
+    ids=str,
+)
+def test_bad_options_are_refused(tiny_run, refusal, option):
+    assert option[0].lstrip("-") in refusal("evaluate", tiny_run, *option)

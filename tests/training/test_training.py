@@ -1,0 +1,190 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import rainbow
+from rainbow.agent.learner import Learner
+from rainbow.config import SWITCHES, Config
+from rainbow.replay import ReplayMemory
+from rainbow.training.evaluation import Evaluator
+from rainbow.training.metrics import effective_sample_share
+from rainbow.training.run_folder import read_lines
+from rainbow.training.trainer import beta_at, epsilon_at
+from tests.runs import TINY, flags, outcome, tensorboard_scalars, weights
+
+BRIEF = TINY | {"steps": 260, "eval_episodes": 0, "max_episode_frames": 2000, "game": "breakout", "fire_on_reset": True}
+CATCH = {
+    "env": "tests.games:Catch-v0",
+    "preset": "smoke",
+    "threads": 1,
+    "steps": 2000,
+    "learning_starts": 200,
+    "target_period_updates": 50,
+    "hidden_units": 64,
+    "learning_rate": 1e-3,
+    "value_min": -2,
+    "value_max": 2,
+    "atoms": 11,
+    "noise_sigma": 0.5,
+    "epsilon_greedy": True,
+    "eval_every": 0,
+    "eval_episodes": 50,
+}
+
+
+def trained(run_dir, **settings):
+    return weights(rainbow.train(**settings, run_dir=run_dir, quiet=True).run_dir)
+
+
+def means(weights):
+    return weights["advantage.hidden.weight"]
+
+
+@pytest.fixture(scope="module")
+def brief(tmp_path_factory):
+    return trained(tmp_path_factory.mktemp("brief"), **BRIEF)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("changes", [{}, {"num_envs": 4, "workers": 2}], ids=str)
+def test_solves_a_pixel_game(tmp_path, device, changes):
+    result = rainbow.train(**CATCH, **changes, device=device, run_dir=tmp_path, quiet=True)
+    assert result.evaluation["mean"] >= 0.95
+    assert 0.5 < read_lines(tmp_path / "metrics.jsonl")[-1]["q_mean"] <= 1.05  # no return is above 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{switch: False} for switch in SWITCHES]
+    + [
+        dict.fromkeys(SWITCHES, False),
+        {"seed": 2},
+        {"priority_signal": "kl"},
+        {"priority_exponent": 1},
+        {"beta_start": 0},
+        {"n_step": 5},
+        {"discount": 0.5},
+        {"life_loss_terminal": False},
+        {"epsilon_greedy": True},
+        {"history": 2},
+        {"noise_sigma": 0.5},
+        {"value_min": -3},
+        {"adam_epsilon": 1e-8},
+        {"batch_size": 9},
+        {"replay_capacity": 60},
+        {"noop_max_frames": 1},
+        {"preprocessing": "kaixhin"},
+    ],
+    ids=str,
+)
+def test_each_setting_changes_the_weights(brief, tmp_path, change):
+    assert means(trained(tmp_path, **BRIEF | change)) != means(brief)
+
+
+def test_each_setting_of_pal_changes_the_weights(tmp_path):
+    changes = [{"distributional": False, "priority": False}, {"pal": True}]
+    changes += [{"pal": True, "pal_exponent": 0.2}, {"pal": True, "pal_threshold": 0.5}]
+    assert len({means(trained(tmp_path / str(index), **BRIEF | change)) for index, change in enumerate(changes)}) == 4
+
+
+@pytest.mark.parametrize(
+    "change", [{}, {"eval_episodes": 1, "eval_noise": True}, {"replay_storage": "compressed"}], ids=str
+)
+def test_the_same_seed_gives_the_same_weights(brief, tmp_path, change):
+    assert trained(tmp_path, **BRIEF | change) == brief
+
+
+@pytest.mark.gpu
+def test_deterministic_cuda_repeats(tmp_path):
+    settings = BRIEF | {"device": "cuda", "deterministic": True, "num_envs": 8}
+    assert trained(tmp_path / "one", **settings) == trained(tmp_path / "two", **settings)
+
+
+@pytest.mark.parametrize("num_envs", [1, 3, 7])
+def test_the_budget_does_not_depend_on_the_environments(tmp_path, monkeypatch, num_envs):
+    betas, sample = [], ReplayMemory.sample
+    monkeypatch.setattr(ReplayMemory, "sample", lambda *arguments: betas.append(arguments[2]) or sample(*arguments))
+    trained(tmp_path, **CATCH | {"steps": 250, "update_period_steps": 2, "eval_episodes": 0}, num_envs=num_envs)
+    assert betas == pytest.approx(np.linspace(0.4, 1, 25))
+    last = read_lines(tmp_path / "metrics.jsonl")[-1]
+    assert (last["step"], last["updates"]) == (250, 25)
+
+
+def test_noise_is_redrawn_once_an_update_period_in_warm_up_too(tmp_path, monkeypatch):
+    draws, act = [], Learner.act
+    monkeypatch.setattr(Learner, "act", lambda self, stacks: draws.append(self.noise[0, 0].item()) or act(self, stacks))
+    trained(tmp_path, **BRIEF | {"steps": 120, "fast_path": False})
+    assert [draws.count(draw) for draw in dict.fromkeys(draws)] == [4] * 30
+
+
+def test_a_device_that_runs_ahead_samples_with_priorities_one_update_old(tmp_path, monkeypatch):
+    calls = []
+    monkeypatch.setattr(Learner, "runs_ahead", True)
+    for name in ("sample", "update_priorities"):
+        real = getattr(ReplayMemory, name)
+        monkeypatch.setattr(ReplayMemory, name, lambda *args, real=real: calls.append(real.__name__[0]) or real(*args))
+    trained(tmp_path, **CATCH | {"steps": 208, "eval_episodes": 0}, num_envs=4)
+    assert "".join(calls) == "ssususuu" * 2
+
+
+@pytest.mark.parametrize(("clip_rewards", "stored"), [(True, 1), (False, 5)])
+def test_rewards_are_clipped_for_learning_only(tmp_path, monkeypatch, clip_rewards, stored):
+    rewards, add = set(), ReplayMemory.add
+    monkeypatch.setattr(ReplayMemory, "add", lambda *arguments: rewards.update(arguments[3]) or add(*arguments))
+    settings = CATCH | {"env": "tests.games:Countdown-v0", "steps": 210, "clip_rewards": clip_rewards}
+    result = rainbow.train(**settings, run_dir=tmp_path, quiet=True)
+    assert rewards == {stored} and set(result.evaluation["scores"]) == {5, 200}
+    assert read_lines(tmp_path / "metrics.jsonl")[-1]["score"] > 40
+
+
+def test_schedules():
+    paper = Config()
+    assert [beta_at(paper, step) for step in (0, 20_004, 25_010_002, 50_000_000)] == pytest.approx([0.4, 0.4, 0.7, 1])
+    assert epsilon_at(paper, 0) == 0
+    assert [epsilon_at(Config(noisy=False), step) for step in (0, 31_250, 10**6)] == pytest.approx([1, 0.505, 0.01])
+
+
+def test_effective_sample_share():
+    assert effective_sample_share(np.array([1.0, 2, 3, 4])) == pytest.approx(100 / 120)
+
+
+def test_metrics_are_plain_numbers_in_both_logs(tiny_run):
+    lines = read_lines(tiny_run / "metrics.jsonl")
+    assert [(line["step"], line["frames"]) for line in lines] == [(step, 4 * step) for step in range(50, 401, 50)]
+    names = {"loss", "gradient_norm", "q_mean", "score", "beta", "noise_size", "end_atom_mass", "priority_ess"}
+    assert names | {"replay_fill", "memory_gb", "steps_per_second"} <= {name for line in lines for name in line}
+    assert all(type(value) in (int, float) and math.isfinite(value) for line in lines for value in line.values())
+    assert sum(share for name, share in lines[-1].items() if name.startswith("action_share/")) == pytest.approx(1)
+    assert lines[-1]["end_atom_mass"] == pytest.approx(2 / 51, rel=0.3) and lines[0]["replay_fill"] == 50 / 150
+    logged = {(step, tag): value for step, tag, value in tensorboard_scalars(tiny_run) if "evaluation" not in tag}
+    assert logged == pytest.approx(
+        {(line["step"], name): line[name] for line in lines for name in line if name != "step"}
+    )
+
+
+def test_the_run_folder_repeats_the_run(tiny_run, tmp_path, command):
+    command("train", "--config", tiny_run / "config.toml", "--run-dir", tmp_path)
+    assert outcome(tmp_path) == outcome(tiny_run)
+    record = json.loads((tmp_path / "run.json").read_text())
+    assert (record["status"], record["step"], record["versions"]["torch"]) == ("done", 400, torch.__version__)
+
+
+def test_best_is_the_policy_with_the_best_evaluation(tmp_path, monkeypatch):
+    scores = iter([1.0, 3.0, 2.0])
+    evaluate = Evaluator.evaluate
+    monkeypatch.setattr(
+        "rainbow.training.evaluation.Evaluator.evaluate",
+        lambda *arguments: evaluate(*arguments) | {"mean": next(scores)},
+    )
+    trained(tmp_path, **CATCH | {"steps": 230, "eval_every": 110, "eval_episodes": 1})
+    assert [rainbow.load_policy(tmp_path / name)._header.step for name in ("best.safetensors", "")] == [220, 230]
+
+
+def test_output_that_is_no_terminal_gets_plain_lines(tmp_path, command, monkeypatch):
+    monkeypatch.setattr("rainbow.training.progress._SECONDS_BETWEEN_LINES", 0)
+    said = command("train", *flags(TINY), "--run-dir", tmp_path)
+    assert "\r" not in said and "step 300 of 400 (75%)" in said and "left, recent score" in said
