@@ -54,6 +54,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._actions = self._ale.getMinimalActionSet()
         self._fire_on_reset = fire_on_reset and _FIRE in self._actions
         self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
+        self._earlier_colours: np.ndarray | int = 0
         self._held_action = _NOOP
         self._lives = 0
         self._episode_frames = 0
@@ -89,6 +90,8 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
             if repeat == repeats - 1 and repeat > 0:
                 self._ale.getScreenGrayscale(self._screens[0])
                 pooled = True
+                if self.render_mode:
+                    self._earlier_colours = self._ale.getScreenRGB()
             if not self._sticky_actions or self.np_random.random() >= self._sticky_actions:
                 self._held_action = self._actions[action]
             reward += self._ale.act(self._held_action)
@@ -100,7 +103,8 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         return self._observe(pooled), float(reward), terminated, truncated, self._info(self._lives < lives_before)
 
     def render(self) -> Any:
-        return self._ale.getScreenRGB() if self.render_mode == "rgb_array" else None
+        """The colour screen, pooled like the observation, so that flickering shots show."""
+        return np.maximum(self._ale.getScreenRGB(), self._earlier_colours) if self.render_mode == "rgb_array" else None
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -127,6 +131,8 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         """The screen; if `pooled`, its maximum with the one before, since sprites flicker on alternate frames."""
         earlier, screen = self._screens
         self._ale.getScreenGrayscale(screen)
+        if not pooled:
+            self._earlier_colours = 0
         if self._preprocessing == "kaixhin":
             screens = [earlier, screen] if pooled else [screen]
             return np.max([cv2.resize(each, FRAME_SHAPE, interpolation=cv2.INTER_LINEAR) for each in screens], axis=0)

@@ -43,7 +43,7 @@ class Checkpoints:
         self._kept, self.step = previous | {path: chunks}, state["step"]
         self._remove_unlisted()
 
-    def load(self, memory: ReplayMemory, say: Callable[[str], None]) -> State | None:
+    def load(self, memory: ReplayMemory, recorded_step: int, say: Callable[[str], None]) -> State | None:
         """The newest whole checkpoint, with its replay, if it has one, loaded into `memory`. None: start over."""
         paths, problems = self.paths(), []
         for path in reversed(paths):
@@ -55,6 +55,8 @@ class Checkpoints:
             except DamagedFile as error:
                 problems.append(str(error))
                 continue
+            if not problems and state["step"] < recorded_step:
+                problems.append(f"the checkpoint at step {recorded_step:,} is missing")
             if problems:
                 say(f"{problems[0]}; going back to the checkpoint before it, at step {state['step']:,}")
             self._kept, self.step = {path: chunks}, state["step"]

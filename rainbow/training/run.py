@@ -64,7 +64,8 @@ class Run:
         self._evaluator = resources.enter_context(closing(Evaluator(plan.source, plan.eval_workers)))
         self.checkpoints = Checkpoints(self._folder.resume)
 
-        state = self.checkpoints.load(self._trainer.memory, progress.say) or {}
+        recorded_step = (self._folder.read_record() or {}).get("step", 0)
+        state = self.checkpoints.load(self._trainer.memory, recorded_step, progress.say) or {}
         if state:
             progress.say(f"Continuing from step {state['step']:,}.")
             self._trainer.load_state_dict(state, progress.say)

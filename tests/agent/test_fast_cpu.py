@@ -142,7 +142,8 @@ def test_row_kernels_equal_numpy(seed):
 
     sources, targets = generator.integers(depth, size=height), generator.integers(height, size=height)
     take_rows(right, sources, out)
-    assert np.array_equal(out, expected := right[sources])
+    expected = right[sources]
+    assert np.array_equal(out, expected)
     add_rows(right, sources, out, targets)
     np.add.at(expected, targets, right[sources])
     assert np.array_equal(out, expected)

@@ -7,7 +7,7 @@ import safetensors.numpy
 
 import rainbow
 from rainbow.training.run_folder import read_lines
-from tests.runs import flip_a_bit
+from tests.runs import TINY, flip_a_bit
 
 COUNTDOWN = "tests.games:Countdown-v0"
 
@@ -43,10 +43,16 @@ def test_games_are_whole_unless_the_cap_cuts_them(tiny_run, evaluate):
     assert result["truncated"] == 0 and result["frames_played"] > 2000 and min(result["scores"]) >= 5
 
 
-@pytest.mark.parametrize("option", [["--seed", 1], ["--epsilon", 0.5], ["--noise"], ["--sticky-actions", 0.9]], ids=str)
+@pytest.mark.parametrize("option", [["--seed", 1], ["--epsilon", 0.5], ["--sticky-actions", 0.9]], ids=str)
 def test_each_option_changes_the_games(tiny_run, evaluate, option):
     base = [tiny_run, "--episodes", 3, "--epsilon", 0.2, "--max-episode-frames", 1200]
     assert evaluate(*base)["scores"] != evaluate(*base, *option)["scores"]
+
+
+def test_noise_changes_the_games(tmp_path, evaluate):
+    rainbow.train(**TINY | {"noise_sigma": 3, "steps": 104, "eval_episodes": 0}, run_dir=tmp_path, quiet=True)
+    base = [tmp_path, "--episodes", 3, "--epsilon", 0, "--max-episode-frames", 1200]
+    assert evaluate(*base)["scores"] != evaluate(*base, "--noise")["scores"]
 
 
 @pytest.mark.slow

@@ -13,6 +13,7 @@ from rainbow.training.evaluation import Evaluator
 from rainbow.training.metrics import effective_sample_share
 from rainbow.training.run_folder import read_lines
 from rainbow.training.trainer import beta_at, epsilon_at
+from tests.games import Catch
 from tests.runs import TINY, flags, outcome, tensorboard_scalars, weights
 
 BRIEF = TINY | {"steps": 260, "eval_episodes": 0, "max_episode_frames": 2000, "game": "breakout", "fire_on_reset": True}
@@ -54,7 +55,10 @@ def brief(tmp_path_factory):
 def test_solves_a_pixel_game(tmp_path, device, changes):
     result = rainbow.train(**CATCH, **changes, device=device, run_dir=tmp_path, quiet=True)
     assert result.evaluation["mean"] >= 0.95
-    assert 0.5 < read_lines(tmp_path / "metrics.jsonl")[-1]["q_mean"] <= 1.05  # no return is above 1
+    starts = np.zeros((20, 4, 84, 84), np.uint8)
+    starts[:, -1] = [Catch().reset(seed=seed)[0] for seed in range(20)]
+    # The reward comes with the fourth step. Exploration inside the 3-step windows costs a little of it.
+    assert rainbow.load_policy(tmp_path).q_values(starts).max(1) == pytest.approx(0.99**3, abs=0.2)
 
 
 @pytest.mark.parametrize(

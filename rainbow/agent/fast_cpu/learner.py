@@ -189,8 +189,9 @@ class FastCpuLearner(Learner):
 
     def _best_actions(self, logits: np.ndarray) -> np.ndarray:
         """[actions, atoms, batch] → [batch]"""
-        odds = np.exp(logits - logits.max(1, keepdims=True))
-        return (np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)).argmax(0)
+        with np.errstate(invalid="ignore"):  # divergence is reported once, from the loss
+            odds = np.exp(logits - logits.max(1, keepdims=True))
+            return (np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)).argmax(0)
 
     def _for_both_streams(self, work: Callable[[int], None]) -> None:
         self._in_two_lanes(partial(work, ADVANTAGE), partial(work, VALUE))

@@ -1,0 +1,1 @@
+"""Many runs at once: sweeps, their status, statistics and reports. Loads no torch."""
