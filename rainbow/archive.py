@@ -49,6 +49,12 @@ def write_atomically(path: Path, data: bytes | str) -> None:
         partial.write_bytes(data.encode() if isinstance(data, str) else data)
 
 
+def check_destination(path: Path) -> None:
+    """Refuse, before any work, a file that could not be written after it."""
+    if not path.parent.is_dir() or path.is_dir():
+        raise BadInput(f"cannot write {path}: it must be a file in a folder that exists")
+
+
 def check_version(path: Path, kind: str, version: object) -> None:
     if not isinstance(version, int):
         raise DamagedFile(f"{path} has no format version")

@@ -95,7 +95,7 @@ def _environment(trained: EnvSettings, given: Layer) -> EnvSettings:
 
 
 def _describe(evaluation: dict, video: Path | None) -> str:
-    from rainbow.training.evaluation import summarize
+    from rainbow.training.progress import summarize
 
     unused = "episodes" if evaluation["protocol"]["frame_budget"] else "frame_budget"
     protocol = {name: value for name, value in evaluation["protocol"].items() if name != unused}

@@ -9,10 +9,18 @@ from contextlib import suppress
 from typing import NoReturn
 
 import rainbow
-from rainbow.cli import evaluate, train
+from rainbow.cli import compare, evaluate, export, import_weights, status, sweep, train
 from rainbow.errors import BadInput, Interrupted, RunFailure, suggestion
 
-COMMANDS = {"train": train, "evaluate": evaluate}
+COMMANDS = {
+    "train": train,
+    "evaluate": evaluate,
+    "sweep": sweep,
+    "status": status,
+    "compare": compare,
+    "import": import_weights,
+    "export": export,
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -29,6 +37,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Read by OpenMP and cuBLAS as they load. Threads that spin for long make two runs on shared cores crawl.
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    if "" not in sys.path:  # `--env MODULE:ID` finds a module here, as it does under `python -m rainbow`
+        sys.path.append("")
     with suppress(AttributeError):  # β and ± must not stop a run whose log is not UTF-8
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
@@ -37,6 +47,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _report(f"rainbow: {error}", error.exit_code)
     except KeyboardInterrupt:
         return _report("rainbow: stopped by SIGINT", 130)
+    except BrokenPipeError:  # as under `| head`; Python would complain again as it flushes on the way out
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
     except (BadInput, RunFailure, OSError) as error:
         return _report(f"rainbow: error: {error}", getattr(error, "exit_code", 1))
 

@@ -100,13 +100,3 @@ class Evaluator:
             "frames_played": frames,
             "protocol": asdict(protocol) | {name: rules[name] for name in rules if name not in ("game", "env")},
         }
-
-
-def summarize(evaluation: Record) -> str:
-    scores = evaluation["scores"]
-    spread = "" if evaluation["std"] is None else f" ± {evaluation['std']:,.1f} (sd)"
-    parts = [f"mean {evaluation['mean']:,.1f}{spread} over {len(scores)} game(s), {min(scores):g} to {max(scores):g}"]
-    if evaluation["human_normalized"] is not None:
-        parts.append(f"human-normalized {evaluation['human_normalized']:.3f}")
-        parts.append(f"random play {evaluation['random_score']:g}")
-    return "; ".join([*parts, f"{evaluation['truncated']} cut by the frame cap"])

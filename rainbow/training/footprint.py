@@ -23,7 +23,7 @@ _WORK_BYTES_PER_INPUT = 60  # activations and their gradients, for each value in
 _PROBE_STEPS = 16 * CLIP_FRAMES
 _PROBE_MARGIN = 1.3  # a trained agent sees busier screens than a random one
 _WORTH_PROBING = 0.3e9
-_COMFORTABLE_SHARE = 0.5
+COMFORTABLE_SHARE = 0.5
 
 
 class Footprint(NamedTuple):
@@ -45,7 +45,7 @@ def estimate(config: Config, source: EnvSource, weights: int, device: str, worke
     fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + 4 * weights * _COPIES_IN_RAM + work
     storage = config.replay_storage
     if storage == "auto":
-        crowded = fixed + held * (raw + _RECORD_BYTES) > _COMFORTABLE_SHARE * ram_limit
+        crowded = fixed + held * (raw + _RECORD_BYTES) > COMFORTABLE_SHARE * ram_limit
         storage = "compressed" if crowded and packed < raw else "raw"
     replay = held * ((raw if storage == "raw" else packed) + _RECORD_BYTES)
     # While a third checkpoint is being written, the chunks of all three are there.

@@ -71,6 +71,14 @@ def default_threads() -> int:
     return min(machine.available_cores(), _MOST_DEFAULT_THREADS)
 
 
+def device_type(config: Config) -> str:
+    return find_device(config.device).type
+
+
+def count_gpus() -> int:
+    return torch.cuda.device_count()
+
+
 def make_network(config: Config, source: EnvSource) -> Network:
     spaces = source.spaces
     seed = derive_seed(config.seed, "weights")

@@ -19,6 +19,16 @@ def duration(seconds: float) -> str:
     return f"{minutes} min" if minutes < 90 else f"{hours:.1f} h" if hours < 48 else f"{hours / 24:.1f} days"
 
 
+def summarize(evaluation: dict) -> str:
+    scores = evaluation["scores"]
+    spread = "" if evaluation["std"] is None else f" ± {evaluation['std']:,.1f} (sd)"
+    parts = [f"mean {evaluation['mean']:,.1f}{spread} over {len(scores)} game(s), {min(scores):g} to {max(scores):g}"]
+    if evaluation["human_normalized"] is not None:
+        parts.append(f"human-normalized {evaluation['human_normalized']:.3f}")
+        parts.append(f"random play {evaluation['random_score']:g}")
+    return "; ".join([*parts, f"{evaluation['truncated']} cut by the frame cap"])
+
+
 class Progress:
     def __init__(self, quiet: bool = False) -> None:
         self._quiet = quiet

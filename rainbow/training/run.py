@@ -20,11 +20,11 @@ from rainbow.envs.pool import EnvPool
 from rainbow.errors import BadInput, Diverged, Interrupted
 from rainbow.seeds import derive_seed
 from rainbow.training.checkpoints import Checkpoints
-from rainbow.training.evaluation import Evaluator, Protocol, summarize
+from rainbow.training.evaluation import Evaluator, Protocol
 from rainbow.training.footprint import MOST_UNSAVED_STEPS
 from rainbow.training.logs import Logs
 from rainbow.training.plan import Plan, make_network
-from rainbow.training.progress import Progress
+from rainbow.training.progress import Progress, summarize
 from rainbow.training.signals import StopRequest
 from rainbow.training.trainer import Trainer
 

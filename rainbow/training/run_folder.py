@@ -15,6 +15,7 @@ from rainbow.errors import BadInput, DamagedFile
 from rainbow.settings.files import read_config_file, read_text, to_toml
 
 Record = dict[str, Any]
+_LONGEST_LINE_BYTES = 8192
 
 
 class RunFolder:
@@ -101,7 +102,26 @@ def read_json(path: Path, kind: str) -> Record:
 
 def read_lines(path: Path) -> list[Record]:
     """A JSON Lines file. The last line may be unfinished, as a run may be writing it."""
-    lines = read_text(path).split("\n") if path.exists() else []
+    return _parse_lines(path, read_text(path).split("\n") if path.exists() else [])
+
+
+def read_last_lines(path: Path, count: int) -> list[Record]:
+    try:
+        return _parse_lines(path, last_lines(path, count))
+    except DamagedFile:
+        return read_lines(path)[-count:]  # which knows the line's number
+
+
+def last_lines(path: Path, count: int) -> list[str]:
+    """Without reading the rest, which a long run makes tens of megabytes."""
+    if not path.exists():
+        return []
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - count * _LONGEST_LINE_BYTES))
+        return file.read().decode(errors="replace").splitlines()[-count:]
+
+
+def _parse_lines(path: Path, lines: list[str]) -> list[Record]:
     records = []
     for number, line in enumerate(lines, 1):
         try:

@@ -1,5 +1,6 @@
 """Turning Ctrl-C, SIGTERM and SIGUSR1 into a request that the loop honours at a safe point."""
 
+import os
 import signal
 import threading
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from contextlib import contextmanager
 from rainbow.errors import Interrupted
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+STOP_WITH_STDIN = "RAINBOW_STOP_WITH_STDIN"  # set for a sweep's job, which must not outlive its Dask worker
 
 
 class StopRequest:
@@ -32,8 +34,16 @@ def catching_signals() -> Iterator[StopRequest]:
     request = StopRequest()
     on_main_thread = threading.current_thread() is threading.main_thread()  # Python allows handlers nowhere else
     previous = {number: signal.signal(number, request.handle) for number in STOP_SIGNALS if on_main_thread}
+    if previous and os.environ.pop(STOP_WITH_STDIN, ""):
+        threading.Thread(target=_stop_when_stdin_closes, daemon=True).start()
     try:
         yield request
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)
+
+
+def _stop_when_stdin_closes() -> None:
+    while os.read(0, 1024):
+        pass
+    signal.raise_signal(signal.SIGTERM)

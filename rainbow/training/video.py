@@ -11,7 +11,7 @@ import numpy as np
 from PIL import GifImagePlugin, Image, ImageChops
 
 from rainbow.agent.policy import Policy
-from rainbow.archive import replacing
+from rainbow.archive import check_destination, replacing
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput, RunFailure
@@ -31,8 +31,7 @@ def recording(
     suffix = path.suffix.lower()
     if suffix not in (*_CODECS, ".gif"):
         raise BadInput(f"a video's name must end in .webm, .mp4 or .gif, not {path.name!r}")
-    if not path.parent.is_dir() or path.is_dir():
-        raise BadInput(f"cannot write {path}: it must be a file in a folder that exists")
+    check_destination(path)
     if distributions and not policy._header.network.distributional:
         raise BadInput("--distributions needs a distributional policy, and this one has a single value an action")
     frames_per_second = _frame_rate(source)

@@ -1,0 +1,96 @@
+"""A policy as an ONNX model, checked with onnxruntime before it is written."""
+
+import json
+import logging
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rainbow.agent.network import Network
+from rainbow.agent.policy import Policy
+from rainbow.agent.policy_file import PolicyHeader
+from rainbow.archive import write_atomically
+from rainbow.errors import BadInput, RunFailure
+
+_OPSET = 18
+_TOLERANCE = 1e-4
+_PREPROCESSING = {
+    "standard": "Repeat the action for 4 frames. Take the pixel-wise maximum of ALE's grey screens 3 and 4, "
+    "then resize to 84x84 with OpenCV's INTER_AREA. Do not scale the pixels.",
+    "kaixhin": "Repeat the action for 4 frames. Resize ALE's grey screens 3 and 4 to 84x84 with OpenCV's "
+    "INTER_LINEAR, then take their pixel-wise maximum. Do not scale the pixels.",
+    "image": "Convert RGB to grey and resize to 84x84 with OpenCV's INTER_AREA. Do not scale the pixels.",
+    "vector": "Flatten the observation with gymnasium.spaces.flatten, as float32.",
+}
+
+
+class _Outputs(nn.Module):
+    def __init__(self, network: Network) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, stacks: Tensor) -> tuple[Tensor, ...]:
+        outputs = self.network(stacks)
+        q_values = self.network.q_values(outputs)
+        return (q_values, outputs.softmax(-1)) if self.network.settings.distributional else (q_values,)
+
+
+def export_onnx(policy: Policy, path: Path) -> float:
+    """Returns the largest difference between onnxruntime's Q-values and the policy's."""
+    if missing := [name for name in ("onnx", "onnxscript", "onnxruntime") if find_spec(name) is None]:
+        raise BadInput(f'export needs {", ".join(missing)}: install the onnx extra, with pip install ".[onnx]"')
+    import onnx
+    import onnxruntime
+
+    network = policy._network
+    pixels = np.random.default_rng(0).integers(256, size=(5, *network.input_shape), dtype=np.uint8)
+    stacks = pixels if network.reads_images else (pixels / 255).astype(np.float32)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the torchvision operators that it skips
+    with warnings.catch_warnings(action="ignore"):
+        program = torch.onnx.export(
+            _Outputs(network).eval(),
+            (torch.from_numpy(stacks[:2]),),
+            input_names=["stacks"],
+            output_names=["q_values", "probabilities"][: 1 + network.settings.distributional],
+            dynamic_shapes={"stacks": {0: "batch"}},
+            opset_version=_OPSET,
+            verbose=False,
+        )
+    assert program is not None
+    model = program.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    onnx.helper.set_model_props(model, _metadata(policy._header))
+    data = model.SerializeToString()
+
+    session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
+    expected = policy.q_values(stacks)
+    error = np.abs(session.run(["q_values"], {"stacks": stacks})[0] - expected).max().item()
+    if not error <= _TOLERANCE * max(1.0, np.abs(expected).max()):
+        raise RunFailure(f"onnxruntime's Q-values differ from the policy's by {error:g}, so nothing was written")
+    write_atomically(path, data)
+    return error
+
+
+def _metadata(header: PolicyHeader) -> dict[str, str]:
+    env, network = header.env, header.network
+    kind = env.preprocessing if env.game else "image" if len(header.frame_shape) == 2 else "vector"
+    values = {
+        "game": env.task,
+        "step": header.step,
+        "action_names": header.action_names,
+        "history": network.history,
+        "frame_shape": header.frame_shape,
+        "action_repeat": env.frames_per_step,
+        "preprocessing": kind,
+        "preprocessing_steps": _PREPROCESSING[kind] + " Stack oldest first, with zeros before the start of a game.",
+    }
+    if env.game:
+        values |= {name: getattr(env, name) for name in ("sticky_actions", "noop_max_frames", "fire_on_reset")}
+    if network.distributional:
+        values |= {name: getattr(network, name) for name in ("atoms", "value_min", "value_max")}
+    return {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}

@@ -1,0 +1,26 @@
+"""Write a policy as an ONNX model: stacks of frames in, Q-values out."""
+
+import argparse
+from pathlib import Path
+
+from rainbow.errors import BadInput
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("policy", type=Path, metavar="RUN_DIR|POLICY_FILE", help="a run folder means its latest policy")
+    parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="the model to write")
+
+
+def run(options: argparse.Namespace) -> None:
+    from rainbow.api import load_policy
+    from rainbow.archive import check_destination
+
+    if options.out.suffix.lower() != ".onnx":
+        raise BadInput(f"--out must end in .onnx, not {options.out.name!r}")
+    check_destination(options.out)
+    policy = load_policy(options.policy)
+
+    from rainbow.agent.onnx_export import export_onnx
+
+    error = export_onnx(policy, options.out)
+    print(f"Wrote {options.out}. Under onnxruntime its Q-values are within {error:.1e} of the policy's.")

@@ -1,0 +1,127 @@
+"""What a sweep is made of: games × variants × seeds, from flags and a TOML file."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rainbow.config import SWITCHES, Config
+from rainbow.envs.published import published_scores
+from rainbow.errors import BadInput, suggestion
+from rainbow.settings.files import Layer, TomlFile, read_layer
+from rainbow.settings.resolve import presets_folder, resolve, run_name
+from rainbow.settings.values import field_name, flag_name, read_count
+
+VARIANTS: dict[str, Layer] = {
+    "full": {},
+    **{f"no-{flag_name(switch)}": {switch: False} for switch in SWITCHES},
+    "kl-priority": {"priority_signal": "kl"},
+    "dqn": dict.fromkeys(SWITCHES, False),
+    "pal": {"pal": True},
+}
+_SET_BY_THE_GRID = ("game", "env", "seed", "label", "run_dir")
+
+
+class Job(NamedTuple):
+    config: Config
+    path: Path  # of its run folder, within the sweep's
+
+
+@dataclass
+class Grid:
+    games: list[str] = field(default_factory=list)
+    variants: list[str] = field(default_factory=list)
+    seeds: int = 1
+    overrides: dict[str, Layer] = field(default_factory=dict)
+    settings: list[Layer] = field(default_factory=list)  # each overrides those before it
+
+    def jobs(self) -> list[Job]:
+        """Seed by seed and game by game, with the variants side by side, so that a part is already comparable."""
+        variants = self._variant_layers()
+        jobs = []
+        for task in [{"game": game} for game in self._expanded_games()] or [{}]:
+            configs = {name: resolve(*self.settings, task, layer)[0] for name, layer in variants.items()}
+            _refuse_twins(configs)
+            jobs += [
+                config if config.variant == name else replace(config, label=name) for name, config in configs.items()
+            ]
+        by_path: dict[Path, Config] = {}
+        for config in (replace(each, seed=each.seed + offset) for offset in range(self.seeds) for each in jobs):
+            if by_path.setdefault(run_name(config), config) != config:
+                raise BadInput(f"two different runs would share the folder {run_name(config)}; rename or drop one")
+        return [Job(config, path) for path, config in by_path.items()]
+
+    def _expanded_games(self) -> list[str]:
+        published = published_scores()
+        suites = {
+            "atari57": list(published),
+            "atari100k": [game for game, scores in published.items() if scores.data_efficient_100k is not None],
+        }
+        return [game for name in self.games for game in suites.get(name.lower(), [name])]
+
+    def _variant_layers(self) -> dict[str, Layer]:
+        known = VARIANTS | self.overrides
+        spellings = {field_name(name): name for name in known} | {"no_prior": "no-priority"}
+        layers = {}
+        for spelling in self.variants or ["full", *self.overrides]:
+            if (name := spellings.get(field_name(spelling))) is None:
+                raise BadInput(
+                    f"unknown variant {spelling!r} (there are {', '.join(known)}){suggestion(spelling, known)}"
+                )
+            layers[name] = known[name]
+        return layers
+
+
+def read_sweep_file(path: Path) -> Grid:
+    """`path` may also name one of the sweeps that ship with the package."""
+    shipped = {each.stem: each for each in (presets_folder() / "sweeps").glob("*.toml")}
+    file = TomlFile(path if path.is_file() else shipped.get(str(path), path))
+    grid, settings = Grid(), {}
+    for key, value in file.table.items():
+        name, place = field_name(key), file.locate(key)
+        if name in ("games", "variants"):
+            setattr(grid, name, _located(place, partial(_read_names, name, value)))
+        elif name == "seeds":
+            grid.seeds = _located(place, partial(read_count, "seeds", value, least=1))
+        elif name == "overrides":
+            grid.overrides = _read_overrides(file, value, place)
+        else:
+            settings[key] = value
+    grid.settings = [read_layer(settings, file.locate)]
+    return grid
+
+
+def _read_names(key: str, value: object) -> list[str]:
+    names = [value] if isinstance(value, str) else value
+    if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
+        own = "; a variant of your own is an [overrides.NAME] table" if key == "variants" else ""
+        raise BadInput(f'{key} must be a list of names, such as ["a", "b"]{own}')
+    return [name.strip() for name in names]
+
+
+def _read_overrides(file: TomlFile, tables: object, place: str) -> dict[str, Layer]:
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise BadInput(f"{place}: each override is a table of settings that starts with [overrides.NAME]")
+    overrides = {}
+    for name, table in tables.items():
+        overrides[name] = read_layer(table, partial(file.locate, section=name))
+        if not name.strip() or flag_name(field_name(name)) in VARIANTS:
+            raise BadInput(f"{file.locate(name)}: {name!r} is empty or a built-in variant; choose another name")
+        if fixed := [flag_name(key) for key in _SET_BY_THE_GRID if key in overrides[name]]:
+            raise BadInput(f"{file.locate(name)}: a variant cannot set {fixed[0]}")
+    return overrides
+
+
+def _refuse_twins(configs: dict[str, Config]) -> None:
+    first_names: dict[Config, str] = {}
+    for name, config in configs.items():
+        if first_names.setdefault(config, name) != name:
+            raise BadInput(f"the variants {first_names[config]} and {name} have the same settings")
+
+
+def _located(place: str, read: Callable[[], Any]) -> Any:
+    try:
+        return read()
+    except BadInput as error:
+        raise BadInput(f"{place}: {error}") from None

@@ -1,0 +1,89 @@
+"""One job, as a Dask worker runs it: an ordinary `rainbow train` in a process of its own.
+
+A worker can neither handle signals nor be trusted to stay alive, so the child watches its standard input.
+When that closes, because the sweep is stopping or the worker died, the child saves and exits.
+"""
+
+import os
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from distributed import Event, get_worker
+
+from rainbow.archive import write_atomically
+from rainbow.envs.worker import child_environment
+from rainbow.study.folders import MANIFEST
+from rainbow.training.run_folder import RunFolder, last_lines
+from rainbow.training.signals import STOP_WITH_STDIN
+
+_POLL_SECONDS = 0.5
+_NEVER_STARTED = 130
+
+
+class Outcome(NamedTuple):
+    exit_code: int
+    message: str = ""
+
+    @property
+    def was_signalled(self) -> bool:
+        return not 0 <= self.exit_code < 128
+
+
+def dask_setup(worker: Any) -> None:
+    """Dask runs this as a local worker starts. Ctrl-C is for the sweep, which needs its workers to stop the jobs."""
+    if hasattr(os, "setsid"):
+        os.setsid()
+
+
+def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, stop_name: str) -> Outcome:
+    """`settings` is TOML, and `stop_name` names the Dask event that stops the sweep."""
+    if not (out / MANIFEST).exists():
+        return Outcome(1, f"worker {get_worker().address} cannot see {out}: --out must be a folder that all share")
+    folder, stop = RunFolder(out / path), Event(stop_name)
+    while folder.is_locked():  # a dead worker's child may still be saving
+        if stop.wait(_POLL_SECONDS):
+            break
+    if stop.is_set():
+        return Outcome(_NEVER_STARTED)
+
+    folder.path.mkdir(parents=True, exist_ok=True)
+    settings_file, log = folder.path / "job.toml", folder.path / "train.log"
+    write_atomically(settings_file, settings)
+    with log.open("ab") as output:
+        child = subprocess.Popen(
+            [sys.executable, "-m", "rainbow", "train", "--config", settings_file, "--run-dir", folder.path],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            cwd=working_dir if working_dir.is_dir() else None,
+            env=child_environment() | {STOP_WITH_STDIN: "1"} | _own_gpu(gpus),
+            start_new_session=True,
+        )
+    with child:  # leaving closes its standard input, and waits
+        while child.poll() is None and not stop.wait(_POLL_SECONDS):
+            pass
+    settings_file.unlink(missing_ok=True)
+    return _conclude(folder, child.returncode, log)
+
+
+def _own_gpu(gpus: int) -> dict[str, str]:
+    """Local workers are named 0, 1, 2, …, and take the GPUs in turn."""
+    if not gpus:
+        return {}
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    index = int(get_worker().name) % gpus
+    return {"CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index)}
+
+
+def _conclude(folder: RunFolder, exit_code: int, log: Path) -> Outcome:
+    if exit_code < 0:
+        return Outcome(exit_code, f"killed by signal {-exit_code}")
+    outcome = Outcome(exit_code, "".join(last_lines(log, 1)).removeprefix("rainbow: ").removeprefix("error: "))
+    if exit_code and not outcome.was_signalled and not folder.is_locked():
+        with suppress(OSError):  # a run that is refused before it starts has recorded nothing for `rainbow status`
+            step = (folder.read_record() or {}).get("step", 0)
+            folder.update_record(status="failed", error=outcome.message, step=step)
+    return outcome

@@ -1,0 +1,87 @@
+"""A comparison as text, and as a folder with one self-contained HTML page, the figures and the tables."""
+
+import base64
+import io
+import json
+import warnings
+from pathlib import Path
+
+import jinja2
+
+from rainbow.archive import write_atomically
+from rainbow.errors import BadInput
+from rainbow.settings.files import toml_value
+from rainbow.settings.values import flag_name
+from rainbow.study import statistics
+from rainbow.study.comparison import Comparison
+from rainbow.study.tables import make_tables, runs_table
+
+REPORT_NAME = "report.html"
+_PLOT_NAMES = ("aggregates", "differences", "curves", "priorities", "profile")
+_TABLE_NAMES = ("aggregates", "differences", "games", "settings")
+
+
+def to_text(comparison: Comparison) -> str:
+    sections = ["\n".join(comparison.verdicts), *(table.to_text() for table in make_tables(comparison))]
+    sections += ["\n  ".join(["Left out", *comparison.left_out])] if comparison.left_out else []
+    return "\n\n".join(filter(None, [*sections, "\n".join(_protocols(comparison) + comparison.notes)]))
+
+
+def write_report(comparison: Comparison, out: Path, inputs: list[Path]) -> Path:
+    tables = make_tables(comparison)
+    files: dict[str, str | bytes] = {"comparison.json": json.dumps(comparison.to_json(), indent=2) + "\n"}
+    files["runs.csv"] = runs_table(comparison).to_csv()
+    for table in tables:
+        files |= {f"{table.name}.csv": table.to_csv(), f"{table.name}.tex": table.to_latex()}
+    plots = _draw(comparison, files)
+    template = Path(__file__).with_name(REPORT_NAME).read_text(encoding="utf-8")
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
+    files[REPORT_NAME] = environment.from_string(template).render(
+        comparison=comparison, tables=tables, plots=plots, protocols=_protocols(comparison), statistics=statistics
+    )
+
+    ours = {f"{name}.{suffix}" for name in _PLOT_NAMES for suffix in ("png", "pdf")}
+    ours |= {f"{name}.{suffix}" for name in _TABLE_NAMES for suffix in ("csv", "tex")} | files.keys()
+    present = [out / name for name in sorted(ours) if (out / name).exists()]
+    is_earlier_report = (out / "comparison.json").exists()
+    for path in present:
+        if not is_earlier_report or any(path.samefile(each) for each in inputs):
+            raise BadInput(f"the report would overwrite {path}; choose another --out")
+    out.mkdir(parents=True, exist_ok=True)
+    for name, data in files.items():
+        write_atomically(out / name, data)
+    for path in present:
+        if path.name not in files:  # it would pass for a part of this report
+            path.unlink()
+    return out / REPORT_NAME
+
+
+def _draw(comparison: Comparison, files: dict[str, str | bytes]) -> list[dict[str, str]]:
+    """Adds the figures to `files`, and returns what the page needs of each."""
+    import matplotlib
+
+    from rainbow.study.figures import STYLE, make_plots
+
+    plots = []
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
+        warnings.filterwarnings("ignore", "Glyph")  # the tables show a name that the font cannot
+        for plot in make_plots(comparison):
+            png, pdf = io.BytesIO(), io.BytesIO()
+            plot.figure.savefig(png, format="png", dpi=130)
+            plot.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+            files |= {f"{plot.name}.png": png.getvalue(), f"{plot.name}.pdf": pdf.getvalue()}
+            plots.append(
+                {"title": plot.title, "caption": plot.caption, "png": base64.b64encode(png.getvalue()).decode()}
+            )
+    return plots
+
+
+def _protocols(comparison: Comparison) -> list[str]:
+    lines = []
+    for env in sorted({each.config.env for each in comparison.results if each.config}):
+        runs = [each for each in comparison.results if each.config and each.config.env == env]
+        fewest, most = min(each.episodes for each in runs), max(each.episodes for each in runs)
+        rules = ", ".join(f"{flag_name(name)} {toml_value(value)}" for name, value in runs[0].protocol.items())
+        count = str(most) if fewest == most else f"{fewest} to {most}"
+        lines.append(f"Protocol{f' for {env}' if env else ''}: {rules}; a run's score is the mean of {count} game(s).")
+    return lines

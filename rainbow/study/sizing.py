@@ -1,0 +1,72 @@
+"""How many of a sweep's jobs this machine runs at once, and each one's share of it."""
+
+from dataclasses import dataclass, replace
+
+from rainbow.config import Config, EnvSettings
+from rainbow.envs.source import EnvSource
+from rainbow.errors import BadInput
+from rainbow.training import machine
+from rainbow.training.footprint import COMFORTABLE_SHARE, estimate, gigabytes
+from rainbow.training.plan import count_gpus, count_weights, default_threads, device_type
+
+_JOBS_PER_GPU = 2  # one job leaves a GPU idle while its emulators step
+_DASK_WORKER_BYTES = 0.12e9
+
+
+@dataclass(frozen=True)
+class Share:
+    jobs: int
+    cores: int  # of each job
+    gpus: int  # to deal the jobs out among; 0 leaves the choice to each job's device setting
+    storage: str
+    ram_bytes: int  # of the largest job
+
+    def applied_to(self, config: Config) -> Config:
+        """Settle what the user left automatic, as each job would otherwise take the whole machine."""
+        spare_cores = self.cores - max(1, config.threads)
+        workers = max(0, min(config.num_envs, spare_cores)) if config.game and config.num_envs > 1 else 0
+        threads = min(default_threads(), max(1, self.cores - workers)) if config.game else 1
+        return replace(
+            config,
+            threads=config.threads or threads,
+            workers=workers if config.workers < 0 and config.num_envs > 1 else config.workers,
+            replay_storage=self.storage if config.replay_storage == "auto" else config.replay_storage,
+        )
+
+
+def share_machine(configs: list[Config], wanted_jobs: int | None) -> Share:
+    cores, ram = machine.available_cores(), machine.available_memory()
+    device = device_type(configs[0])
+    gpus = count_gpus() if device == "cuda" and ":" not in configs[0].device else 0
+    jobs = max(1, cores // max(max(1, config.threads) + max(0, config.workers) for config in configs))
+    if device == "cuda":
+        jobs = min(jobs, _JOBS_PER_GPU * max(1, gpus))
+    jobs = min(wanted_jobs or jobs, len(configs))
+
+    # Memory is taken as a replay fills, so no job can tell from what is free how much the others will need.
+    storage, need = "raw", _largest_need(configs, "raw", device)
+    if jobs * need > COMFORTABLE_SHARE * ram and (packed := _largest_need(configs, "compressed", device)) < need:
+        storage, need = "compressed", packed
+    if (fitting := ram // need) < (jobs if wanted_jobs else 1):
+        remedy = f"use --jobs {fitting}" if fitting else "lower --replay-capacity, or get more RAM"
+        raise BadInput(f"each job needs about {gigabytes(need)} of RAM, and the limit is {gigabytes(ram)}: {remedy}")
+    jobs = min(jobs, fitting)
+    return Share(jobs, max(1, cores // jobs), gpus, storage, need)
+
+
+def _largest_need(configs: list[Config], storage: str, device: str) -> int:
+    """The heaviest variant on the heaviest game. Raw frames are the same size in every game."""
+
+    def need(config: Config) -> int:
+        if config.replay_storage == "auto":
+            config = replace(config, replay_storage=storage)
+        source = EnvSource(config.part(EnvSettings))
+        workers = config.workers if config.workers >= 0 else min(config.num_envs, machine.available_cores()) - 1
+        footprint = estimate(config, source, count_weights(config, source), device, workers, ram_limit=0)
+        return int(footprint.ram_bytes + _DASK_WORKER_BYTES)
+
+    needs = {config: need(config) for config in {each.variant: each for each in reversed(configs)}.values()}
+    heaviest = max(needs, key=needs.__getitem__)
+    compresses = storage == "compressed" or heaviest.replay_storage == "compressed"
+    games = {config.game for config in configs} - {heaviest.game} if compresses and heaviest.game else set()
+    return max([needs[heaviest], *(need(replace(heaviest, game=game)) for game in games)])

@@ -1,0 +1,103 @@
+"""Aggregates, bootstrap intervals and the permutation test. A sample is one array of scores for each game."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from rainbow.seeds import derive_seed
+
+SIGNIFICANCE = 0.05
+RESAMPLES = 10_000
+PAIRED_RESAMPLES = 2_000  # the probability of improvement compares every pair of runs, which costs more
+PERMUTATIONS = 19_999
+AGGREGATES = ("iqm", "median", "mean")
+
+Sample = Sequence[np.ndarray]
+
+
+class Estimate(NamedTuple):
+    """A value and its 95% interval."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+
+
+class Resampled(NamedTuple):
+    value: np.ndarray
+    draws: np.ndarray | None  # [..., resamples]; None where a game has a single run
+
+    def minus(self, other: "Resampled") -> "Resampled":
+        """`other` must have been resampled independently."""
+        draws = None if self.draws is None or other.draws is None else self.draws - other.draws
+        return Resampled(self.value - other.value, draws)
+
+    def estimate(self, index: int | tuple = ()) -> Estimate:
+        bounds = [] if self.draws is None else np.percentile(self.draws[index], [2.5, 97.5]).tolist()
+        return Estimate(self.value[index].item(), *bounds)
+
+
+def aggregates(*games: np.ndarray) -> np.ndarray:
+    """[..., runs] for each game → [AGGREGATES, ...]. The IQM is over all runs, the others over the games' means."""
+    means = np.stack([runs.mean(-1) for runs in games], -1)
+    return np.stack([stats.trim_mean(np.concatenate(games, -1), 0.25, axis=-1), np.median(means, -1), means.mean(-1)])
+
+
+def probability_of_improvement(*games: np.ndarray) -> np.ndarray:
+    """The chance that a run beats a baseline run on a random game; a tie counts half. The baseline's games are last."""
+    half = len(games) // 2
+    pairs = [
+        (ours[..., :, None], theirs[..., None, :]) for ours, theirs in zip(games[:half], games[half:], strict=True)
+    ]
+    return np.mean([(ours > theirs).mean((-2, -1)) + (ours == theirs).mean((-2, -1)) / 2 for ours, theirs in pairs], 0)
+
+
+def share_above(thresholds: np.ndarray, *games: np.ndarray) -> np.ndarray:
+    """The performance profile, [thresholds, ...]: the share of runs above each, with every game weighing the same."""
+    return np.mean([np.greater.outer(runs, thresholds).mean(-2) for runs in games], 0).T
+
+
+def bootstrap(statistic: Callable[..., np.ndarray], sample: Sample, name: str, resamples: int = RESAMPLES) -> Resampled:
+    """Runs are drawn again within each game. The seed comes from `name`, so the same input gives the same output."""
+    value = np.asarray(statistic(*sample))
+    if min(map(len, sample)) < 2:
+        return Resampled(value, None)
+    result = stats.bootstrap(
+        sample,
+        lambda *games, axis: statistic(*games),
+        n_resamples=resamples,
+        batch=200,
+        vectorized=True,
+        method="percentile",
+        rng=derive_seed(0, name.casefold()),
+    )
+    return Resampled(value, result.bootstrap_distribution)
+
+
+def permutation_p(ours: Sample, theirs: Sample, permutations: int = PERMUTATIONS) -> float:
+    """How often shuffling the labels within each game moves the probability of improvement as far from a half."""
+    generator = np.random.default_rng(0)
+    observed, shuffled = 0.0, np.zeros(permutations)
+    for one, other in zip(ours, theirs, strict=True):
+        ranks = stats.rankdata(np.concatenate([one, other]))
+        ranks = (ranks - ranks.mean()) / (len(one) * len(other))  # those of `one` now sum to its probability less ½
+        observed += ranks[: len(one)].sum()
+        shuffled += generator.permuted(np.tile(ranks, (permutations, 1)), axis=1)[:, : len(one)].sum(1)
+    as_far = int(np.count_nonzero(np.abs(shuffled) >= abs(observed) - 1e-9))
+    # Counting the observed labelling as one more keeps the test valid, though the shuffles are only a sample.
+    return max((1 + as_far) / (1 + permutations), least_p(ours, theirs))
+
+
+def least_p(ours: Sample, theirs: Sample) -> float:
+    """The p-value if every run of one side beat every run of the other."""
+    return 2 / math.prod(math.comb(len(one) + len(other), len(one)) for one, other in zip(ours, theirs, strict=True))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false verdict among them all stays within the significance level."""
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(1.0, adjusted)[np.argsort(order)].tolist()

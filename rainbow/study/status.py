@@ -1,0 +1,95 @@
+"""`rainbow status` in words: progress, time left, and what looks wrong with a run."""
+
+from collections import Counter
+from pathlib import Path
+from statistics import fmean
+
+from rainbow.config import Config
+from rainbow.study.folders import STATES, RunStatus, find_runs
+from rainbow.training.progress import duration, summarize
+from rainbow.training.run_folder import Record, RunFolder, read_lines
+
+_RECENT_LINES = 10
+_NEARLY_ALL = 0.9
+_PINNED_MASS = 0.3
+
+
+def describe_folder(root: Path) -> str:
+    runs = find_runs(root)
+    if runs[0].path == root:
+        return _describe_run(runs[0])
+    names = [run.path.relative_to(root).as_posix() for run in runs]
+    width = max(map(len, names))
+    rows = [f"{name:<{width}}  {_progress(run)}" for name, run in zip(names, runs, strict=True)]
+    return "\n".join([*rows, "", summary(runs)])
+
+
+def summary(runs: list[RunStatus]) -> str:
+    counts = Counter(run.state for run in runs)
+    text = f"{len(runs)} run(s): " + ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
+    if counts["done"] == len(runs):
+        return text
+    text += f"; {sum(run.step for run in runs) / max(1, sum(run.steps for run in runs)):.0%} of the steps"
+    speeds = [run.steps_per_second for run in runs if run.steps_per_second]
+    to_do = [run for run in runs if run.state != "failed"]
+    left = [(run.steps - run.step) / (run.steps_per_second or fmean(speeds)) for run in to_do] if speeds else []
+    if any(left):
+        seconds = max(*left, sum(left) / max(1, counts["running"]))
+        text += f"; about {duration(seconds)} left" + ("" if counts["running"] else " at one run at a time")
+    return text
+
+
+def diagnose(config: Config, metrics: list[Record], evaluations: list[Record]) -> list[str]:
+    """What looks wrong, judged on the last lines of metrics and the last evaluation."""
+
+    def recent(name: str) -> float:
+        return fmean([line[name] for line in metrics[-_RECENT_LINES:] if name in line] or [0])
+
+    findings = []
+    if metrics and not any(line["reward_share"] for line in metrics):
+        findings.append("No reward seen yet, so there is nothing to learn from. --epsilon-greedy explores more.")
+    for name in metrics[-1] if metrics else []:
+        if name.startswith("action_share/") and recent(name) >= _NEARLY_ALL:
+            findings.append(
+                f"One action nearly always: {name.split('/')[1]} is {recent(name):.0%} of recent steps. "
+                "--epsilon-greedy or a larger --noise-sigma explores more."
+            )
+    # An untrained network already has 2 / atoms there.
+    if config.distributional and recent("end_atom_mass") >= max(_PINNED_MASS, 3 / config.atoms):
+        findings.append(
+            f"Values are pinned at an end atom, with {recent('end_atom_mass'):.0%} of the mass: "
+            f"returns reach beyond [{config.value_min:g}, {config.value_max:g}]. Widen --value-min and --value-max."
+        )
+    capped = max([recent("truncated_share")] + [last["truncated"] / len(last["scores"]) for last in evaluations[-1:]])
+    if config.game and capped >= 0.5:  # elsewhere, as in CartPole, lasting to the cap may be the aim
+        findings.append(
+            f"Games are idling to the cap: {capped:.0%} of recent ones were cut at {config.max_episode_frames:,} "
+            "frames. Some games wait for --fire-on-reset; or --max-episode-frames is too low."
+        )
+    if config.priority and recent("priority_ess") >= _NEARLY_ALL:
+        flat_signal = config.distributional and config.priority_signal != "kl"
+        findings.append(
+            f"Priorities are nearly uniform (effective sample size {recent('priority_ess'):.2f}), so they change "
+            "little." + (" That is usual early on; --priority-signal kl spreads them." if flat_signal else "")
+        )
+    return findings
+
+
+def _describe_run(run: RunStatus) -> str:
+    lines = [f"{run.path}: {_progress(run)}"]
+    if config := run.config:
+        folder = RunFolder(run.path)
+        metrics, evaluations = read_lines(folder.metrics), read_lines(folder.evaluations)
+        lines.append(f"{config.task}, {config.variant}, preset {config.preset}, seed {config.seed}")
+        lines += [f"Evaluation at step {last['step']:,}: {summarize(last)}" for last in evaluations[-1:]]
+        lines += diagnose(config, metrics, evaluations) or ["Nothing looks wrong." if metrics else "No metrics yet."]
+    return "\n".join(lines)
+
+
+def _progress(run: RunStatus) -> str:
+    parts = [run.state]
+    if run.state != "missing" and run.steps:
+        parts.append(f"step {run.step:,} of {run.steps:,} ({run.step / run.steps:.0%})")
+    if run.state in ("running", "interrupted") and run.steps_per_second:
+        parts.append(f"{duration((run.steps - run.step) / run.steps_per_second)} left")
+    return ", ".join(parts) + (f": {run.error}" if run.error else "")

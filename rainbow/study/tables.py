@@ -1,0 +1,159 @@
+"""A comparison's tables, and their forms as text, CSV and LaTeX."""
+
+import csv
+import io
+import re
+from typing import NamedTuple
+
+from rainbow.config import EnvSettings
+from rainbow.envs.published import published_scores
+from rainbow.settings.files import toml_value
+from rainbow.settings.values import flag_name
+from rainbow.study.comparison import Comparison
+from rainbow.study.results import AGENT_SETTINGS, agent_settings
+from rainbow.study.statistics import Estimate
+
+_LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+    "[": "{[}",  # after a row's end, these two would be read as its options
+    "*": "{*}",
+}
+_PUBLISHED_PROTOCOL = {
+    name: getattr(EnvSettings, name)
+    for name in ("sticky_actions", "noop_max_frames", "max_episode_frames", "fire_on_reset")
+}
+_PUBLISHED_AGENTS = {
+    100_000: ("data_efficient_100k", "van Hasselt 2019"),
+    50_000_000: ("rainbow_200m", "Hessel 2018, best snapshot"),
+}
+
+
+class Cell(NamedTuple):
+    """What a reader sees, and the numbers behind it, which get columns of their own in CSV."""
+
+    text: str
+    numbers: dict[str, float | None]
+
+
+class Table(NamedTuple):
+    name: str
+    title: str
+    header: list[str]
+    rows: list[list[str | Cell]]
+
+    @property
+    def texts(self) -> list[list[str]]:
+        return [[cell if isinstance(cell, str) else cell.text for cell in row] for row in self.rows]
+
+    def to_text(self) -> str:
+        lines = [self.header, *self.texts]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join([self.title, *("  " + "  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)])
+
+    def to_csv(self) -> str:
+        output = io.StringIO()
+        writer = csv.writer(output, lineterminator="\n")
+        writer.writerow(
+            _inert(f"{title} {part}".strip())
+            for title, cell in zip(self.header, self.rows[0], strict=True)
+            for part in ([""] if isinstance(cell, str) else cell.numbers)
+        )
+        for row in self.rows:
+            groups = ([_inert(cell)] if isinstance(cell, str) else map(_rounded, cell.numbers.values()) for cell in row)
+            writer.writerow(value for group in groups for value in group)
+        return output.getvalue()
+
+    def to_latex(self) -> str:
+        def line(cells: list[str]) -> str:
+            escaped = ("".join(_LATEX_ESCAPES.get(each, each) for each in " ".join(cell.split())) for cell in cells)
+            return " & ".join(escaped) + r" \\"
+
+        start = r"\begin{tabular}{l" + "r" * (len(self.header) - 1) + "}"
+        body = [r"\hline", line(self.header), r"\hline", *map(line, self.texts), r"\hline"]
+        return "\n".join([start, *body, r"\end{tabular}", ""])
+
+
+def make_tables(comparison: Comparison) -> list[Table]:
+    tables = [_aggregates(comparison), _differences(comparison), _games(comparison), _settings(comparison)]
+    return [table for table in tables if table.rows]
+
+
+def runs_table(comparison: Comparison) -> Table:
+    """As CSV, this is a score file."""
+    rows: list = [[each.variant, each.game, each.seed, Cell("", {"": each.score})] for each in comparison.results]
+    return Table("scores", "", ["variant", "game", "seed", "score"], rows)
+
+
+def _aggregates(comparison: Comparison) -> Table:
+    games = len(comparison.normalized_games)
+    rows: list = [[name, *map(_interval, figures.values())] for name, figures in comparison.aggregates.items()]
+    title = f"Human-normalized score over {games} game(s), with 95% intervals"
+    return Table("aggregates", title, ["variant", "IQM", "median", "mean"], rows if games else [])
+
+
+def _differences(comparison: Comparison) -> Table:
+    rows: list = [
+        [name, _interval(difference.iqm), _interval(difference.probability_of_improvement)]
+        for name, difference in comparison.differences.items()
+        if difference.probability_of_improvement.value is not None
+    ]
+    header = ["variant", "IQM difference", "probability of improvement"]
+    return Table("differences", f"Against {comparison.baseline}, with 95% intervals", header, rows)
+
+
+def _games(comparison: Comparison) -> Table:
+    references = {"random": "random", "human": "human"}
+    protocols = [each.protocol for each in comparison.results if each.game in published_scores()]
+    for steps, (name, title) in _PUBLISHED_AGENTS.items():
+        if protocols and all(each.items() >= (_PUBLISHED_PROTOCOL | {"steps": steps}).items() for each in protocols):
+            references[name] = title
+    rows = []
+    for game in comparison.games:
+        row: list[str | Cell] = [game]
+        for variant in comparison.variants:
+            scores = comparison.scores(variant, game)
+            mean, spread = scores.mean() if len(scores) else None, scores.std(ddof=1) if len(scores) > 1 else None
+            text = _score(mean) + ("" if spread is None else f" ± {_score(spread)}") + f" ({len(scores)})"
+            row.append(Cell(text, {"mean": mean, "sd": spread, "runs": len(scores)}))
+        known = [getattr(published_scores().get(game), name, None) for name in references]
+        rows.append(row + [Cell(_score(score), {"": score}) for score in known])
+    network = "best evaluation" if comparison.best else "final network"
+    title = f"Raw score of the {network}: mean ± sd (runs)"
+    return Table("games", title, ["game", *comparison.variants, *references.values()], rows)
+
+
+def _settings(comparison: Comparison) -> Table:
+    settings = {each.variant: agent_settings(each) for each in comparison.results if each.config}
+    variants = [name for name in comparison.variants if name in settings]
+    rows: list = [
+        [flag_name(name), *(toml_value(settings[variant][name]).strip('"') for variant in variants)]
+        for name in AGENT_SETTINGS
+        if len({each[name] for each in settings.values()}) > 1
+    ]
+    return Table("settings", "Settings that differ", ["setting", *variants], rows)
+
+
+def _interval(estimate: Estimate) -> Cell:
+    value, low, high = estimate
+    text = "-" if value is None else f"{value:.3f}" + ("" if low is None else f" [{low:.3f}, {high:.3f}]")
+    return Cell(text, {"": value, "low": low, "high": high})
+
+
+def _score(score: float | None) -> str:
+    return "-" if score is None else f"{score:,.1f}" if abs(score) >= 1 else f"{score:.3g}"
+
+
+def _rounded(number: float | None) -> str:
+    return "" if number is None else f"{number:.10g}"
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    is_formula = re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"-[\d.]+", text)
+    return f"'{text}" if is_formula else text
