@@ -1,6 +1,9 @@
 """Small Gymnasium environments. `--env tests.games:Catch-v0` finds them."""
 
+import os
 import random
+import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -51,5 +54,17 @@ class Unrepeatable(Countdown):
         return super().reset(seed=seed)[0] * np.float32(random.random()), {}
 
 
-for game in (Catch, Countdown, Unrepeatable):
+class Gated(Countdown):
+    """After 100 steps it crawls, for as long as the file named by $GATE exists."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 100 and "GATE" in os.environ and Path(os.environ["GATE"]).exists():
+            time.sleep(1)
+        return super().step(action)
+
+
+for game in (Catch, Countdown, Unrepeatable, Gated):
     gymnasium.register(f"{game.__name__}-v0", game)

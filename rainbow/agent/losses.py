@@ -13,8 +13,9 @@ def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, support: 
     last = len(support) - 1
     shifted = returns[:, None] + discounts[:, None] * support
     positions = ((shifted - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
-    shares = (1 - (positions[:, :, None] - torch.arange(last + 1, device=support.device)).abs()).clamp(min=0)
-    return (probabilities[:, :, None] * shares).sum(1)
+    distances = (positions[:, :, None] - torch.arange(last + 1, device=support.device)).abs_()
+    shares = distances.neg_().add_(1).clamp_(min=0)  # in place, as these hold atoms² values a transition
+    return shares.mul_(probabilities[:, :, None]).sum(1)
 
 
 def cross_entropy(logits: Tensor, target: Tensor) -> Tensor:

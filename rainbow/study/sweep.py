@@ -28,6 +28,9 @@ def sweep(jobs: list[Job], out: Path, most_jobs: int | None, scheduler: str | No
     with catching_signals() as stop:
         standings = [standing(job.config, RunFolder(out / job.path)) for job in jobs]
         unfinished = [job for job, each in zip(jobs, standings, strict=True) if each is not Standing.FINISHED]
+        for job, each in zip(jobs, standings, strict=True):
+            if each is Standing.NEW and job.config.init_from and not Path(job.config.init_from).exists():
+                raise BadInput(f"{job.config.init_from} is missing")
         unfinished, workers, gpus, place = _fit(unfinished, most_jobs, scheduler)
         say(_describe_plan(jobs, standings, place, out))
         if dry_run:
@@ -95,7 +98,8 @@ def _summary(jobs: list[Job], out: Path) -> str:
 
 def _describe_plan(jobs: list[Job], standings: list[Standing], place: str, out: Path) -> str:
     def listed(setting: str) -> str:
-        names = list(dict.fromkeys(str(getattr(job.config, setting)) for job in jobs))
+        values = dict.fromkeys(getattr(job.config, setting) for job in jobs)
+        names = [f"{value:,}" if setting == "steps" else str(value) for value in values]
         return ", ".join(names[:_MOST_NAMES]) + (f", … ({len(names)} in all)" if len(names) > _MOST_NAMES else "")
 
     finished, resumed, new = map(standings.count, (Standing.FINISHED, Standing.UNFINISHED, Standing.NEW))

@@ -1,0 +1,69 @@
+import itertools
+import statistics as plain
+
+import numpy as np
+import pytest
+
+from rainbow.study import statistics
+
+
+def random_sample(generator, games):
+    return [generator.integers(6, size=generator.integers(2, 5)).astype(float) for _ in range(games)]
+
+
+def slow_probability(ours, theirs):
+    return plain.fmean(
+        plain.fmean(1 if a > b else 0.5 if a == b else 0 for a in one for b in other)
+        for one, other in zip(ours, theirs, strict=True)
+    )
+
+
+def exact_p(ours, theirs):
+    def splits(one, other):
+        pooled = np.concatenate([one, other])
+        for chosen in map(list, itertools.combinations(range(len(pooled)), len(one))):
+            yield slow_probability([pooled[chosen]], [np.delete(pooled, chosen)])
+
+    observed = abs(slow_probability(ours, theirs) - 0.5)
+    relabellings = itertools.product(*map(splits, ours, theirs))
+    return plain.fmean(abs(plain.fmean(each) - 0.5) >= observed - 1e-9 for each in relabellings)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_statistic_equals_its_slow_twin(seed):
+    generator = np.random.default_rng(seed)
+    ours, theirs = random_sample(generator, 2), random_sample(generator, 2)
+    runs, means = sorted(np.concatenate(ours)), [plain.fmean(each) for each in ours]
+    middle = runs[len(runs) // 4 : len(runs) - len(runs) // 4]
+    assert statistics.aggregates(*ours) == pytest.approx([plain.fmean(middle), plain.median(means), plain.fmean(means)])
+    assert statistics.probability_of_improvement(*ours, *theirs) == pytest.approx(slow_probability(ours, theirs))
+    assert statistics.permutation_p(ours, theirs) == pytest.approx(exact_p(ours, theirs), abs=0.015)
+    shares = [plain.fmean(plain.fmean(score > level for score in game) for game in ours) for level in (1, 2, 3)]
+    assert statistics.share_above(np.array([1, 2, 3]), *ours) == pytest.approx(shares)
+
+
+def test_the_bootstrap_equals_a_slow_loop():
+    generator = np.random.default_rng(0)
+    sample = [generator.normal(100 * game, 1, 8) for game in range(3)]
+    draws = [statistics.aggregates(*(generator.choice(runs, 8) for runs in sample)) for _ in range(2000)]
+    resampled = statistics.bootstrap(statistics.aggregates, sample, "full")
+    for index, bounds in enumerate(np.percentile(draws, [2.5, 97.5], axis=0).T):
+        assert resampled.estimate(index)[1:] == pytest.approx(bounds, abs=0.06)
+
+
+@pytest.mark.parametrize(("games", "seeds"), [(1, 5), (3, 3), (26, 5)])
+def test_one_distribution_is_called_different_at_most_one_time_in_twenty(games, seeds):
+    generator, trials = np.random.default_rng(0), 600
+    samples = generator.lognormal(size=(trials, 2, games, seeds)) * 10.0 ** (np.arange(games)[:, None] % 4)
+    alarms = sum(statistics.permutation_p(ours, theirs, permutations=499) <= 0.05 for ours, theirs in samples)
+    assert 0 < alarms / trials <= 0.05 + 2 * (0.05 * 0.95 / trials) ** 0.5  # the simulation's own error
+
+
+def test_a_real_difference_is_usually_found():
+    samples = np.random.default_rng(0).normal(size=(100, 2, 3, 5))
+    assert sum(statistics.permutation_p(ours + 1.5, theirs, 499) <= 0.05 for ours, theirs in samples) > 85
+
+
+def test_the_least_p_and_holms_correction():
+    assert statistics.least_p([np.zeros(3)], [np.zeros(3)]) == 2 / 20
+    assert statistics.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])

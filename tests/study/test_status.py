@@ -1,0 +1,57 @@
+import pytest
+
+from rainbow.study.folders import write_manifest
+from rainbow.study.grid import Grid
+from rainbow.training.run_folder import RunFolder
+from tests.study.builders import write_run
+
+
+def test_a_sweep_shows_every_state_and_the_time_left(tmp_path, command):
+    write_manifest(tmp_path, Grid(["pong"], ["full"], 6, settings=[{"preset": "data-efficient"}]).jobs())
+    write_run(tmp_path, seed=1)
+    running = write_run(tmp_path, seed=2, status="running", step=40_000)
+    write_run(tmp_path, seed=3, status="running", step=40_000)  # nothing holds its lock, so it was killed
+    write_run(tmp_path, seed=4, status="failed", step=20_000, error="training diverged at step 20,001")
+    (write_run(tmp_path, seed=5) / "run.json").write_text("{")
+    with RunFolder(running).locked():
+        *rows, _, total = command("status", tmp_path).splitlines()
+    assert [row.split(maxsplit=1)[1] for row in rows[:4] + rows[5:]] == [
+        "done, step 100,000 of 100,000 (100%)",
+        "running, step 40,000 of 100,000 (40%), 10 min left",
+        "interrupted, step 40,000 of 100,000 (40%), 10 min left",
+        "failed, step 20,000 of 100,000 (20%): training diverged at step 20,001",
+        "missing",
+    ]
+    assert "run.json is damaged" in rows[4]
+    assert (
+        total == "6 run(s): 1 done, 1 running, 1 interrupted, 2 failed, 1 missing; 33% of the steps; about 37 min left"
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "settings", "finding"),
+    [
+        ({}, {}, "Nothing looks wrong"),
+        ({"reward_share": 0}, {}, "No reward seen yet"),
+        ({"action_share/NOOP": 0.03, "action_share/FIRE": 0.97}, {}, "One action nearly always: FIRE is 97%"),
+        ({"end_atom_mass": 0.6}, {}, "Values are pinned at an end atom"),
+        ({"end_atom_mass": 0.4}, {"atoms": 5}, "Nothing looks wrong"),
+        ({"truncated_share": 1}, {}, "Games are idling to the cap"),
+        ({"truncated_share": 1}, {"env": "CartPole-v1"}, "Nothing looks wrong"),
+        ({"priority_ess": 0.98}, {}, "Priorities are nearly uniform"),
+        ({"priority_ess": 1}, {"priority": False}, "Nothing looks wrong"),
+    ],
+)
+def test_a_run_gets_exactly_its_finding(tmp_path, command, line, settings, finding):
+    (said,) = command("status", write_run(tmp_path, line=line, **settings)).splitlines()[3:]
+    assert said.startswith(finding)
+
+
+def test_a_real_run(tiny_run, command):
+    said = command("status", tiny_run)
+    assert "done, step 400 of 400" in said and "Evaluation at step 400" in said and "cut at 500 frames" in said
+
+
+def test_a_folder_without_runs_is_refused(tmp_path, refusal):
+    assert "holds no run" in refusal("status", tmp_path)
+    assert "is not a folder" in refusal("status", tmp_path / "absent")
