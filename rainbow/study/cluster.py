@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import dask
 from distributed import Client, Event, Future, LocalCluster
 
 from rainbow.errors import BadInput, RunFailure
@@ -17,16 +18,25 @@ from rainbow.study.grid import Job
 from rainbow.study.job import Outcome, run_job
 from rainbow.training.run_folder import RunFolder
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS = 1
 _CONNECT_SECONDS = 10
 _SAVE_SECONDS = 60
 _MOST_ATTEMPTS = 3  # of a job that signals keep ending, as a lack of memory would
+# Dask's monitors take several per cent of a core for each idle worker, and the jobs want every core.
+_QUIET_DASK = {
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.system-monitor.interval": "10s",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.work-stealing-interval": "2s",
+    "distributed.worker.profile.enabled": False,
+}
 
 
 @contextmanager
 def connect(scheduler: str | None, local_workers: int) -> Iterator[Client]:
     with ExitStack() as resources:
         if scheduler is None:
+            resources.enter_context(dask.config.set(_QUIET_DASK))
             # Processes and no dashboard: otherwise Dask listens on, or asks about, other interfaces than loopback.
             cluster = LocalCluster(
                 n_workers=local_workers,

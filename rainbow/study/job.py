@@ -19,7 +19,7 @@ from rainbow.study.folders import MANIFEST
 from rainbow.training.run_folder import RunFolder, last_lines
 from rainbow.training.signals import STOP_WITH_STDIN
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 1
 _NEVER_STARTED = 130
 
 
