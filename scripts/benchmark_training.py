@@ -6,7 +6,6 @@ Every contender has a process of its own. They take turns, and each figure is th
 """
 
 import argparse
-import json
 import multiprocessing
 import statistics
 import time
@@ -16,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import hardware, median_seconds, start_trainer
+from measuring import median_seconds, report, start_trainer
 from peers import pfrl_contender, tianshou_contender
 
 from rainbow.envs.atari import AtariEnv
@@ -147,7 +146,7 @@ def main():
     parser.add_argument("--steps", type=int, default=40, help="in one turn")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
-    results = {"hardware": hardware(), "game": options.game, "turns": options.turns, "steps": options.steps}
+    results = {"game": options.game, "turns": options.turns, "steps": options.steps}
     for preset in options.presets:
         results[preset] = {}
         for threads in options.threads:
@@ -156,9 +155,7 @@ def main():
             }
             results[preset][f"ms_per_step_{threads}_thread"] = race(configs, options.turns, options.steps)
         results[preset] |= profile(settings(options.game, preset, 1), options.turns * options.steps)
-        print(preset, json.dumps(results[preset], indent=2), flush=True)
-    if options.out:
-        options.out.write_text(json.dumps(results, indent=2) + "\n")
+    report(results, options.out)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """What the benchmark scripts share."""
 
+import json
 import platform
 import re
 import statistics
@@ -7,7 +8,10 @@ import time
 from importlib import metadata
 from pathlib import Path
 
+import numpy as np
+
 from rainbow.config import EnvSettings
+from rainbow.envs.atari import AtariEnv
 from rainbow.envs.source import EnvSource
 from rainbow.training import machine
 from rainbow.training.plan import make_plan
@@ -23,6 +27,24 @@ def hardware():
         "cores": machine.available_cores(),
         "python": platform.python_version(),
     } | {name: metadata.version(name) for name in ("torch", "numba", "ale-py")}
+
+
+def report(results, out):
+    text = json.dumps({"hardware": hardware()} | results, indent=2)
+    print(text)
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(text + "\n")
+
+
+def random_play(game, steps):
+    """Each frame, and whether the game ended on the step taken from it."""
+    env = AtariEnv(game)
+    frame, _ = env.reset(seed=0)
+    for action in np.random.default_rng(0).integers(env.action_space.n, size=steps):
+        next_frame, _, terminated, truncated, _ = env.step(action)
+        yield frame, terminated or truncated
+        frame = env.reset()[0] if terminated or truncated else next_frame
 
 
 def median_seconds(work, repeats):

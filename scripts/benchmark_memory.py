@@ -1,0 +1,119 @@
+"""Memory, saving and loading with a full replay of a million transitions.
+
+    python scripts/benchmark_memory.py --out results/benchmarks/memory.json
+
+Playing ten million steps takes hours, so the replay is filled from a recording of real play, over and over. No frame
+is stored against a distant one, so the repetition makes nothing smaller. All else is a real `rainbow train`.
+"""
+
+import argparse
+import itertools
+import json
+import resource
+import signal
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+from measuring import random_play, report
+
+from rainbow.cli.main import main as rainbow_command
+from rainbow.replay import ReplayMemory
+from rainbow.training import machine
+from rainbow.training.footprint import MOST_UNSAVED_STEPS
+from rainbow.training.run_folder import read_lines
+from rainbow.training.trainer import Trainer
+
+CAPACITY = 1_000_000
+GAMES = ("pong", "breakout", "seaquest", "ms_pacman", "space_invaders")
+RUN = ["train", "--game", "space_invaders", "--device", "cpu", "--threads", "1", "--learning-starts", "100"]
+RUN += ["--eval-episodes", "1", "--eval-every", "1M", "--checkpoint-every", "1e9", "--log-every", "250k"]
+RECORDED_STEPS_A_ROUND = 2500
+
+
+def compressed_gb_per_million(game, steps=20_000):
+    memory = ReplayMemory(steps, storage="compressed")
+    for frame, ended in random_play(game, steps):
+        memory.add(frame[None], [0], [0.0], [ended], [False])
+    return round(memory.nbytes / steps / 1000, 3)
+
+
+def hurried_train(stop_step, arguments):
+    """`rainbow train` with recorded steps between its real ones. At `stop_step` it gets a SIGTERM."""
+    recording = itertools.cycle(list(random_play("space_invaders", 5000)))
+    play_round, figures = Trainer.play_round, {}
+    falses, zeros = np.zeros(1, bool), np.zeros(1, np.int64)
+
+    def hurried_round(trainer):
+        count = max(0, min(RECORDED_STEPS_A_ROUND, stop_step - trainer.step) - 4)
+        if "peak_gb_after_loading" not in figures:
+            figures["peak_gb_after_loading"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+            figures["seconds_to_start"] = time.time() - psutil.Process().create_time()
+        for frame, _ in itertools.islice(recording, count):
+            trainer.memory.add(frame[None], zeros, zeros, falses, falses)
+        trainer.step += count
+        scores = [score for _ in range(4) for score in play_round(trainer)]  # with one update
+        if trainer.step >= stop_step:
+            print(json.dumps(figures | {"steady_gb": machine.resident_memory() / 1e9}), file=sys.stderr, flush=True)
+            signal.raise_signal(signal.SIGTERM)
+        return scores
+
+    Trainer.play_round = hurried_round
+    sys.exit(rainbow_command(arguments))
+
+
+def train_until(step, folder, storage):
+    """The child's own figures, the time from its signal to its exit, and what it wrote after the signal."""
+    command = [sys.executable, __file__, "--child", str(step), *RUN, "--replay-storage", storage, "--run-dir", folder]
+    before = set(folder.glob("resume/*"))
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as child:
+        figures, signalled = json.loads(child.stderr.readline()), time.monotonic()
+        assert child.wait() == 128 + signal.SIGTERM, child.stderr.read()
+        figures["seconds_from_signal_to_exit"] = time.monotonic() - signalled
+    frames = {path: path.stat().st_size for path in folder.glob("resume/frames-*")}
+    figures["share_of_frame_files_written"] = sum(frames[path] for path in frames.keys() - before) / sum(
+        frames.values()
+    )
+    figures["disk_gb"] = sum(path.stat().st_size for path in folder.rglob("*")) / 1e9
+    return {name: round(value, 3) for name, value in figures.items()}
+
+
+def measure(storage, wraps):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        # The slowest save there can be: just before the count of unsaved steps would force one.
+        end = (1 + wraps) * CAPACITY + MOST_UNSAVED_STEPS - RECORDED_STEPS_A_ROUND
+        worst = train_until(end, folder, storage)
+        full = [line for line in read_lines(folder / "metrics.jsonl") if line["step"] > CAPACITY]
+        overheads = [line["memory_gb"] - line["replay_gb"] for line in full]
+        resumed = train_until(end + CAPACITY // 100, folder, storage)
+    return {
+        "wraps": wraps,
+        "replay_gb": round(full[-1]["replay_gb"], 3),
+        "resident_gb_when_full": round(full[0]["memory_gb"], 3),
+        "growth_share": round((overheads[-1] - overheads[0]) / full[0]["memory_gb"], 4),
+        "greatest_growth_share": round((max(overheads) - overheads[0]) / full[0]["memory_gb"], 4),
+        "slowest_save_seconds": worst["seconds_from_signal_to_exit"],
+        "load_peak_over_steady": round(resumed["peak_gb_after_loading"] / worst["steady_gb"], 3),
+        "resumed_for_one_per_cent_more": resumed,
+    }
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--wraps", type=int, default=10, help="after the replay is full")
+    parser.add_argument("--storage", nargs="+", default=["compressed", "raw"], help="raw takes 8 GB of RAM")
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    sizes = {game: compressed_gb_per_million(game) for game in GAMES}
+    results = {"compressed_gb_per_million": sizes | {"mean": round(statistics.fmean(sizes.values()), 3)}}
+    report(results | {storage: measure(storage, options.wraps) for storage in options.storage}, options.out)
+
+
+if __name__ == "__main__":
+    hurried_train(int(sys.argv[2]), sys.argv[3:]) if sys.argv[1:2] == ["--child"] else main()
