@@ -1,0 +1,59 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from rainbow.config import FIELDS
+from rainbow.training.run_folder import read_lines
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text(encoding="utf-8")
+
+
+def blocks(name, language):
+    return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
+
+
+@pytest.mark.slow
+def test_the_python_examples_run(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    *examples, onnx_example = blocks("api.md", "python")
+    names = {}
+    exec("\n".join(examples), names)
+    command(*re.search(r"rainbow (export .*)", page("api.md"))[1].split())
+    exec(onnx_example, names)
+    assert names["result"].steps == 600 and names["q_values"].shape == (2, 6)
+
+
+def test_the_example_files_are_read(tmp_path, command):
+    def saved(name, language):
+        (tmp_path / name).write_text(blocks(name, language)[0])
+        return tmp_path / name
+
+    assert "200,000 steps" in command("train", "--config", saved("settings.md", "toml"), "--dry-run")
+    assert "30 to start" in command("sweep", saved("studies.md", "toml"), "--out", tmp_path / "out", "--dry-run")
+    assert "396.2 ± 23.0 (2)" in command("compare", saved("studies.md", "csv"))
+
+
+def test_the_settings_page_agrees_with_the_code():
+    rows = re.findall(r"^\| `--([\w-]+).*?`( ↻)? \| (.*?) ?\| (.*) \|$", page("settings.md"), re.MULTILINE)
+    assert {flag.replace("-", "_") for flag, *_ in rows} == FIELDS.keys() - {"preset"}
+    for flag, mark, default, meaning in rows:
+        field = FIELDS[flag.replace("-", "_")]
+        shown = default == "on" if field.type is bool else field.type(default.replace(",", ""))
+        assert (bool(mark), shown, meaning) == (field.metadata["resumable"], field.default, field.metadata["help"])
+
+
+def test_every_metric_is_explained(tiny_run):
+    lines = read_lines(tiny_run / "metrics.jsonl") + read_lines(tiny_run / "evaluations.jsonl")
+    assert {name for line in lines for name in line if f"`{name.split('/')[0]}" not in page("metrics.md")} == set()
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: str(path.relative_to(ROOT)))
+def test_links_lead_somewhere(path):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", path.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (path.parent / target).exists()] == []
