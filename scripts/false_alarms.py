@@ -12,18 +12,17 @@ from measuring import report
 from rainbow.study.statistics import SIGNIFICANCE, permutation_p
 
 SHAPES = ((1, 5), (3, 3), (26, 5))
-PERMUTATIONS = 999  # fewer than the command's, for speed; the test is valid with any number
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=10_000)
+    parser.add_argument("--trials", type=int, default=2000)
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     generator, shares = np.random.default_rng(0), {}
     for games, seeds in SHAPES:
         samples = generator.lognormal(size=(options.trials, 2, games, seeds))
-        alarms = [permutation_p(*sample, PERMUTATIONS) <= SIGNIFICANCE for sample in samples]
+        alarms = [permutation_p(*sample) <= SIGNIFICANCE for sample in samples]
         shares[f"{games} game(s), {seeds} seeds"] = sum(alarms) / options.trials
     report({"trials": options.trials, "false_alarm_share": shares}, options.out)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,8 @@ from rainbow.seeds import derive_seed
 SIGNIFICANCE = 0.05
 RESAMPLES = 10_000
 PAIRED_RESAMPLES = 2_000  # the probability of improvement compares every pair of runs, which costs more
-PERMUTATIONS = 19_999
+SHUFFLES = 20_000
+_CONFIDENCE = 0.999  # that a sampled p-value is not below the exact one
 AGGREGATES = ("iqm", "median", "mean")
 
 Sample = Sequence[np.ndarray]
@@ -77,23 +79,30 @@ def bootstrap(statistic: Callable[..., np.ndarray], sample: Sample, name: str, r
     return Resampled(value, result.bootstrap_distribution)
 
 
-def permutation_p(ours: Sample, theirs: Sample, permutations: int = PERMUTATIONS) -> float:
-    """How often shuffling the labels within each game moves the probability of improvement as far from a half."""
-    generator = np.random.default_rng(0)
-    observed, shuffled = 0.0, np.zeros(permutations)
+def permutation_p(ours: Sample, theirs: Sample, shuffles: int = SHUFFLES) -> float:
+    """How often relabelling the runs within each game moves the probability of improvement as far from a half.
+
+    It is exact if there are no more relabellings than `shuffles`. Otherwise it is a sample's upper confidence limit.
+    """
+    is_exact, generator = _count_relabellings(ours, theirs) <= shuffles, np.random.default_rng(0)
+    observed, relabelled = 0.0, np.zeros(1)
     for one, other in zip(ours, theirs, strict=True):
         ranks = stats.rankdata(np.concatenate([one, other]))
         ranks = (ranks - ranks.mean()) / (len(one) * len(other))  # those of `one` now sum to its probability less ½
         observed += ranks[: len(one)].sum()
-        shuffled += generator.permuted(np.tile(ranks, (permutations, 1)), axis=1)[:, : len(one)].sum(1)
-    as_far = int(np.count_nonzero(np.abs(shuffled) >= abs(observed) - 1e-9))
-    # Counting the observed labelling as one more keeps the test valid, though the shuffles are only a sample.
-    return max((1 + as_far) / (1 + permutations), least_p(ours, theirs))
+        if is_exact:
+            relabelled = np.add.outer(relabelled, np.sum(list(combinations(ranks, len(one))), 1)).ravel()
+        else:
+            relabelled = relabelled + generator.permuted(np.tile(ranks, (shuffles, 1)), axis=1)[:, : len(one)].sum(1)
+    as_far = int(np.count_nonzero(np.abs(relabelled) >= abs(observed) - 1e-9))
+    if is_exact or as_far == shuffles:
+        return as_far / len(relabelled)
+    return float(stats.beta.ppf(_CONFIDENCE, as_far + 1, shuffles - as_far))  # Clopper and Pearson's
 
 
 def least_p(ours: Sample, theirs: Sample) -> float:
     """The p-value if every run of one side beat every run of the other."""
-    return 2 / math.prod(math.comb(len(one) + len(other), len(one)) for one, other in zip(ours, theirs, strict=True))
+    return 2 / _count_relabellings(ours, theirs)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -101,3 +110,7 @@ def holm(p_values: Sequence[float]) -> list[float]:
     order = np.argsort(p_values)
     adjusted = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
     return np.minimum(1.0, adjusted)[np.argsort(order)].tolist()
+
+
+def _count_relabellings(ours: Sample, theirs: Sample) -> int:
+    return math.prod(math.comb(len(one) + len(other), len(one)) for one, other in zip(ours, theirs, strict=True))

@@ -71,7 +71,7 @@ def test_verdicts(command, scores, game, ours, theirs, verdict):
 def test_several_variants_are_corrected_for(compare, scores):
     low, high = {"pong": [1, 2, 3, 4, 5]}, {"pong": [6, 7, 8, 9, 10]}
     alone, among = compare(scores(a=low, b=high)), compare(scores(a=low, b=high, c=low))
-    assert among["verdicts"]["b"]["p_value"] == 2 * alone["verdicts"]["b"]["p_value"] == pytest.approx(4 / 252, rel=0.2)
+    assert among["verdicts"]["b"]["p_value"] == 2 * alone["verdicts"]["b"]["p_value"] == pytest.approx(4 / 252)
 
 
 def test_one_seed_has_no_interval(compare, scores):

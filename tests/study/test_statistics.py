@@ -37,9 +37,16 @@ def test_each_statistic_equals_its_slow_twin(seed):
     middle = runs[len(runs) // 4 : len(runs) - len(runs) // 4]
     assert statistics.aggregates(*ours) == pytest.approx([plain.fmean(middle), plain.median(means), plain.fmean(means)])
     assert statistics.probability_of_improvement(*ours, *theirs) == pytest.approx(slow_probability(ours, theirs))
-    assert statistics.permutation_p(ours, theirs) == pytest.approx(exact_p(ours, theirs), abs=0.015)
+    assert statistics.permutation_p(ours, theirs) == pytest.approx(exact_p(ours, theirs))
     shares = [plain.fmean(plain.fmean(score > level for score in game) for game in ours) for level in (1, 2, 3)]
     assert statistics.share_above(np.array([1, 2, 3]), *ours) == pytest.approx(shares)
+
+
+@pytest.mark.parametrize("shift", [0, 0.5, 1, 9])
+def test_a_sampled_p_value_is_a_little_above_the_exact_one(shift):
+    ours, theirs = np.random.default_rng(0).normal(size=(2, 2, 5))
+    exact = statistics.permutation_p(ours + shift, theirs, shuffles=252**2)
+    assert exact <= statistics.permutation_p(ours + shift, theirs) <= exact + 0.025
 
 
 def test_the_bootstrap_equals_a_slow_loop():
@@ -55,13 +62,13 @@ def test_the_bootstrap_equals_a_slow_loop():
 def test_one_distribution_is_called_different_at_most_one_time_in_twenty(games, seeds):
     generator, trials = np.random.default_rng(0), 600
     samples = generator.lognormal(size=(trials, 2, games, seeds)) * 10.0 ** (np.arange(games)[:, None] % 4)
-    alarms = sum(statistics.permutation_p(ours, theirs, permutations=499) <= 0.05 for ours, theirs in samples)
-    assert 0 < alarms / trials <= 0.05 + 2 * (0.05 * 0.95 / trials) ** 0.5  # the simulation's own error
+    alarms = sum(statistics.permutation_p(ours, theirs, shuffles=1000) <= 0.05 for ours, theirs in samples)
+    assert 0 < alarms / trials <= 0.05
 
 
 def test_a_real_difference_is_usually_found():
     samples = np.random.default_rng(0).normal(size=(100, 2, 3, 5))
-    assert sum(statistics.permutation_p(ours + 1.5, theirs, 499) <= 0.05 for ours, theirs in samples) > 85
+    assert sum(statistics.permutation_p(ours + 1.5, theirs, 1000) <= 0.05 for ours, theirs in samples) > 85
 
 
 def test_the_least_p_and_holms_correction():
