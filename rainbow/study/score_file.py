@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -28,7 +29,8 @@ class ScoreRow(NamedTuple):
 
 
 def read_score_file(path: Path) -> list[ScoreRow]:
-    text = re.sub("[\u200b-\u200f\ufeff]", "", read_text(path))
+    # Names that look the same must be the same, however their accents and widths are encoded.
+    text = unicodedata.normalize("NFKC", re.sub("[\u200b\u200e\u200f\ufeff]", "", read_text(path)))
     delimiter, header, records = _find_table(path, text)
     rows = []
     for number, cells in records:
@@ -70,7 +72,7 @@ def _records(path: Path, lines: list[str], lines_above: int, delimiter: str) -> 
     number = lines_above + 1
     try:
         for cells in reader:
-            yield number, [cell.strip() for cell in cells]
+            yield number, [" ".join(cell.split()) for cell in cells]
             number = lines_above + reader.line_num + 1
     except csv.Error as error:
         raise BadInput(f"{path}, line {number} cannot be read: {error}") from error

@@ -29,6 +29,7 @@ def read(tmp_path):
         CLEAN.replace(",", "\t").encode("utf-16"),
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
+        CLEAN.replace("full", "ｆｕｌｌ\u200b", 1).replace("1250", "１２５０"),
         CLEAN.upper().replace("MINE", "mine"),
         CLEAN.replace("ms_pacman,1", "Ms. Pac-Man,01").replace("ms_pacman,2", "MsPacmanNoFrameskip-v4,2.0"),
         'sep=,\n"Final scores, March",,,\n\n' + CLEAN.replace("\n", "\n,,,\n\n"),

@@ -1,0 +1,60 @@
+"""What each format version stored must always open. Never change these folders: add one for a new version."""
+
+import json
+import shutil
+from pathlib import Path
+
+import ale_py
+import numpy as np
+import pytest
+
+import rainbow
+from rainbow.replay import ReplayMemory
+from rainbow.training.run_folder import read_lines
+
+STACKS = (np.arange(2 * 4 * 84 * 84) % 251).astype(np.uint8).reshape(2, 4, 84, 84)
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v*")), ids=lambda path: path.name)
+def stored(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "stored")
+
+
+@pytest.fixture
+def expected(stored):
+    return json.loads((stored / "expected.json").read_text())
+
+
+def test_a_policy_gives_its_q_values(stored, expected):
+    assert rainbow.load_policy(stored / "run").q_values(STACKS) == pytest.approx(
+        np.array(expected["q_values"]), abs=1e-5
+    )
+
+
+def test_an_interrupted_run_goes_on_as_it_would_have(stored, expected, command):
+    run = stored / "run"
+    saved_by = json.loads((run / "run.json").read_text())["versions"]["ale-py"]
+    assert "interrupted, step 62 of 100" in command("status", run)
+    said = command("train", "--config", run / "config.toml", "--run-dir", run)
+    assert "Continuing from step 62" in said
+    assert [line["step"] for line in read_lines(run / "metrics.jsonl")] == [20, 40, 60, 80, 100]
+    if saved_by == ale_py.__version__:
+        final = rainbow.load_policy(run).q_values(STACKS)
+        assert final == pytest.approx(np.array(expected["final_q_values"]), abs=1e-3)  # another CPU rounds otherwise
+    else:
+        assert "games in play restart" in said
+
+
+def test_a_replay_gives_its_next_batch(stored, expected):
+    batch = ReplayMemory.load(stored / "replay").sample(16, beta=0.5)
+    for name, values in expected["batch"].items():
+        assert getattr(batch, name) == pytest.approx(np.array(values))
+
+
+def test_a_finished_sweep_is_read_and_its_run_extended(stored, command):
+    (run,) = (stored / "sweep").glob("*/*seed1")
+    score = read_lines(run / "evaluations.jsonl")[-1]["mean"]
+    assert json.loads(command("compare", stored / "sweep", "--json"))["scores"] == {"CartPole-v1": {"full": [score]}}
+    arguments = ["train", "--config", run / "config.toml", "--run-dir", run]
+    assert "already finished" in command(*arguments)
+    assert "Continuing from step 100" in command(*arguments, "--steps", 160)
