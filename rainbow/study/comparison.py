@@ -106,7 +106,7 @@ class Comparison:
             probability = statistics.bootstrap(
                 statistics.probability_of_improvement, samples[name] + theirs, name, statistics.PAIRED_RESAMPLES
             ).estimate()
-            p_value, verdict = _judge(name, baseline, probability.value or 0.0, tests.get(name))
+            p_value, verdict = _judge(name, baseline, probability.value or 0.0, tests.get(name), len(tested) > 1)
             differences[name] = Difference(iqm, probability, p_value, verdict)
         return differences
 
@@ -131,7 +131,9 @@ def _find_baseline(spelling: str, names: list[str]) -> str:
     return matches[0]
 
 
-def _judge(name: str, baseline: str, probability: float, test: tuple[float, float] | None) -> tuple[float | None, str]:
+def _judge(
+    name: str, baseline: str, probability: float, test: tuple[float, float] | None, adjusted: bool
+) -> tuple[float | None, str]:
     """`test` is the p-value, and the least that so many runs could give."""
     if test is None:
         return None, f"No verdict on {name} against {baseline}: one seed cannot tell a difference from luck."
@@ -142,6 +144,7 @@ def _judge(name: str, baseline: str, probability: float, test: tuple[float, floa
             f"(the least possible p is {least:.2g}). Add seeds or games."
         )
     p_text = "p < 0.001" if p_value < 0.001 else f"p = {p_value:.3f}"
+    p_text = f"Holm-adjusted {p_text}" if adjusted else p_text
     evidence = f"a run of {name} beats one of {baseline} {probability:.0%} of the time ({p_text})."
     if p_value > SIGNIFICANCE:
         return p_value, f"No detectable difference between {name} and {baseline}: {evidence}"

@@ -87,13 +87,13 @@ def _intervals(comparison: Comparison, columns: dict[str, tuple[dict[str, Estima
     names = list(next(iter(columns.values()))[0])
     figure, (row,) = _grid(1, len(columns), height=0.9 + 0.35 * len(names))
     for axes, (label, (estimates, neutral)) in zip(row, columns.items(), strict=True):
+        axes.use_sticky_edges = False
         for position, (name, (value, low, high)) in enumerate(estimates.items()):
             if low is not None and high is not None:
                 axes.barh(position, high - low, 0.55, left=low, color=_colour(comparison, name), alpha=0.45)
             axes.plot(value or 0.0, position, "|", color=_colour(comparison, name), markersize=16, markeredgewidth=2.5)
         if neutral is not None:
             axes.axvline(neutral, color="black", linestyle="--", linewidth=0.8)
-        axes.use_sticky_edges = False
         axes.set_yticks(range(len(names)), names if axes is row[0] else [""] * len(names))
         axes.set(xlabel=label, ylim=(len(names) - 0.5, -0.5))
         axes.xaxis.set_major_locator(MaxNLocator(5))
