@@ -7,7 +7,6 @@ is stored against a distant one, so the repetition makes nothing smaller. All el
 """
 
 import argparse
-import itertools
 import json
 import resource
 import signal
@@ -19,7 +18,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-import psutil
 from measuring import random_play, report
 
 from rainbow.cli.main import main as rainbow_command
@@ -29,14 +27,15 @@ from rainbow.training.footprint import MOST_UNSAVED_STEPS
 from rainbow.training.run_folder import read_lines
 from rainbow.training.trainer import Trainer
 
-CAPACITY = 1_000_000
+CAPACITY, NUM_ENVS = 1_000_000, 16
 GAMES = ("pong", "breakout", "seaquest", "ms_pacman", "space_invaders")
 RUN = ["train", "--game", "space_invaders", "--device", "cpu", "--threads", "1", "--learning-starts", "100"]
-RUN += ["--eval-episodes", "1", "--eval-every", "1M", "--checkpoint-every", "1e9", "--log-every", "250k"]
-RECORDED_STEPS_A_ROUND = 2500
+RUN += ["--eval-episodes", "1", "--eval-every", "1M", "--checkpoint-every", "1e9", "--log-every", "50k"]
+RUN += ["--num-envs", str(NUM_ENVS), "--workers", "0"]
+STEPS_A_ROUND = 50_000  # of which the last in each environment is real, with its updates
 
 
-def compressed_gb_per_million(game, steps=20_000):
+def compressed_gb_per_million(game, steps=10_000):
     memory = ReplayMemory(steps, storage="compressed")
     for frame, ended in random_play(game, steps):
         memory.add(frame[None], [0], [0.0], [ended], [False])
@@ -45,19 +44,19 @@ def compressed_gb_per_million(game, steps=20_000):
 
 def hurried_train(stop_step, arguments):
     """`rainbow train` with recorded steps between its real ones. At `stop_step` it gets a SIGTERM."""
-    recording = itertools.cycle(list(random_play("space_invaders", 5000)))
+    recording = np.array([frame for frame, _ in random_play("space_invaders", 2000)])
+    starts = np.arange(NUM_ENVS) * len(recording) // NUM_ENVS
     play_round, figures = Trainer.play_round, {}
-    falses, zeros = np.zeros(1, bool), np.zeros(1, np.int64)
+    falses, zeros = np.zeros(NUM_ENVS, bool), np.zeros(NUM_ENVS, np.int64)
 
     def hurried_round(trainer):
-        count = max(0, min(RECORDED_STEPS_A_ROUND, stop_step - trainer.step) - 4)
         if "peak_gb_after_loading" not in figures:
             figures["peak_gb_after_loading"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-            figures["seconds_to_start"] = time.time() - psutil.Process().create_time()
-        for frame, _ in itertools.islice(recording, count):
-            trainer.memory.add(frame[None], zeros, zeros, falses, falses)
-        trainer.step += count
-        scores = [score for _ in range(4) for score in play_round(trainer)]  # with one update
+        for _ in range(min(STEPS_A_ROUND, stop_step - trainer.step) // NUM_ENVS - 1):
+            frames = recording[(starts + trainer.step // NUM_ENVS) % len(recording)]
+            trainer.memory.add(frames, zeros, zeros, falses, falses)
+            trainer.step += NUM_ENVS
+        scores = play_round(trainer)
         if trainer.step >= stop_step:
             print(json.dumps(figures | {"steady_gb": machine.resident_memory() / 1e9}), file=sys.stderr, flush=True)
             signal.raise_signal(signal.SIGTERM)
@@ -86,8 +85,7 @@ def train_until(step, folder, storage):
 def measure(storage, wraps):
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        # The slowest save there can be: just before the count of unsaved steps would force one.
-        end = (1 + wraps) * CAPACITY + MOST_UNSAVED_STEPS - RECORDED_STEPS_A_ROUND
+        end = (1 + wraps) * CAPACITY + MOST_UNSAVED_STEPS  # the slowest save: with as much unsaved as there can be
         worst = train_until(end, folder, storage)
         full = [line for line in read_lines(folder / "metrics.jsonl") if line["step"] > CAPACITY]
         overheads = [line["memory_gb"] - line["replay_gb"] for line in full]
