@@ -52,6 +52,9 @@ def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, 
     folder.path.mkdir(parents=True, exist_ok=True)
     settings_file, log = folder.path / "job.toml", folder.path / "train.log"
     write_atomically(settings_file, settings)
+    environment = child_environment() | {STOP_WITH_STDIN: "1"} | _own_gpu(gpus)
+    # Dask sets this for its workers. It makes every large array a fresh mapping, and training much slower.
+    environment.pop("MALLOC_TRIM_THRESHOLD_", None)
     with log.open("ab") as output:
         child = subprocess.Popen(
             [sys.executable, "-m", "rainbow", "train", "--config", settings_file, "--run-dir", folder.path],
@@ -59,7 +62,7 @@ def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, 
             stdout=output,
             stderr=output,
             cwd=working_dir if working_dir.is_dir() else None,
-            env=child_environment() | {STOP_WITH_STDIN: "1"} | _own_gpu(gpus),
+            env=environment,
             start_new_session=True,
         )
     with child:  # leaving closes its standard input, and waits

@@ -109,6 +109,8 @@ def test_ctrl_c_saves_every_job_and_the_same_command_finishes(start, gate, tmp_p
     wait_for(lambda: both_are_learning(out))
     family = [sweep, *sweep.children(recursive=True)]
     assert {each.laddr.ip for process in family for each in process.net_connections()} == {"127.0.0.1"}
+    jobs = [process for process in family if "train" in process.cmdline()]
+    assert ["MALLOC_TRIM_THRESHOLD_" in job.environ() for job in jobs] == [False, False]
     os.killpg(sweep.pid, signal.SIGINT)  # as a terminal does
     said = sweep.communicate(timeout=180)[0]
     assert sweep.returncode == 130 and "every job saved" in said and "Traceback" not in said
