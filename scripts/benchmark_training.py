@@ -71,8 +71,7 @@ def race(configs, turns, steps):
         connections[name], remote = multiprocessing.Pipe()
         multiprocessing.get_context("spawn").Process(target=serve, args=(remote, name, config), daemon=True).start()
         remote.close()
-    for connection in connections.values():
-        connection.recv()
+        connections[name].recv()  # warmed up: in turn, as threads that compete for cores crawl
     times = {name: [] for name in configs}
     for _ in range(turns):
         for name, connection in connections.items():
@@ -141,9 +140,11 @@ def main():
     parser.add_argument("--game", default="space_invaders")
     parser.add_argument("--presets", nargs="+", default=["data-efficient", "paper"])
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
-    parser.add_argument("--contenders", nargs="+", choices=[*OURS, *PEERS], default=[*OURS, *PEERS])
-    parser.add_argument("--turns", type=int, default=7)
-    parser.add_argument("--steps", type=int, default=40, help="in one turn")
+    parser.add_argument(
+        "--contenders", nargs="+", choices=[*OURS, *PEERS], default=["rainbow", "rainbow-compressed", *PEERS]
+    )
+    parser.add_argument("--turns", type=int, default=11)
+    parser.add_argument("--steps", type=int, default=80, help="in one turn")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     results = {"game": options.game, "turns": options.turns, "steps": options.steps}
