@@ -1,6 +1,6 @@
 """Memory, saving and loading with a full replay of a million transitions.
 
-    python scripts/benchmark_memory.py --out results/benchmarks/memory.json
+    python scripts/benchmark_memory.py saving --out results/benchmarks/memory_saving.json
 
 Playing ten million steps takes hours, so the replay is filled from a recording of real play, over and over. No frame
 is stored against a distant one, so the repetition makes nothing smaller. All else is a real `rainbow train`.
@@ -82,35 +82,45 @@ def train_until(step, folder, storage):
     return {name: round(value, 3) for name, value in figures.items()}
 
 
-def measure(storage, wraps):
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        end = (1 + wraps) * CAPACITY + MOST_UNSAVED_STEPS  # the slowest save: with as much unsaved as there can be
-        worst = train_until(end, folder, storage)
-        full = [line for line in read_lines(folder / "metrics.jsonl") if line["step"] > CAPACITY]
-        overheads = [line["memory_gb"] - line["replay_gb"] for line in full]
-        resumed = train_until(end + CAPACITY // 100, folder, storage)
+def saving(storage, folder):
+    end = CAPACITY + MOST_UNSAVED_STEPS  # the slowest save: with as much unsaved as there can be
+    slowest, resumed = train_until(end, folder, storage), train_until(end + CAPACITY // 100, folder, storage)
     return {
-        "wraps": wraps,
-        "replay_gb": round(full[-1]["replay_gb"], 3),
-        "resident_gb_when_full": round(full[0]["memory_gb"], 3),
-        "growth_share": round((overheads[-1] - overheads[0]) / full[0]["memory_gb"], 4),
-        "greatest_growth_share": round((max(overheads) - overheads[0]) / full[0]["memory_gb"], 4),
-        "slowest_save_seconds": worst["seconds_from_signal_to_exit"],
-        "load_peak_over_steady": round(resumed["peak_gb_after_loading"] / worst["steady_gb"], 3),
+        "slowest_save_seconds": slowest["seconds_from_signal_to_exit"],
+        "steady_gb": slowest["steady_gb"],
+        "load_peak_over_steady": round(resumed["peak_gb_after_loading"] / slowest["steady_gb"], 3),
         "resumed_for_one_per_cent_more": resumed,
+    }
+
+
+def growth(storage, folder):
+    """Of resident memory, less the replay's own size, over ten wraps after the replay is full."""
+    disk_gb = train_until(11 * CAPACITY + 2 * STEPS_A_ROUND, folder, storage)["disk_gb"]
+    full = [line for line in read_lines(folder / "metrics.jsonl") if line["step"] > CAPACITY]
+    overheads, steady = [line["memory_gb"] - line["replay_gb"] for line in full], full[0]["memory_gb"]
+    return {
+        "resident_gb_when_full": round(steady, 3),
+        "growth_share": round((overheads[-1] - overheads[0]) / steady, 4),
+        "greatest_growth_share": round((max(overheads) - overheads[0]) / steady, 4),
+        "disk_gb": disk_gb,
     }
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--wraps", type=int, default=10, help="after the replay is full")
+    parser.add_argument("part", choices=["sizes", "saving", "growth"], help="saving is timed: leave the machine idle")
     parser.add_argument("--storage", nargs="+", default=["compressed", "raw"], help="raw takes 8 GB of RAM")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
-    sizes = {game: compressed_gb_per_million(game) for game in GAMES}
-    results = {"compressed_gb_per_million": sizes | {"mean": round(statistics.fmean(sizes.values()), 3)}}
-    report(results | {storage: measure(storage, options.wraps) for storage in options.storage}, options.out)
+    results = {}
+    if options.part == "sizes":
+        sizes = {game: compressed_gb_per_million(game) for game in GAMES}
+        results["compressed_gb_per_million"] = sizes | {"mean": round(statistics.fmean(sizes.values()), 3)}
+    else:
+        for storage in options.storage:
+            with tempfile.TemporaryDirectory() as scratch:
+                results[storage] = {"saving": saving, "growth": growth}[options.part](storage, Path(scratch))
+    report(results, options.out)
 
 
 if __name__ == "__main__":
