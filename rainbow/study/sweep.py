@@ -19,6 +19,7 @@ from rainbow.training.signals import StopRequest, catching_signals
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_NAMES = 8
+_MANY_GAMES = 10
 
 
 def sweep(jobs: list[Job], out: Path, most_jobs: int | None, scheduler: str | None, dry_run: bool) -> None:
@@ -31,6 +32,8 @@ def sweep(jobs: list[Job], out: Path, most_jobs: int | None, scheduler: str | No
         for job, each in zip(jobs, standings, strict=True):
             if each is Standing.NEW and job.config.init_from and not Path(job.config.init_from).exists():
                 raise BadInput(f"{job.config.init_from} is missing")
+        if not scheduler and len({job.config.task for job in unfinished}) > _MANY_GAMES:
+            say("Sizing the jobs. For compressed replays, that means playing each game for about a second.")
         unfinished, workers, gpus, place = _fit(unfinished, most_jobs, scheduler)
         say(_describe_plan(jobs, standings, place, out))
         if dry_run:
