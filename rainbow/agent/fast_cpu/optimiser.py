@@ -36,9 +36,9 @@ def adam_step(settings: LearnerSettings, number: int, gradient_norm: float) -> A
 
 @summing_kernel
 def squared_norm(gradient: np.ndarray) -> float:
-    total = ZERO
-    for value in gradient.reshape(-1):
-        total += value * value
+    values, total = gradient.reshape(-1), ZERO
+    for index in range(len(values)):  # a loop over the values themselves is not vectorised
+        total += values[index] * values[index]
     return float(total)
 
 

@@ -22,12 +22,12 @@ class TorsoWeights:
         self.biases = [layer.bias.detach().numpy() for layer in layers]
         self.transposed = [buffer(*weight.T.shape) for weight in self.weights[1:]]
         self._block, self._cells_across = layers[0].stride, layers[0].kernel // layers[0].stride
-        self.by_cell = buffer(self._cells_across**2 * len(self.biases[0]), self._block**2 * HISTORY)
+        self.by_cell = buffer(self._block**2 * HISTORY, self._cells_across**2 * len(self.biases[0]))
 
     def in_cell_order(self, first_weight: np.ndarray) -> np.ndarray:
-        """A view of the first weight, or its gradient, with the axes of `by_cell`: [cells × outputs, block]."""
+        """A view of the first weight, or its gradient, with the axes of `by_cell`: [block, cells × outputs]."""
         across = self._cells_across
-        return first_weight.reshape(len(first_weight), across, self._block, across, -1).transpose(1, 3, 0, 2, 4)
+        return first_weight.reshape(len(first_weight), across, self._block, across, -1).transpose(2, 4, 1, 3, 0)
 
     def refresh(self) -> None:
         """Call this whenever the weights have changed."""
@@ -44,14 +44,14 @@ class TorsoPass:
         shapes = [(most, len(bias)) for most, bias in zip(patches.most, torso.biases, strict=True)]
         self._activations = [buffer(*shape) for shape in shapes]
         self._gradients = [buffer(*shape) for shape in shapes]
-        self._block_products = buffer(patches.most_blocks, len(torso.by_cell))
+        self._block_products = buffer(patches.most_blocks, torso.by_cell.shape[1])
         self._live_channels: list[np.ndarray] = []
 
     def forward(self) -> None:
         torso, rows = self._torso, self._in_use(self._activations)
         blocks, block_codes = self._patches.blocks, self._patches.block_codes
         products = rows[0] if block_codes is None else self._block_products[: len(blocks)]
-        blas_product(blocks, torso.by_cell.T, products)
+        multiply(blocks, torso.by_cell, products, np.arange(len(blocks)), np.arange(len(torso.by_cell)))
         if block_codes is not None:
             _sum_cells(products, block_codes, rows[0])
         self._live_channels = live = [_activate(rows[0], torso.biases[0])]
@@ -78,7 +78,7 @@ class TorsoPass:
         if block_codes is not None:
             _spread_to_cells(gradients[0], block_codes, product_gradients)
         by_cell, weight_gradient = buffer(*self._torso.by_cell.shape), self._torso.in_cell_order(out[0])
-        blas_product(product_gradients.T, blocks, by_cell)
+        blas_product(blocks.T, product_gradients, by_cell)
         weight_gradient[...] = by_cell.reshape(weight_gradient.shape)
 
     def _in_use(self, buffers: list[np.ndarray]) -> list[np.ndarray]:
