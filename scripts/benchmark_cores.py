@@ -50,7 +50,8 @@ def evaluation_seconds(episodes):
 
     EnvPool.collect = timed_collect
     started = time.perf_counter()
-    Evaluator(EnvSource(policy._header.env)).evaluate(policy, Protocol(episodes, 0, 0.001, False, 0), lambda pool: None)
+    evaluator = Evaluator(EnvSource(policy._header.env), say=lambda line: None)
+    evaluator.evaluate(policy, Protocol(episodes, 0, 0.001, False, 0), lambda pool: None)
     return {
         "episodes": episodes,
         "in all": round(time.perf_counter() - started, 1),

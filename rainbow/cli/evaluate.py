@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
     if options.distributions and not options.video:
         raise BadInput("--distributions draws into a video, so it needs --video FILE")
     header = read_policy_file(options.policy).header
-    with redirect_stdout(sys.stderr):  # an environment may print
+    with redirect_stdout(sys.stderr):  # for progress, and whatever an environment prints
         evaluation = {"step": header.step} | _play(options, header, given, episodes, frame_budget)
     print(json.dumps(evaluation) if options.json else _describe(evaluation, options.video))
 
@@ -61,6 +61,7 @@ def _play(options: argparse.Namespace, header: "PolicyHeader", given: Layer, epi
     from rainbow.envs.source import EnvSource
     from rainbow.training.evaluation import Evaluator, Protocol
     from rainbow.training.plan import default_threads
+    from rainbow.training.progress import Progress
 
     source = EnvSource(_environment(header.env, given))
     spaces = source.spaces
@@ -81,7 +82,8 @@ def _play(options: argparse.Namespace, header: "PolicyHeader", given: Layer, epi
             from rainbow.training.video import recording
 
             before_step = resources.enter_context(recording(options.video, source, policy, options.distributions))
-        evaluator = Evaluator(source, threads if use_workers else 0, render=bool(options.video))
+        say = Progress(quiet=options.json).say
+        evaluator = Evaluator(source, say, threads if use_workers else 0, render=bool(options.video))
         return resources.enter_context(closing(evaluator)).evaluate(policy, protocol, before_step)
 
 

@@ -1,5 +1,6 @@
 """Playing whole games with a policy, several at a time, apart from training's emulators and generators."""
 
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from statistics import fmean, stdev
@@ -15,6 +16,7 @@ from rainbow.seeds import derive_seed
 from rainbow.training.run_folder import Record
 
 _MOST_LANES = 16
+_SECONDS_BETWEEN_LINES = 30  # a policy that stalls plays for minutes, which would look like a hang
 
 
 @dataclass(frozen=True)
@@ -26,11 +28,17 @@ class Protocol:
     seed: int
 
 
+def _how_far(protocol: Protocol, games: int, frames: int) -> str:
+    if protocol.frame_budget:
+        return f"evaluating: {games} game(s) finished, {frames:,} of {protocol.frame_budget:,} frames played"
+    return f"evaluating: {games} of {protocol.episodes} game(s) finished, {frames:,} frames played"
+
+
 class Evaluator:
     """Every game that starts is played to its end and counted, so short games are not favoured."""
 
-    def __init__(self, source: EnvSource, workers: int = 0, render: bool = False) -> None:
-        self._source, self._workers, self._render = source, workers, render
+    def __init__(self, source: EnvSource, say: Callable[[str], None], workers: int = 0, render: bool = False) -> None:
+        self._source, self._say, self._workers, self._render = source, say, workers, render
         self._pool: EnvPool | None = None
 
     def evaluate(self, policy: Policy, protocol: Protocol, before_step: Callable[[EnvPool], None]) -> Record:
@@ -40,7 +48,7 @@ class Evaluator:
         playing: dict[int, tuple[int, np.random.Generator]] = {}  # lane → the game's number and its ε generator
         finished: dict[int, tuple[float, bool]] = {}  # game's number → score, and whether the cap cut it
         frames = np.zeros(lanes, int)
-        finished_frames = 0
+        finished_frames, said_at = 0, time.monotonic()
         while True:
             for lane in range(lanes):
                 number = len(finished) + len(playing)
@@ -51,6 +59,9 @@ class Evaluator:
             if not playing:
                 return self._report(protocol, [finished[number] for number in sorted(finished)], finished_frames)
 
+            if time.monotonic() - said_at >= _SECONDS_BETWEEN_LINES:
+                self._say(_how_far(protocol, len(finished), finished_frames + frames.sum()))
+                said_at = time.monotonic()
             before_step(pool)
             actions, stacks = np.full(len(pool.stacks), IDLE), pool.stacks[list(playing)]
             greedy = policy._act_with_noise(stacks, noise_generator) if protocol.noise else policy.act(stacks)

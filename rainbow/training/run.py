@@ -61,7 +61,7 @@ class Run:
         self._plan, self._config, self._folder = plan, plan.config, plan.folder
         self._progress, self._stop = progress, stop
         self._trainer = open_trainer(plan, resources)
-        self._evaluator = resources.enter_context(closing(Evaluator(plan.source, plan.eval_workers)))
+        self._evaluator = resources.enter_context(closing(Evaluator(plan.source, progress.say, plan.eval_workers)))
         self.checkpoints = Checkpoints(self._folder.resume)
 
         recorded_step = (self._folder.read_record() or {}).get("step", 0)

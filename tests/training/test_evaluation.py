@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from statistics import fmean, stdev
 
@@ -6,6 +7,7 @@ import pytest
 import safetensors.numpy
 
 import rainbow
+from rainbow.cli.main import main
 from rainbow.training.run_folder import read_lines
 from tests.runs import TINY, flip_a_bit
 
@@ -119,3 +121,20 @@ def test_a_checkpoint_is_no_policy(tiny_run, refusal):
 )
 def test_bad_options_are_refused(tiny_run, refusal, option):
     assert option[0].lstrip("-") in refusal("evaluate", tiny_run, *option)
+
+
+@pytest.mark.parametrize(
+    ("options", "last_line"),
+    [  # two games of 500 frames, which their no-op starts stagger: the second is within a step of its end
+        (["--episodes", "2"], r"evaluating: 1 of 2 game\(s\) finished, 99[6-9] frames played"),
+        (["--frames", "700"], r"evaluating: 1 game\(s\) finished, 99[6-9] of 700 frames played"),
+        (["--episodes", "2", "--json"], ""),
+    ],
+    ids=["episodes", "frames", "json"],
+)
+def test_a_long_evaluation_says_how_far_it_is(tiny_run, capsys, monkeypatch, options, last_line):
+    monkeypatch.setattr("rainbow.training.evaluation._SECONDS_BETWEEN_LINES", 0)
+    capsys.readouterr()
+    assert main(["evaluate", str(tiny_run), "--threads", "1", *options]) == 0
+    printed = capsys.readouterr()
+    assert re.fullmatch(last_line, "".join(printed.err.splitlines()[-1:])) and "evaluating" not in printed.out

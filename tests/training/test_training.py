@@ -190,5 +190,7 @@ def test_best_is_the_policy_with_the_best_evaluation(tmp_path, monkeypatch):
 
 def test_output_that_is_no_terminal_gets_plain_lines(tmp_path, command, monkeypatch):
     monkeypatch.setattr("rainbow.training.progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("rainbow.training.evaluation._SECONDS_BETWEEN_LINES", 0)
     said = command("train", *flags(TINY), "--run-dir", tmp_path)
     assert "\r" not in said and "step 300 of 400 (75%)" in said and "left, recent score" in said
+    assert "evaluating: 0 of 1 game(s) finished, 0 frames played" in said
