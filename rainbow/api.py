@@ -1,16 +1,23 @@
-"""`rainbow.train` and `rainbow.load_policy`."""
+"""`rainbow.train`, `rainbow.load_policy` and `rainbow.evaluate`."""
 
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rainbow.envs.source import FACTORY_PREFIX, EnvFactory
-from rainbow.settings.files import read_config_file, read_layer
-from rainbow.settings.resolve import resolve
-from rainbow.training.launch import TrainResult, launch
+from rainbow.envs.source import EnvFactory, factory_name
+from rainbow.evaluation.saved import evaluate
+from rainbow.runs.request import resolve, with_config_file
+from rainbow.settings.config import PARTS
+from rainbow.settings.files import read_layer
+from rainbow.settings.parts import load_torso, name_of
+from rainbow.training.events import Callback, Callbacks
+from rainbow.training.launch import OwnCode, TrainResult, launch
 
 if TYPE_CHECKING:
     from rainbow.agent.policy import Policy
+
+__all__ = ["evaluate", "load_policy", "train"]
 
 
 def train(
@@ -20,27 +27,32 @@ def train(
     preset: str | None = None,
     config: str | os.PathLike | None = None,
     run_dir: str | os.PathLike | None = None,
+    callbacks: Iterable[Callback] | None = None,
     dry_run: bool = False,
     quiet: bool = False,
     **settings: Any,
 ) -> TrainResult:
     """Start a run, continue it, or return at once if it is finished. Keywords mirror the flags of `rainbow train`.
 
-    `env` may also be a function that returns a new Gymnasium environment. Raises `BadInput` before any work,
-    `Diverged`, `RunFailure`, or `Interrupted` once a signal's checkpoint is written.
+    `env`, `torso`, `auxiliary_loss`, `optimizer` and `augmentation` may also be functions. Raises `BadInput` before
+    any work, `Diverged`, `RunFailure`, or `Interrupted` once a signal's checkpoint is written.
     """
-    factory = env if callable(env) else None
-    if factory:
-        env = FACTORY_PREFIX + getattr(factory, "__name__", type(factory).__name__).strip("<>")
-    given = {"game": game, "env": env, "preset": preset, "run_dir": run_dir} | settings
-    layers = [read_config_file(Path(config))] if config else []
-    layers.append(read_layer({name: value for name, value in given.items() if value is not None}))
-    return launch(*resolve(*layers), factory, dry_run, quiet)
+    own = OwnCode(
+        env=env if callable(env) else None,
+        parts={name: settings[name] for name in PARTS if callable(settings.get(name))},
+        callbacks=Callbacks(callbacks or ()),
+    )
+    given = {"game": game, "env": factory_name(own.env) if own.env else env, "preset": preset, "run_dir": run_dir}
+    given |= settings | {name: name_of(function) for name, function in own.parts.items()}
+    keywords = read_layer({name: value for name, value in given.items() if value is not None})
+    return launch(resolve(*with_config_file(Path(config) if config else None, keywords)), own, dry_run, quiet)
 
 
-def load_policy(path: str | os.PathLike, device: str = "cpu") -> "Policy":
-    """The policy in a file, or a run folder's latest. No code is run, and no environment is made."""
+def load_policy(
+    path: str | os.PathLike, device: str = "cpu", *, torso: str | Callable[..., Any] | None = None
+) -> "Policy":
+    """The policy in a file, or a run folder's latest. No environment is made, and no code is run but `torso`."""
     from rainbow.agent.devices import find_device
-    from rainbow.agent.policy import Policy
+    from rainbow.agent.policy import read_policy
 
-    return Policy._load(Path(path), find_device(device))
+    return read_policy(Path(path), find_device(device), load_torso(torso))

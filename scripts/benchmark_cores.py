@@ -20,7 +20,7 @@ from measuring import report
 from rainbow import load_policy
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
-from rainbow.training.evaluation import Evaluator, Protocol
+from rainbow.evaluation.evaluator import Evaluator, Protocol
 
 POLICY = Path(__file__).parents[1] / "results" / "space_invaders.safetensors"
 SHORT_RUN = ["--game", "space_invaders", "--device", "cpu", "--eval-episodes", "0", "--replay-capacity", "10k"]
@@ -50,8 +50,8 @@ def evaluation_seconds(episodes):
 
     EnvPool.collect = timed_collect
     started = time.perf_counter()
-    evaluator = Evaluator(EnvSource(policy._header.env), say=lambda line: None)
-    evaluator.evaluate(policy, Protocol(episodes, 0, 0.001, False, 0), lambda pool: None)
+    evaluator = Evaluator(EnvSource(policy.header.env), say=lambda line: None)
+    evaluator.evaluate(policy, Protocol(episodes, 0, 0.001, False, 0))
     return {
         "episodes": episodes,
         "in all": round(time.perf_counter() - started, 1),

@@ -22,13 +22,13 @@ from measuring import random_play, report
 
 from rainbow.cli.main import main as rainbow_command
 from rainbow.replay import ReplayMemory
-from rainbow.training import machine
+from rainbow.runs import machine
+from rainbow.runs.folder import read_lines
 from rainbow.training.footprint import MOST_UNSAVED_STEPS
-from rainbow.training.run_folder import read_lines
 from rainbow.training.trainer import Trainer
 
 CAPACITY, NUM_ENVS = 1_000_000, 16
-GAMES = ("pong", "breakout", "seaquest", "ms_pacman", "space_invaders")
+GAMES = ("pong", "breakout", "seaquest", "ms_pacman", "space_invaders", "riverraid")
 RUN = ["train", "--game", "space_invaders", "--device", "cpu", "--threads", "1", "--learning-starts", "100"]
 RUN += ["--eval-episodes", "1", "--eval-every", "1M", "--checkpoint-every", "1e9", "--log-every", "50k"]
 RUN += ["--num-envs", str(NUM_ENVS), "--workers", "0"]

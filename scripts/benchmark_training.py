@@ -19,7 +19,7 @@ from measuring import median_seconds, report, start_trainer
 from peers import pfrl_contender, tianshou_contender
 
 from rainbow.envs.atari import AtariEnv
-from rainbow.settings.resolve import resolve
+from rainbow.runs.request import resolve
 
 WARM_UP_STEPS = 2000
 PEERS = {"pfrl": pfrl_contender, "tianshou": tianshou_contender}
@@ -39,7 +39,7 @@ LEARNER_STAGES = {
 
 def settings(game, preset, threads, **changes):
     shortened = {"learning_starts": WARM_UP_STEPS, "replay_capacity": 100_000, "replay_storage": "raw"}
-    return resolve({"game": game, "preset": preset, "device": "cpu", "threads": threads} | shortened | changes)[0]
+    return resolve({"game": game, "preset": preset, "device": "cpu", "threads": threads} | shortened | changes).config
 
 
 def our_contender(trainer):
@@ -83,7 +83,7 @@ def race(configs, turns, steps):
 
 
 def profile(config, steps):
-    """Our milliseconds a step by stage, and the floor: dense arithmetic at full rate, plus the emulator."""
+    """Our milliseconds a step by stage, and what dense arithmetic at full rate, plus the emulator, would take."""
     spent = Counter()
 
     def time_calls(owner, method, stage):
@@ -99,10 +99,10 @@ def profile(config, steps):
 
     with ExitStack() as resources:
         trainer = start_trainer(config, resources)
-        learner, play = trainer.learner, our_contender(trainer)
+        path, play = trainer.path, our_contender(trainer)
         play(WARM_UP_STEPS + 40 * config.update_period_steps)
         for method, stage in LEARNER_STAGES.items():
-            time_calls(learner, method, stage)
+            time_calls(path, method, stage)
         for method in ("add", "sample", "update_priorities"):
             time_calls(trainer.memory, method, "replay")
         time_calls(trainer.envs, "collect", "emulator")
@@ -114,13 +114,13 @@ def profile(config, steps):
         env = AtariEnv(config.game)
         env.reset(seed=0)
         emulator = median_seconds(lambda: env.step(0), repeats=200)
-        flops = dense_flops_per_step(learner.online, config)
-        patches = learner._patches
+        flops = dense_flops_per_step(path.learner.online, config)
+        patches = path._patches
         return {
             "stages_ms": {stage: round(seconds / steps * 1000, 2) for stage, seconds in spent.most_common()},
             "distinct_patch_share": [round(c / m, 2) for c, m in zip(patches.counts, patches.most, strict=True)],
             "gflops": round(flops_per_second / 1e9, 1),
-            "floor_ms": round((flops / flops_per_second + emulator) * 1000, 2),
+            "dense_ms": round((flops / flops_per_second + emulator) * 1000, 2),
         }
 
 

@@ -27,10 +27,10 @@ SPEED_CASES |= {f"graphs, {count} environment(s)": (count, True) for count in (1
 def start_paper_trainer(device, resources, **changes):
     from measuring import start_trainer
 
-    from rainbow.settings.resolve import resolve
+    from rainbow.runs.request import resolve
 
     shortened = {"game": "pong", "device": device, "learning_starts": 320, "replay_capacity": 100_000}
-    return start_trainer(resolve(shortened | changes)[0], resources)
+    return start_trainer(resolve(shortened | changes).config, resources)
 
 
 def describe(device):
@@ -54,10 +54,10 @@ def graph_against_eager(device):
         while player.step < player.config.learning_starts:
             player.play_round()
         batches = [player.memory.sample(32) for _ in range(20)]
-        losses = np.array([[each.learner.update(batch).loss for each in (graphs, eager)] for batch in batches])
+        losses = np.array([[each.path.start_update(batch)().loss for each in (graphs, eager)] for batch in batches])
         ours, theirs = (each.learner.state_dict()["online"] for each in (graphs, eager))
         return {
-            "learners": [graphs.learner.name, eager.learner.name],
+            "learners": [graphs.path.name, eager.path.name],
             "largest_loss_difference": np.abs(losses[:, 0] - losses[:, 1]).max().item(),
             "largest_weight_difference": max(np.abs(ours[name] - theirs[name]).max().item() for name in ours),
         }
@@ -76,7 +76,7 @@ def speed(device, case):
             while time.perf_counter() - started < 1:
                 trainer.play_round()
             rates.append((trainer.step - first_step) / (time.perf_counter() - started))
-        return {"learner": trainer.learner.name, "steps_per_second": round(statistics.median(rates))}
+        return {"learner": trainer.path.name, "steps_per_second": round(statistics.median(rates))}
 
 
 def run_python(arguments, seconds):

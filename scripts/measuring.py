@@ -10,13 +10,13 @@ from pathlib import Path
 
 import numpy as np
 
-from rainbow.config import EnvSettings
 from rainbow.envs.atari import AtariEnv
 from rainbow.envs.source import EnvSource
-from rainbow.training import machine
+from rainbow.runs import machine
+from rainbow.runs.folder import RunFolder
+from rainbow.settings.config import EnvSettings
+from rainbow.training.build import build_trainer
 from rainbow.training.plan import make_plan
-from rainbow.training.run import open_trainer
-from rainbow.training.run_folder import RunFolder
 
 
 def hardware():
@@ -58,4 +58,5 @@ def median_seconds(work, repeats):
 
 def start_trainer(config, resources):
     """The trainer that `rainbow train` would use. Nothing is written."""
-    return open_trainer(make_plan(config, RunFolder(Path("unused")), EnvSource(config.part(EnvSettings))), resources)
+    plan = make_plan(config, RunFolder(Path("unused")), EnvSource(config.only(EnvSettings)), parts={})
+    return build_trainer(config, plan.source, plan.parts, plan.hardware, resources)

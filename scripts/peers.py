@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rainbow.agent.network import TORSOS
+from rainbow.agent.torsos import CONVOLUTIONS
 from rainbow.envs.atari import AtariEnv
 
 
@@ -21,7 +21,7 @@ class PeerNetwork(nn.Module):
     def __init__(self, config, action_count, noisy_layer):
         super().__init__()
         layers, channels = [], config.history
-        for outputs, kernel, stride in TORSOS[config.torso]:
+        for outputs, kernel, stride in CONVOLUTIONS[config.torso]:
             layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU()]
             channels = outputs
         self.torso = nn.Sequential(*layers, nn.Flatten())

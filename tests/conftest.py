@@ -8,6 +8,8 @@ from rainbow.cli.main import main
 from tests.runs import TINY
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+# No test may reach a tracker's servers.
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true")
 torch.set_num_threads(1)
 
 

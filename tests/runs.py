@@ -3,7 +3,7 @@
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from rainbow.agent.policy_file import read_policy_file
-from rainbow.training.run_folder import read_lines
+from rainbow.runs.folder import read_lines
 
 # Wraps the replay, copies the target, cuts games at the cap and evaluates twice, in about a second.
 TINY = {
@@ -24,6 +24,22 @@ TINY = {
     "eval_episodes": 1,
     "log_every": 50,
     "checkpoint_every": 1000,
+}
+# Ten lines of metrics and two evaluations, in a fraction of a second.
+VECTORS = {
+    "env": "CartPole-v1",
+    "preset": "classic-control",
+    "device": "cpu",
+    "threads": 1,
+    "steps": 200,
+    "learning_starts": 40,
+    "target_period_updates": 7,
+    "n_step": 3,
+    "hidden_units": 16,
+    "batch_size": 8,
+    "eval_every": 100,
+    "eval_episodes": 2,
+    "log_every": 20,
 }
 MACHINE_DEPENDENT = ("steps_per_second", "memory_gb", "replay_gb")
 

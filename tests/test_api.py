@@ -12,8 +12,9 @@ from gymnasium import spaces
 
 import rainbow
 from rainbow.envs.adapter import GymnasiumAdapter
+from tests import parts
 from tests.games import Countdown
-from tests.runs import TINY, flags, weights
+from tests.runs import TINY, VECTORS, flags, weights
 
 BRIEF = {"preset": "classic-control", "steps": 60, "learning_starts": 50, "eval_episodes": 2, "threads": 1}
 
@@ -36,11 +37,13 @@ def with_spaces(observation_space, action_space=Countdown.action_space):
     return Sampled
 
 
-@pytest.mark.parametrize("settings", [TINY, BRIEF | {"env": "CartPole-v1"}], ids=["atari", "vector"])
+@pytest.mark.parametrize("settings", [TINY, VECTORS, VECTORS | parts.ALL], ids=["atari", "vector", "own-parts"])
 def test_no_global_generator_or_setting_is_touched(tmp_path, settings):
     before = process_state()
-    policy = rainbow.load_policy(rainbow.train(**settings, run_dir=tmp_path, quiet=True).run_dir)
-    policy.act(np.zeros((1, *policy._network.input_shape), np.uint8))
+    rainbow.train(**settings, run_dir=tmp_path, quiet=True)
+    rainbow.evaluate(tmp_path, episodes=1, threads=1, torso=settings.get("torso"))
+    policy = rainbow.load_policy(tmp_path, torso=settings.get("torso"))
+    policy.act(np.zeros((1, *policy.network.input_shape), np.uint8))
     assert process_state() == before
 
 
@@ -84,7 +87,7 @@ def test_a_factory_trains_like_its_id(tmp_path):
 def test_vectors_get_an_mlp_and_images_convolutions(tmp_path, space, shape):
     env = with_spaces(space, spaces.Discrete(3, start=-1))
     rainbow.train(env=env, **BRIEF | {"steps": 52, "batch_size": 2}, run_dir=tmp_path, quiet=True)
-    network = rainbow.load_policy(tmp_path)._network
+    network = rainbow.load_policy(tmp_path).network
     assert network.input_shape[1:] == shape and network.torso[0].weight.ndim == 2 * len(shape)
 
 

@@ -3,11 +3,16 @@ from pathlib import Path
 
 import pytest
 
-from rainbow.config import FIELDS
-from rainbow.training.run_folder import read_lines
+from rainbow.runs.folder import read_lines
+from rainbow.settings.config import FIELDS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", ROOT / "results" / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    ROOT / "results" / "README.md",
+    *sorted((ROOT / "docs").glob("*.md")),
+]
 
 
 def page(name):
@@ -27,6 +32,14 @@ def test_the_python_examples_run(tmp_path, monkeypatch, command):
     command(*re.search(r"rainbow (export .*)", page("api.md"))[1].split())
     exec(onnx_example, names)
     assert names["result"].steps == 600 and names["q_values"].shape == (2, 6)
+
+
+@pytest.mark.slow
+def test_the_page_on_extending_runs(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    exec("\n".join(blocks("extending.md", "python")), {"__name__": "my_idea"})
+    Path("sweep.toml").write_text(blocks("extending.md", "toml")[0])
+    assert "10 to start" in command("sweep", "sweep.toml", "--out", "out", "--dry-run")
 
 
 def test_the_example_files_are_read(tmp_path, command):

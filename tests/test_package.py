@@ -9,24 +9,29 @@ import pytest
 import rainbow
 
 ROOT = Path(rainbow.__file__).parents[1]
-BASE = {"archive", "config", "errors", "seeds"}
-# What each part may import from the rest, and the libraries that it must not import.
-RULES = {
-    "envs": (BASE, {"torch"}),
-    "replay": (BASE, {"torch", "ale_py", "gymnasium"}),
-    "agent": (BASE | {"replay"}, {"ale_py", "gymnasium"}),
-    "settings": (BASE | {"envs", "agent"}, {"torch"}),
-    "training": (BASE | {"envs", "replay", "agent", "settings"}, set()),
-    "study": (BASE | {"envs", "settings", "training"}, {"torch"}),
+BASE = {"archive", "errors", "seeds"}
+# Each may import only those after it.
+LAYERS = ["cli", "study", "training", "evaluation", "interop", "runs", "agent", "replay", "envs", "settings"]
+BANNED = {
+    "study": {"training", "evaluation", "interop", "agent", "torch"},
+    "runs": {"torch"},
+    "agent": {"envs", "ale_py", "gymnasium"},
+    "replay": {"envs", "settings", "torch", "ale_py", "gymnasium"},
+    "envs": {"torch"},
+    "settings": {"torch"},
 }
 
 
-def imports(part):
-    for path in (ROOT / "rainbow" / part).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-                yield from ((prefix + alias.name).split(".") for alias in node.names)
+def nodes(layer=""):
+    for path in (ROOT / "rainbow" / layer).rglob("*.py"):
+        yield from ((path, node) for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))))
+
+
+def imports(layer):
+    for _, node in nodes(layer):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from ((prefix + alias.name).split(".") for alias in node.names)
 
 
 def loaded_by(program):
@@ -34,12 +39,36 @@ def loaded_by(program):
     return set(subprocess.check_output([sys.executable, "-c", program + report], text=True, cwd=ROOT).split())
 
 
-@pytest.mark.parametrize("part", RULES)
-def test_imports_point_one_way(part):
-    allowed, banned = RULES[part]
-    names = list(imports(part))
-    assert {name[1] for name in names if name[0] == "rainbow" and len(name) > 1} <= allowed | {part}
-    assert not {name[0] for name in names} & banned
+def test_every_package_is_a_layer():
+    assert {path.parent.name for path in (ROOT / "rainbow").glob("*/__init__.py")} == set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS[1:])
+def test_imports_point_down(layer):
+    names = list(imports(layer))
+    ours = {name[1] for name in names if name[0] == "rainbow" and len(name) > 1}
+    assert ours <= BASE | set(LAYERS[LAYERS.index(layer) :])
+    assert not (ours | {name[0] for name in names}) & BANNED.get(layer, set())
+
+
+def test_a_leading_underscore_means_this_module_only():
+    def is_private(name):
+        return name.startswith("_") and not name.endswith("__")
+
+    defined, used = set(), set()
+    for path, node in nodes():
+        if isinstance(node, ast.FunctionDef):
+            defined.add((path.name, node.name))
+        elif isinstance(node, ast.Attribute) and is_private(node.attr):
+            (defined if isinstance(node.ctx, ast.Store) else used).add((path.name, node.attr))
+    of_libraries = {"_asdict", "_replace", "_option_string_actions"}
+    assert {(file, name) for file, name in used - defined if name not in of_libraries} == set()
+    assert [name for name in imports("") if is_private(name[-1])] == []
+
+
+def test_studies_and_run_folders_load_no_torch():
+    paths = [path for layer in ("study", "runs") for path in (ROOT / "rainbow" / layer).glob("[a-z]*.py")]
+    assert "torch" not in loaded_by("import " + ", ".join(f"rainbow.{path.parent.name}.{path.stem}" for path in paths))
 
 
 def test_help_loads_nothing_heavy():
@@ -48,7 +77,9 @@ def test_help_loads_nothing_heavy():
 
 
 def test_the_interface_loads_no_torch_until_it_is_used():
-    assert "torch" not in loaded_by("import rainbow, rainbow.replay; rainbow.train, rainbow.load_policy")
+    assert "torch" not in loaded_by(
+        "import rainbow, rainbow.replay; rainbow.train, rainbow.load_policy, rainbow.evaluate"
+    )
 
 
 @pytest.mark.slow

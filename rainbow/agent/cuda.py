@@ -1,19 +1,27 @@
-"""The plain learner's update and acting, replayed as CUDA graphs and fed through pinned memory."""
+"""The learner's own update and acting, fed through pinned memory and replayed as CUDA graphs."""
 
 import copy
 import itertools
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rainbow.agent.batches import TensorBatch, batch_arrays, made_up_batch, made_up_stacks
 from rainbow.agent.learner import Learner, UpdateResult
-from rainbow.agent.network import Network
-from rainbow.config import LearnerSettings
-from rainbow.replay import Batch
+from rainbow.agent.paths import PendingUpdate, PlainPath
+from rainbow.agent.weights import to_arrays
+from rainbow.archive import Arrays, State
+from rainbow.replay.memory import Batch, Future
+
+# The settings that graphs are known to follow. A graph would freeze whatever a user's part works out in Python.
+IMPLEMENTED = frozenset({
+    "history", "torso", "first_padding", "hidden_units", "dueling", "distributional", "atoms", "value_min", "value_max",
+    "noisy", "noise_sigma", "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates",
+    "double", "priority_signal", "pal", "pal_exponent", "pal_threshold", "tf32", "deterministic",
+})  # fmt: skip
 
 _ALIGNMENT = 256
 _WARM_UP_CALLS = 3
@@ -47,76 +55,79 @@ class Upload:
     There are two pinned buffers, used in turn: a copy must have finished before the second `send` after it.
     """
 
-    def __init__(self, examples: Sequence[np.ndarray], device: torch.device) -> None:
-        sizes = [-(-example.nbytes // _ALIGNMENT) * _ALIGNMENT for example in examples]
+    def __init__(self, examples: Arrays, device: torch.device) -> None:
+        sizes = [-(-example.nbytes // _ALIGNMENT) * _ALIGNMENT for example in examples.values()]
 
-        def views(buffer: Tensor) -> list[Tensor]:
-            return [
-                part[: example.nbytes].view(torch.from_numpy(example).dtype).view(example.shape)
-                for part, example in zip(buffer.split(sizes), examples, strict=True)
-            ]
+        def views(buffer: Tensor) -> dict[str, Tensor]:
+            return {
+                name: part[: example.nbytes].view(torch.from_numpy(example).dtype).view(example.shape)
+                for part, (name, example) in zip(buffer.split(sizes), examples.items(), strict=True)
+            }
 
         self._buffer = torch.zeros(sum(sizes), dtype=torch.uint8, device=device)
         self.tensors = views(self._buffer)
         pinned = [torch.zeros(sum(sizes), dtype=torch.uint8, pin_memory=device.type == "cuda") for _ in range(2)]
-        self._turns = itertools.cycle([(buffer, [view.numpy() for view in views(buffer)]) for buffer in pinned])
+        self._turns = itertools.cycle([(buffer, to_arrays(views(buffer))) for buffer in pinned])
 
-    def send(self, arrays: Sequence[np.ndarray]) -> None:
+    def send(self, arrays: Arrays) -> None:
         pinned, views = next(self._turns)
-        for view, array in zip(views, arrays, strict=True):
-            view[...] = array
+        for name, view in views.items():
+            view[...] = arrays[name]
         self._buffer.copy_(pinned, non_blocking=True)
 
 
-class CudaLearner(Learner):
+class CudaPath(PlainPath):
     """At most two updates may be under way: wait for the result of one before starting the second after it."""
 
     name = "cuda-eager"
     runs_ahead = True
 
-    def __init__(
-        self, network: Network, settings: LearnerSettings, device: torch.device, seed: int, num_envs: int, graphs: bool
-    ) -> None:
-        super().__init__(network, settings, device, seed)
+    def __init__(self, learner: Learner, num_envs: int, graphs: bool) -> None:
+        super().__init__(learner)
         self._num_envs = num_envs
         batch, stacks = self._made_up_inputs(seed=0)
-        self._batch, self._stacks = Upload(batch, device), Upload([stacks], device)
-        on_cuda = device.type == "cuda"  # the tests run everything but the capture on a CPU
-        self._downloads = itertools.cycle(
-            [
-                (torch.zeros(settings.batch_size + 4, pin_memory=on_cuda), torch.cuda.Event() if on_cuda else None)
-                for _ in range(2)
-            ]
-        )
-        self._run_update: Work = lambda: self.tensor_update(*self._batch.tensors)
-        self._run_acting: Work = lambda: self.greedy_actions(*self._stacks.tensors)
+        self._batch, self._stacks = Upload(batch, learner.device), Upload(stacks, learner.device)
+        self._metric_names: list[str] = []
+        self._run_update: Work = self._packed_update
+        self._run_acting: Work = lambda: learner.greedy_actions(self._stacks.tensors["stacks"])
         if graphs:
             self._switch_to_graphs()
 
     def act(self, stacks: np.ndarray) -> np.ndarray:
-        self._stacks.send([stacks])
+        self._stacks.send({"stacks": stacks})
         return self._run_acting().cpu().numpy()
 
-    def start_update(self, batch: Batch) -> Callable[[], UpdateResult]:
-        self._batch.send(batch[:-1])
-        packed, arrived = next(self._downloads)
-        packed.copy_(self._run_update(), non_blocking=True)
-        if arrived is not None:
-            arrived.record()
+    def start_update(self, batch: Batch, future: Future | None = None) -> PendingUpdate:
+        self._batch.send(batch_arrays(batch, future))
+        packed = self._run_update().to("cpu", non_blocking=True, copy=True)  # into pinned memory
+        on_cuda = self.learner.device.type == "cuda"  # the tests run everything but the capture on a CPU
+        arrived = torch.cuda.current_stream().record_event() if on_cuda else None
         # Outside the graph, which would freeze the counts and the seed.
-        self._count_update()
-        self.redraw_noise()
+        self.learner.count_update()
+        self.learner.redraw_noise()
 
-        def result() -> UpdateResult:
+        def result() -> UpdateResult[np.ndarray, float]:
             if arrived is not None:
                 arrived.synchronize()
-            return UpdateResult.unpack(packed.numpy())
+            return self._unpack(packed.numpy())
 
         return result
 
+    def _packed_update(self) -> Tensor:
+        """The result as one tensor, so that one copy brings it back."""
+        result = self.learner.descend(TensorBatch(**self._batch.tensors))
+        self._metric_names = list(result.metrics)
+        figures = torch.stack([result.loss, result.gradient_norm, *result.metrics.values()])
+        return torch.cat([result.priorities, figures])
+
+    def _unpack(self, packed: np.ndarray) -> UpdateResult[np.ndarray, float]:
+        priorities, figures = np.split(packed, [self.learner.settings.batch_size])
+        loss, gradient_norm, *metrics = figures.tolist()
+        return UpdateResult(priorities.copy(), loss, gradient_norm, dict(zip(self._metric_names, metrics, strict=True)))
+
     def _switch_to_graphs(self) -> None:
         """Capture, and keep the graphs only if they do what the eager code does. The state is left as it was."""
-        start = copy.deepcopy(self.state_dict())
+        start = copy.deepcopy(self.learner.state_dict())
         try:
             graphs = capture(self._run_update), capture(self._run_acting)
             expected, actual = self._trial(start, self._run_update, self._run_acting), self._trial(start, *graphs)
@@ -130,26 +141,20 @@ class CudaLearner(Learner):
             self.name = "cuda-graphs"
         self.load_state_dict(start)
 
-    def _trial(self, start: dict[str, Any], run_update: Work, run_acting: Work) -> dict[str, np.ndarray]:
+    def _trial(self, start: State, run_update: Work, run_acting: Work) -> Arrays:
         """All that acting and one update give and change, with inputs and noise that the capture never saw."""
         self.load_state_dict(start)
         self.redraw_noise()
         batch, stacks = self._made_up_inputs(seed=1)
         self._batch.send(batch)
-        self._stacks.send([stacks])
+        self._stacks.send(stacks)
         outcome = {"the actions": run_acting().cpu().numpy().copy(), "the losses": run_update().cpu().numpy().copy()}
-        after = self.state_dict()
+        after = self.learner.state_dict()
         for group in ("online", "first_moments"):
             outcome |= {f"{group} {name}": after[group][name] - before for name, before in start[group].items()}
         return outcome
 
-    def _made_up_inputs(self, seed: int) -> tuple[list[np.ndarray], np.ndarray]:
-        generator, size = np.random.default_rng(seed), self.settings.batch_size
-
-        def stacks(count: int) -> np.ndarray:
-            pixels = generator.integers(256, size=(count, *self.online.input_shape), dtype=np.uint8)
-            return pixels if self.online.reads_images else (pixels / 255).astype(np.float32)
-
-        returns, discounts, weights = generator.random((3, size), np.float32)
-        actions = generator.integers(self.online.action_count, size=size)
-        return [stacks(size), actions, returns, discounts, stacks(size), weights], stacks(self._num_envs)
+    def _made_up_inputs(self, seed: int) -> tuple[Arrays, Arrays]:
+        learner, generator = self.learner, np.random.default_rng(seed)
+        batch = made_up_batch(learner.online, learner.settings.batch_size, learner.objective.future_steps, generator)
+        return batch_arrays(*batch), {"stacks": made_up_stacks(learner.online, (self._num_envs,), generator)}

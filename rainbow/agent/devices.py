@@ -1,5 +1,6 @@
-"""Choosing the device and the learner that suits it, and setting torch up for them."""
+"""Choosing the device, and setting torch up for it."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -7,11 +8,6 @@ from typing import Any
 
 import torch
 
-from rainbow.agent.cuda import CudaLearner
-from rainbow.agent.fast_cpu.learner import FastCpuLearner, covers, torch_threads_per_lane
-from rainbow.agent.learner import Learner
-from rainbow.agent.network import Network
-from rainbow.config import LearnerSettings
 from rainbow.errors import BadInput
 
 
@@ -46,7 +42,7 @@ def torch_set_up(device: torch.device, threads: int, deterministic: bool = False
 
         change(torch.set_num_threads, torch.get_num_threads(), threads)
         # Adam's moments for an idle unit decay into denormals, which are up to 100 times slower.
-        change(torch.set_flush_denormal, False, True)
+        change(torch.set_flush_denormal, _flushes_denormals(), True)
         if device.type == "cuda":
             restore.enter_context(torch.cuda.device(device))
             for options, name, value in (
@@ -60,14 +56,6 @@ def torch_set_up(device: torch.device, threads: int, deterministic: bool = False
         yield
 
 
-def make_learner(
-    network: Network, settings: LearnerSettings, device: torch.device, seed: int, num_envs: int, fast_path: bool
-) -> Learner:
-    """Call this inside `torch_set_up`, whose threads the learner shares out."""
-    if device.type == "cuda":
-        return CudaLearner(network, settings, device, seed, num_envs, graphs=fast_path)
-    if device.type == "cpu" and fast_path and covers(network, settings):
-        threads = torch.get_num_threads()
-        torch.set_num_threads(torch_threads_per_lane(threads))
-        return FastCpuLearner(network, settings, seed, num_envs, threads)
-    return Learner(network, settings, device, seed)
+def _flushes_denormals() -> bool:
+    """torch has no getter for this, but it sets the thread's arithmetic, which Python's floats share."""
+    return sys.float_info.min / 2 == 0

@@ -1,66 +1,13 @@
 """The network, in plain PyTorch. This is the definition that the fast paths are tested against."""
 
-import math
-
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-from rainbow.config import NetworkSettings
-
-# Output channels, kernel size and stride.
-TORSOS = {
-    "paper": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
-    "data-efficient": ((32, 5, 5), (64, 5, 5)),
-}
-
-
-def _uniform(shape: tuple[int, ...], fan_in: int, generator: torch.Generator) -> nn.Parameter:
-    bound = 1 / math.sqrt(fan_in)
-    return nn.Parameter(torch.empty(shape).uniform_(-bound, bound, generator=generator))
-
-
-def noise_factors(normals: Tensor) -> Tensor:
-    """f(x) = sign(x)·√|x|"""
-    return normals.sign() * normals.abs().sqrt()
-
-
-class Convolution(nn.Module):
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, padding: int, generator: torch.Generator):
-        super().__init__()
-        self.kernel, self.stride, self.padding = kernel, stride, padding
-        self.weight = _uniform((outputs, inputs, kernel, kernel), inputs * kernel**2, generator)
-        self.bias = _uniform((outputs,), inputs * kernel**2, generator)
-
-    def output_size(self, input_size: int) -> int:
-        return (input_size + 2 * self.padding - self.kernel) // self.stride + 1
-
-    def forward(self, images: Tensor) -> Tensor:
-        return functional.conv2d(images, self.weight, self.bias, self.stride, self.padding)
-
-
-class Dense(nn.Module):
-    """A linear layer. With `sigma`, it has factorised noise, read from its span of the network's noise vector."""
-
-    def __init__(
-        self, inputs: int, outputs: int, generator: torch.Generator, sigma: float | None = None, noise_start: int = 0
-    ):
-        super().__init__()
-        self.weight = _uniform((outputs, inputs), inputs, generator)
-        self.bias = _uniform((outputs,), inputs, generator)
-        self.input_noise = slice(noise_start, noise_start + inputs)
-        self.output_noise = slice(noise_start + inputs, noise_start + inputs + outputs)
-        if sigma is not None:
-            self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma / math.sqrt(inputs)))
-            self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma / math.sqrt(inputs)))
-
-    def forward(self, inputs: Tensor, factors: Tensor | None = None) -> Tensor:
-        if factors is None:
-            return functional.linear(inputs, self.weight, self.bias)
-        # W = μ + σ·(f_out f_inᵀ), and b = μ + σ·f_out
-        input_factors, output_factors = factors[self.input_noise], factors[self.output_noise]
-        weight = torch.addcmul(self.weight, self.weight_sigma, torch.outer(output_factors, input_factors))
-        return functional.linear(inputs, weight, torch.addcmul(self.bias, self.bias_sigma, output_factors))
+from rainbow.agent.layers import Dense, noise_factors
+from rainbow.agent.torsos import convolutional_torso, dense_torso, own_torso
+from rainbow.seeds import derive_seed
+from rainbow.settings.config import NetworkSettings
+from rainbow.settings.parts import Part
 
 
 class Stream(nn.Module):
@@ -76,11 +23,18 @@ class Stream(nn.Module):
 
 
 class Network(nn.Module):
-    """Frames with two axes are uint8 images, and go through convolutions; those with one go through an MLP."""
+    """A torso, and the value and advantage streams. It is made in eval mode, which only an update leaves."""
 
     support: Tensor  # the return that each atom stands for
 
-    def __init__(self, settings: NetworkSettings, frame_shape: tuple[int, ...], action_count: int, seed: int = 0):
+    def __init__(
+        self,
+        settings: NetworkSettings,
+        frame_shape: tuple[int, ...],
+        action_count: int,
+        seed: int = 0,
+        torso: Part | None = None,
+    ):
         super().__init__()
         generator = torch.Generator().manual_seed(seed)
         self.settings, self.action_count = settings, action_count
@@ -90,32 +44,33 @@ class Network(nn.Module):
         support = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
         self.register_buffer("support", support, persistent=False)
 
-        self.torso = nn.ModuleList()
-        if self.reads_images:
-            channels, sizes, padding = settings.history, frame_shape, settings.first_padding
-            for outputs, kernel, stride in TORSOS[settings.torso]:
-                self.torso.append(layer := Convolution(channels, outputs, kernel, stride, padding, generator))
-                channels, sizes, padding = outputs, tuple(map(layer.output_size, sizes)), 0
-            self.feature_count = channels * math.prod(sizes)
+        if torso:
+            self.torso, self.feature_count = own_torso(torso, self.input_shape, derive_seed(seed, "torso"))
+        elif self.reads_images:
+            self.torso, self.feature_count = convolutional_torso(settings, self.input_shape, generator)
         else:
-            self.torso.append(Dense(math.prod(self.input_shape), settings.hidden_units, generator))
-            self.feature_count = settings.hidden_units
+            self.torso, self.feature_count = dense_torso(settings, self.input_shape, generator)
 
         self.advantage = Stream(self.feature_count, action_count * self.atoms, settings, generator, 0)
         self.value = None
         if settings.dueling:
             self.value = Stream(self.feature_count, self.atoms, settings, generator, self.advantage.noise_end)
-        self.noise_size = (self.value or self.advantage).noise_end if settings.noisy else 0
+        self.noise_length = (self.value or self.advantage).noise_end if settings.noisy else 0
+        self.eval()
 
     def forward(self, stacks: Tensor, noise: Tensor | None = None) -> Tensor:
-        """[batch, history, *frame_shape] → [batch, actions, atoms]: logits, or Q-values in a single "atom".
+        """[batch, history, *frame_shape], uint8 for images → [batch, actions, atoms]"""
+        return self.head(self.torso(self.scale(stacks)), noise)
 
-        `noise` is [noise_size] standard normals; without it the noise is off.
+    def scale(self, stacks: Tensor) -> Tensor:
+        """Stacks as the torso takes them: float32, with images in [0, 1]."""
+        return stacks.float() / 255 if self.reads_images else stacks
+
+    def head(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
+        """[batch, feature_count] → [batch, actions, atoms]: logits, or Q-values in a single "atom".
+
+        `noise` is [noise_length] standard normals; without it the noise is off.
         """
-        features = stacks.float() / 255 if self.reads_images else stacks.flatten(1)
-        for layer in self.torso:
-            features = layer(features).relu()
-        features = features.flatten(1)
         factors = noise_factors(noise) if noise is not None and self.settings.noisy else None
         advantages = self.advantage(features, factors).reshape(-1, self.action_count, self.atoms)
         if self.value is None:
@@ -125,3 +80,12 @@ class Network(nn.Module):
     def q_values(self, outputs: Tensor) -> Tensor:
         """[..., atoms] → [...]"""
         return (outputs.softmax(-1) * self.support).sum(-1) if self.settings.distributional else outputs.squeeze(-1)
+
+    @torch.no_grad()
+    def mean_sigma(self) -> float:
+        """The mean |σ| over all noisy weights."""
+        if not self.settings.noisy:
+            return 0.0
+        streams = [stream for stream in (self.advantage, self.value) if stream]
+        sigmas = [layer.weight_sigma for stream in streams for layer in (stream.hidden, stream.output)]
+        return sum(sigma.abs().sum().item() for sigma in sigmas) / sum(sigma.numel() for sigma in sigmas)

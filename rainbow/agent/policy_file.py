@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rainbow.archive import Arrays, State, read_archive, write_archive
-from rainbow.config import EnvSettings, EvaluationSettings, NetworkSettings
-from rainbow.errors import DamagedFile
+from rainbow.errors import BadInput, DamagedFile
+from rainbow.settings.config import FIELDS, EnvSettings, EvaluationSettings, NetworkSettings
+from rainbow.settings.parts import is_code
+from rainbow.settings.stored import to_store
 
 POLICY_NAME = "policy.safetensors"
 
@@ -28,7 +30,9 @@ class PolicyFile(NamedTuple):
 
 
 def write_policy_file(path: Path, header: PolicyHeader, weights: Arrays) -> None:
-    write_archive(path, "policy", asdict(header), weights)
+    contents = asdict(header)
+    contents |= {group: to_store(contents[group]) for group in ("env", "network")}
+    write_archive(path, "policy", contents, weights)
 
 
 def read_policy_file(path: Path) -> PolicyFile:
@@ -42,6 +46,10 @@ def read_policy_file(path: Path) -> PolicyFile:
             "frame_shape": tuple(contents["frame_shape"]),
             "action_names": tuple(contents["action_names"]),
         }
-        return PolicyFile(PolicyHeader(**contents | parts), weights)
+        header = PolicyHeader(**contents | parts)
     except (KeyError, TypeError) as error:
         raise DamagedFile(f"{path} has a header that this release cannot read: {error}") from error
+    torso = header.network.torso
+    if not is_code(torso) and torso not in FIELDS["torso"].metadata["choices"]:
+        raise BadInput(f"{path} has the torso {torso!r}, which this release lacks: upgrade rainbow-dqn")
+    return PolicyFile(header, weights)

@@ -9,6 +9,7 @@ from rainbow.errors import BadInput
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", type=Path, metavar="RUN_DIR|POLICY_FILE", help="a run folder means its latest policy")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="the model to write")
+    parser.add_argument("--torso", metavar="MODULE:FUNCTION", help="your own torso, if the policy has one")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -18,9 +19,9 @@ def run(options: argparse.Namespace) -> None:
     if options.out.suffix.lower() != ".onnx":
         raise BadInput(f"--out must end in .onnx, not {options.out.name!r}")
     check_destination(options.out)
-    policy = load_policy(options.policy)
+    policy = load_policy(options.policy, torso=options.torso)
 
-    from rainbow.agent.onnx_export import export_onnx
+    from rainbow.interop.onnx_export import export_onnx
 
     error = export_onnx(policy, options.out)
     print(f"Wrote {options.out}. Under onnxruntime its Q-values are within {error:.1e} of the policy's.")

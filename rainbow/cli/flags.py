@@ -6,9 +6,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from rainbow.config import GROUPS
-from rainbow.settings.files import Layer, read_config_file, read_layer
-from rainbow.settings.values import ALIASES, flag_name
+from rainbow.settings.config import GROUPS, flag_name
+from rainbow.settings.files import Layer, read_layer
+from rainbow.settings.values import ALIASES
 
 
 class _Setting(argparse.Action):
@@ -51,4 +51,6 @@ def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str
 
 def given_layers(options: argparse.Namespace) -> list[Layer]:
     """The config file's settings, then the flags'."""
-    return [read_config_file(options.config) if options.config else {}, read_layer(options.settings)]
+    from rainbow.runs.request import with_config_file
+
+    return with_config_file(options.config, read_layer(options.settings))

@@ -4,8 +4,8 @@ import argparse
 import shlex
 from pathlib import Path
 
-from rainbow.config import EnvSettings, NetworkSettings
 from rainbow.errors import BadInput
+from rainbow.settings.config import EnvSettings, NetworkSettings
 from rainbow.settings.files import read_layer
 
 
@@ -21,8 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from rainbow.archive import check_destination
-    from rainbow.envs.games import find_game, implied_sticky_actions
     from rainbow.envs.source import EnvSource
+    from rainbow.settings.games import find_game, implied_sticky_actions
 
     values = read_layer({"value_min": options.value_min, "value_max": options.value_max})
     if values["value_min"] >= values["value_max"]:
@@ -33,15 +33,15 @@ def run(options: argparse.Namespace) -> None:
     if options.out.exists():
         raise BadInput(f"{options.out} exists; remove it, or choose another --out")
 
-    from rainbow.agent.kaixhin import read_network
     from rainbow.agent.policy import Policy
     from rainbow.agent.policy_file import PolicyHeader
+    from rainbow.interop.kaixhin import read_network
 
     network, spaces = read_network(options.model, **values), EnvSource(env).spaces
     if network.action_count != spaces.action_count:
         raise BadInput(f"{options.model} has {network.action_count} actions, and {game} has {spaces.action_count}")
     found = network.settings
-    Policy(network, PolicyHeader(env, found, spaces.frame_shape, tuple(spaces.action_names)))._save(options.out)
+    Policy(network, PolicyHeader(env, found, spaces.frame_shape, tuple(spaces.action_names))).save(options.out)
     print(
         f"Imported a {found.torso} network with {found.hidden_units} hidden units and padding {found.first_padding}, "
         "with Kaixhin/Rainbow's preprocessing.\n"

@@ -1,11 +1,20 @@
 """Train games × variants × seeds. The same command skips what is finished and continues the rest."""
 
 import argparse
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from rainbow.cli.flags import add_setting_flags, given_layers
 from rainbow.errors import BadInput
+from rainbow.settings.config import Config
 from rainbow.settings.values import read_count
+
+if TYPE_CHECKING:
+    from rainbow.study.sweep import Placement
+
+_MANY_GAMES = 10
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,11 +33,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
+    from rainbow.runs.request import refuse_stored_code
     from rainbow.study.grid import Grid, read_sweep_file
     from rainbow.study.sweep import sweep
 
     grid = read_sweep_file(options.file) if options.file else Grid()
     config_file, flags = given_layers(options)
+    for layer in grid.settings:
+        refuse_stored_code(options.file, layer, flags)
     one_task = flags.keys() & {"game", "env"}
     if options.games and one_task:
         raise BadInput("give one of --games, --game and --env")
@@ -39,4 +51,27 @@ def run(options: argparse.Namespace) -> None:
     grid.variants = options.variants or grid.variants
     grid.seeds = grid.seeds if options.seeds is None else read_count("seeds", options.seeds, least=1)
     most_jobs = None if options.jobs is None else read_count("jobs", options.jobs, least=1)
-    sweep(grid.jobs(), options.out.expanduser(), most_jobs, options.scheduler, options.dry_run)
+    place = partial(_place, most_jobs=most_jobs, scheduler=options.scheduler)
+    sweep(grid.jobs(), options.out.expanduser(), place, options.scheduler, options.dry_run)
+
+
+def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) -> "Placement":
+    """Check the jobs, and share this machine out among them. This is all that a sweep needs torch for."""
+    from rainbow.interop.trackers import check_installed
+    from rainbow.runs.progress import Progress
+    from rainbow.study.sweep import Placement
+    from rainbow.training.footprint import gigabytes
+    from rainbow.training.sizing import rehearse_variants, share_machine
+
+    if scheduler:
+        rehearse_variants(configs)
+        configs = [replace(config, threads=config.threads or 1) for config in configs]
+        return Placement(configs, most_jobs, 0, f"the cluster at {scheduler}, one job to a worker thread")
+    for config in configs:
+        check_installed(config)
+    if len({config.task for config in configs}) > _MANY_GAMES:
+        Progress().say("Sizing the jobs. For compressed replays, that means playing each game for about a second.")
+    share = share_machine(configs, most_jobs)
+    description = f"this machine, {share.jobs} job(s) at once" + (f" on {share.gpus} GPU(s)" if share.gpus else "")
+    description += f"; each gets {share.cores} core(s) and needs about {gigabytes(share.ram_bytes)} of RAM"
+    return Placement([share.applied_to(config) for config in configs], share.jobs, share.gpus, description)

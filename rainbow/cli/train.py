@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from rainbow.settings.resolve import resolve
-    from rainbow.training.launch import launch
+    from rainbow.runs.request import resolve
+    from rainbow.training.launch import OwnCode, launch
 
-    launch(*resolve(*given_layers(options)), factory=None, dry_run=options.dry_run, quiet=False)
+    launch(resolve(*given_layers(options)), OwnCode(), dry_run=options.dry_run, quiet=False)

@@ -7,8 +7,8 @@ import cv2
 import gymnasium
 import numpy as np
 
-from rainbow.config import ATARI_ACTION_REPEAT, EnvSettings
-from rainbow.envs.games import find_game, implied_sticky_actions, rom_path
+from rainbow.settings.config import ATARI_ACTION_REPEAT, EnvSettings
+from rainbow.settings.games import find_game, implied_sticky_actions, rom_path
 
 FRAME_SHAPE = (84, 84)
 _NOOP, _FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE

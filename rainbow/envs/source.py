@@ -1,21 +1,21 @@
 """Where environments come from: an Atari game, a Gymnasium id or a user's factory."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import gymnasium
 import numpy as np
 
-from rainbow.config import EnvSettings
 from rainbow.envs.adapter import GymnasiumAdapter
 from rainbow.envs.atari import AtariEnv
 from rainbow.errors import BadInput
+from rainbow.settings.config import EnvSettings, off_default
 
 Env = AtariEnv | GymnasiumAdapter
 EnvFactory = Callable[[], gymnasium.Env]
-FACTORY_PREFIX = "factory/"
+_FACTORY_PREFIX = "factory/"
 
 
 class Spaces(NamedTuple):
@@ -36,9 +36,7 @@ class EnvSource:
     def make(self, render: bool = False) -> Env:
         rendering: dict = {"render_mode": "rgb_array"} if render else {}
         if self.settings.game:
-            options = asdict(self.settings)
-            del options["env"]
-            return AtariEnv(**options | rendering)
+            return AtariEnv(self.settings.game, **off_default(self.settings.rules), **rendering)
         env = self.factory() if self.factory else _make_registered(self.settings.env, rendering)
         if not isinstance(env, gymnasium.Env):
             raise BadInput(f"the factory must return a gymnasium.Env, not a {type(env).__name__}")
@@ -52,9 +50,16 @@ class EnvSource:
         return Spaces(tuple(space.shape or ()), np.dtype(space.dtype), env.action_names)
 
 
+def factory_name(factory: EnvFactory) -> str:
+    """What stands for a factory in the `env` setting."""
+    return _FACTORY_PREFIX + getattr(factory, "__name__", type(factory).__name__).strip("<>")
+
+
 def _make_registered(env_id: str, options: dict) -> gymnasium.Env:
-    if env_id.startswith(FACTORY_PREFIX):
-        raise BadInput(f"{env_id} was made by a Python function; name a registered environment with --env")
+    if env_id.startswith(_FACTORY_PREFIX):
+        raise BadInput(
+            f"{env_id} was made by a Python function; name a registered environment with --env (in Python: env=...)"
+        )
     try:
         env = gymnasium.make(env_id, **options)
     except (gymnasium.error.Error, ImportError, ValueError, TypeError) as error:

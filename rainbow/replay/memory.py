@@ -23,6 +23,15 @@ class Batch(NamedTuple):
     ids: np.ndarray  # int64 [batch], for `update_priorities`
 
 
+class Future(NamedTuple):
+    """The k steps that were played from each sample on. All is zero past the end of a life or a game."""
+
+    actions: np.ndarray  # int64 [batch, k]: the first is the sample's own
+    rewards: np.ndarray  # float32 [batch, k]
+    obs: np.ndarray  # [batch, k, history, *frame_shape]: the stack that each action led to
+    mask: np.ndarray  # float32 [batch, k]: 1 where `obs` holds a stack
+
+
 class ReplayMemory:
     """Prioritized n-step replay that stores one frame a step. With `priority_exponent=0` it is uniform."""
 
@@ -56,7 +65,7 @@ class ReplayMemory:
         self._discount, self._exponent, self._storage = float(discount), float(priority_exponent), storage
 
         frame_bytes = math.prod(self._frame_shape) * self._frame_dtype.itemsize
-        self._frames = (
+        self.frames = (
             RawFrames(capacity, frame_bytes) if storage == "raw" else CompressedFrames(capacity, frame_bytes, num_envs)
         )
         self._final_frames: dict[int, np.ndarray] = {}  # by the id of a transition that was cut short
@@ -74,7 +83,7 @@ class ReplayMemory:
     def nbytes(self) -> int:
         """The memory that the stored transitions take."""
         final_frames = sum(frame.nbytes for frame in self._final_frames.values())
-        return self._frames.nbytes + final_frames + self._transitions.nbytes + self._tree.nbytes
+        return self.frames.nbytes + final_frames + self._transitions.nbytes + self._tree.nbytes
 
     def add(
         self,
@@ -111,7 +120,7 @@ class ReplayMemory:
             self._transitions, self._streams, self._tree, self._added,
             actions, rewards, terminated, truncated, life_lost, self._history, self._n_step,
         )  # fmt: skip
-        self._frames.write(self._added, frames.reshape(self._num_envs, -1).view(np.uint8))
+        self.frames.write(self._added, frames.reshape(self._num_envs, -1).view(np.uint8))
         for overwritten in range(self._added - self._capacity, self._added + self._num_envs - self._capacity):
             self._final_frames.pop(overwritten, None)
         self._added += self._num_envs
@@ -126,8 +135,7 @@ class ReplayMemory:
         actions, returns, discounts, frame_ids, cut_short = windows.read(
             self._transitions, ids, self._num_envs, self._history, self._n_step, self._discount
         )
-        rows = self._frames.gather(frame_ids.reshape(-1))
-        obs, next_obs = rows.view(self._frame_dtype).reshape(*frame_ids.shape, *self._frame_shape)
+        obs, next_obs = self._gather(frame_ids)
         for row, last_id in cut_short:
             next_obs[row, -1] = self._final_frames[last_id]
         return Batch(obs, actions, returns, discounts, next_obs, weights, ids)
@@ -145,7 +153,7 @@ class ReplayMemory:
 
     def save(self, folder: str | os.PathLike) -> None:
         """Write everything into `folder`. An earlier save there stays whole until this one is."""
-        disk.save_memory(Path(folder), self._arguments(), self._state(), self._frames, self._held_ids())
+        disk.save_memory(Path(folder), self._arguments(), self.state_dict(), self.frames, self.held_ids())
 
     @classmethod
     def load(cls, folder: str | os.PathLike, storage: str | None = None) -> "ReplayMemory":
@@ -153,20 +161,37 @@ class ReplayMemory:
         arguments, state, chunks = disk.read_memory(Path(folder))
         arguments["storage"] = storage or arguments["storage"]
         memory = cls(**arguments)
-        memory._load_state(state)
-        disk.read_chunks(Path(folder), chunks, memory._frames)
+        memory.load_state_dict(state)
+        disk.read_chunks(Path(folder), chunks, memory.frames)
         return memory
 
-    # The trainer's checkpoints use the methods below. They are not public.
+    # The rest is for the trainer, and is not public.
 
-    def _held_ids(self) -> range:
+    def future(self, ids: np.ndarray, steps: int) -> Future:
+        """For ids that have just been sampled. A step that is too new to be known counts as past the end."""
+        known = windows.known_steps(self._transitions, self._tree, ids, self._num_envs, self._n_step, steps)
+        step_ids = ids[:, None] + self._num_envs * np.arange(steps)
+        # Each step is read as a window of its own. One that is not known reads the sample again, and is masked.
+        step_ids = np.where(known, step_ids, ids[:, None]).reshape(-1)
+        actions, rewards, goes_on, (_, frame_ids), cut_short = windows.read(
+            self._transitions, step_ids, self._num_envs, self._history, 1, 1.0
+        )
+        obs = self._gather(frame_ids)
+        for row, last_id in cut_short:
+            obs[row, -1] = self._final_frames[last_id]
+        columns = [column.reshape(*known.shape, *column.shape[1:]) for column in (actions, rewards, obs, goes_on)]
+        for column in columns:
+            column[~known] = 0
+        return Future(*columns)
+
+    def held_ids(self) -> range:
         return range(self._added - len(self), self._added)
 
-    def _abandon_games(self) -> None:
+    def abandon_games(self) -> None:
         """Treat the next frames as new games. The windows still open are never sampled."""
         self._streams[:] = 0
 
-    def _state(self) -> dict[str, Any]:
+    def state_dict(self) -> dict[str, Any]:
         """Everything but the frames."""
         transitions, leaves = self._transitions[: len(self)], tree.leaves(self._tree)[: len(self)]
         final_frames = np.array(list(self._final_frames.values()), self._frame_dtype)
@@ -181,7 +206,7 @@ class ReplayMemory:
             "generator": self._generator.bit_generator.state,
         }
 
-    def _load_state(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: dict[str, Any]) -> None:
         """Only for a memory that is still empty."""
         self._added = state["added"]
         for name, column in state["transitions"].items():
@@ -194,6 +219,10 @@ class ReplayMemory:
         tree.rebuild(self._tree)
         self._final_frames = dict(zip(state["final_ids"], map(np.array, state["final_frames"]), strict=True))
         self._generator.bit_generator.state = state["generator"]
+
+    def _gather(self, frame_ids: np.ndarray) -> np.ndarray:
+        rows = self.frames.gather(frame_ids.reshape(-1))
+        return rows.view(self._frame_dtype).reshape(*frame_ids.shape, *self._frame_shape)
 
     def _arguments(self) -> dict[str, Any]:
         return {

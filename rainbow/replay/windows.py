@@ -104,6 +104,27 @@ def read(
 
 
 @njit(cache=True)
+def known_steps(
+    transitions: np.ndarray, tree: np.ndarray, ids: np.ndarray, num_envs: int, n_step: int, steps: int
+) -> np.ndarray:
+    """bool [batch, steps]: which steps from each sampled transition on are of its life, with their outcome in memory.
+
+    Within the sample's own window they are. Beyond it, a step is known if the window that ends on it can be sampled.
+    """
+    capacity = len(transitions)
+    known = np.zeros((len(ids), steps), np.bool_)
+    for row in range(len(ids)):
+        for offset in range(steps):
+            window_id = ids[row] + max(0, offset - n_step + 1) * num_envs
+            if tree[capacity + window_id % capacity, SUM] == 0:
+                break
+            known[row, offset] = True
+            if transitions[(ids[row] + offset * num_envs) % capacity].ending != GOES_ON:
+                break
+    return known
+
+
+@njit(cache=True)
 def rescore(tree: np.ndarray, ids: np.ndarray, losses: np.ndarray, added: int, exponent: float) -> int:
     """Set the priorities of those still sampleable. With a bad id or loss, change nothing and return its index."""
     capacity = len(tree) // 2

@@ -1,17 +1,16 @@
-"""Settings in TOML files: reading them as people save them, and writing a resolved run's."""
+"""Settings in TOML files: reading them as people save them."""
 
 import codecs
 import json
 import re
 import tomllib
 from collections.abc import Callable, Mapping
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from rainbow.config import GROUPS, Config
 from rainbow.errors import BadInput
-from rainbow.settings.values import flag_name, read_setting
+from rainbow.settings.config import flag_name
+from rainbow.settings.values import read_setting
 
 Layer = dict[str, Any]  # field name → checked value
 
@@ -78,11 +77,3 @@ def read_config_file(path: Path) -> Layer:
 
 def toml_value(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)  # JSON's scalars are valid TOML
-
-
-def to_toml(config: Config) -> str:
-    lines = [f"preset = {toml_value(config.preset)}"]
-    for group in GROUPS:
-        lines += ["", f"# {group.__doc__}"]
-        lines += [f"{each.name} = {toml_value(getattr(config, each.name))}" for each in fields(group)]
-    return "\n".join(lines) + "\n"

@@ -8,8 +8,9 @@ from dataclasses import Field
 from decimal import Decimal
 from typing import Any
 
-from rainbow.config import FIELDS
 from rainbow.errors import BadInput, suggestion
+from rainbow.settings.config import FIELDS, flag_name
+from rainbow.settings.parts import is_code
 
 ALIASES = {"prior": "priority"}
 # Settings that are no field of `Config`, each with a field that is read in the same way.
@@ -27,12 +28,15 @@ _LIMITS = {
 }
 
 
-def flag_name(name: str) -> str:
-    return name.replace("_", "-")
-
-
 def field_name(key: str) -> str:
     return re.sub(r"[-\s]", "_", key.strip().lstrip("-").lower())
+
+
+def as_flag(name: str, value: object) -> str:
+    """A setting as the command line gives it."""
+    if isinstance(value, bool):
+        return f"--{flag_name(name)}" if value else f"--no-{flag_name(name)}"
+    return f"--{flag_name(name)} {value}"
 
 
 def read_setting(key: str, value: object) -> tuple[str, Any]:
@@ -91,10 +95,14 @@ def _read_text(name: str, field: Field, value: object) -> str:
     if not isinstance(value, str | os.PathLike):
         raise BadInput(f"{name} must be text, not {value!r}")
     text = str(value).strip()
+    is_part = field.metadata.get("part")
+    if is_part and is_code(text):
+        return text
     if choices := field.metadata.get("choices"):
         text = flag_name(text.lower())
         if text not in choices:
-            raise BadInput(f"{name} must be one of {', '.join(choices)}, not {value!r}")
+            own = ", or your own MODULE:FUNCTION" if is_part else ""
+            raise BadInput(f"{name} must be one of {', '.join(choices)}{own}, not {value!r}")
     if field.name == "device":
         text = text.lower()
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", text):

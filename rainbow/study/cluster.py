@@ -12,11 +12,11 @@ import dask
 from distributed import Client, Event, Future, LocalCluster
 
 from rainbow.errors import BadInput, RunFailure
-from rainbow.settings.files import to_toml
+from rainbow.runs.folder import RunFolder
+from rainbow.settings.stored import to_toml
 from rainbow.study import job as job_module
 from rainbow.study.grid import Job
 from rainbow.study.job import Outcome, run_job
-from rainbow.training.run_folder import RunFolder
 
 _POLL_SECONDS = 1
 _CONNECT_SECONDS = 10

@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import median
 
 from rainbow.archive import FORMAT_VERSIONS, write_atomically
-from rainbow.config import Config
 from rainbow.errors import BadInput, DamagedFile
+from rainbow.runs.folder import RunFolder, read_json, read_last_lines
+from rainbow.settings.config import Config
 from rainbow.study.grid import Job
-from rainbow.training.run_folder import RunFolder, read_json, read_last_lines
 
 MANIFEST = "sweep.json"
 STATES = ("done", "running", "interrupted", "failed", "missing")

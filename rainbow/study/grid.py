@@ -6,12 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from rainbow.config import SWITCHES, Config
 from rainbow.envs.published import published_scores
 from rainbow.errors import BadInput, suggestion
+from rainbow.runs.request import resolve, run_name
+from rainbow.settings.config import SWITCHES, Config, flag_name
 from rainbow.settings.files import Layer, TomlFile, read_layer
-from rainbow.settings.resolve import presets_folder, resolve, run_name
-from rainbow.settings.values import field_name, flag_name, read_count
+from rainbow.settings.presets import presets_folder
+from rainbow.settings.values import field_name, read_count
+from rainbow.settings.variants import variant_name
 
 VARIANTS: dict[str, Layer] = {
     "full": {},
@@ -41,10 +43,11 @@ class Grid:
         variants = self._variant_layers()
         jobs = []
         for task in [{"game": game} for game in self._expanded_games()] or [{}]:
-            configs = {name: resolve(*self.settings, task, layer)[0] for name, layer in variants.items()}
+            configs = {name: resolve(*self.settings, task, layer).config for name, layer in variants.items()}
             _refuse_twins(configs)
             jobs += [
-                config if config.variant == name else replace(config, label=name) for name, config in configs.items()
+                config if variant_name(config) == name else replace(config, label=name)
+                for name, config in configs.items()
             ]
         by_path: dict[Path, Config] = {}
         for config in (replace(each, seed=each.seed + offset) for offset in range(self.seeds) for each in jobs):

@@ -15,9 +15,9 @@ from distributed import Event, get_worker
 
 from rainbow.archive import write_atomically
 from rainbow.envs.worker import child_environment
+from rainbow.runs.folder import RunFolder, last_lines
+from rainbow.runs.signals import STOP_WITH_STDIN
 from rainbow.study.folders import MANIFEST
-from rainbow.training.run_folder import RunFolder, last_lines
-from rainbow.training.signals import STOP_WITH_STDIN
 
 _POLL_SECONDS = 1
 _NEVER_STARTED = 130

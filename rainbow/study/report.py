@@ -10,8 +10,8 @@ import jinja2
 
 from rainbow.archive import write_atomically
 from rainbow.errors import BadInput
+from rainbow.settings.config import flag_name
 from rainbow.settings.files import toml_value
-from rainbow.settings.values import flag_name
 from rainbow.study import statistics
 from rainbow.study.comparison import Comparison
 from rainbow.study.tables import make_tables, runs_table

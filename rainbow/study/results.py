@@ -6,18 +6,19 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from rainbow.config import FIELDS, Config, EnvSettings
-from rainbow.envs.games import implied_sticky_actions, rom_name
 from rainbow.errors import BadInput
+from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.settings.config import FIELDS, Config, EnvSettings, flag_name
 from rainbow.settings.files import toml_value
-from rainbow.settings.values import flag_name
+from rainbow.settings.games import implied_sticky_actions, rom_name
+from rainbow.settings.variants import variant_name
 from rainbow.study.folders import RunStatus, find_runs
 from rainbow.study.grid import VARIANTS
 from rainbow.study.score_file import read_score_file
-from rainbow.training.run_folder import RunFolder, read_lines
 
-# The number of games is not among these: it changes how noisy a score is, not what it measures.
-_PROTOCOL = ("epsilon", "noise", "sticky_actions", "noop_max_frames", "max_episode_frames", "fire_on_reset")
+# All else in an evaluation's protocol must agree. The choice of games changes how noisy a score is, and not what it
+# measures; and preprocessing counts as the agent's.
+_NOT_PROTOCOL = ("episodes", "frame_budget", "seed", "preprocessing")
 _OF_THE_TASK = {each.name for each in fields(EnvSettings)} - {"preprocessing"} | {"seed"}
 AGENT_SETTINGS = [name for name, each in FIELDS.items() if not each.metadata["resumable"] and name not in _OF_THE_TASK]
 
@@ -90,17 +91,23 @@ def _read_run(run: RunStatus, best: bool) -> Result | None:
     evaluations, metrics = read_lines(folder.evaluations), read_lines(folder.metrics)
     chosen = max(evaluations, key=lambda each: each["mean"]) if best else final
     return Result(
-        config.variant,
+        variant_name(config),
         config.task,
         str(config.seed),
         chosen["mean"],
         str(run.path),
         config,
-        {"steps": config.steps} | {name: chosen["protocol"][name] for name in _PROTOCOL if name in chosen["protocol"]},
+        {"steps": config.steps} | protocol_of(config, chosen["protocol"]),
         len(chosen["scores"]),
         {each["step"]: each["mean"] for each in evaluations},
         {line["step"]: line["priority_ess"] for line in metrics if "priority_ess" in line},
     )
+
+
+def protocol_of(env: EnvSettings, recorded: dict[str, Any]) -> dict[str, Any]:
+    """What a score depends on besides the agent. An evaluation does not record a newer setting at its default."""
+    unrecorded = {name: value for name, value in env.rules.items() if name not in recorded}
+    return {name: value for name, value in (recorded | unrecorded).items() if name not in _NOT_PROTOCOL}
 
 
 def _one_spelling(names: Iterable[str]) -> dict[str, str]:
@@ -144,7 +151,7 @@ def agent_settings(result: Result) -> dict[str, Any]:
 
 def _difference(one: dict[str, Any], other: dict[str, Any]) -> str:
     return "; ".join(
-        f"{flag_name(name)} {toml_value(value)} against {toml_value(other.get(name))}"
-        for name, value in one.items()
-        if value != other.get(name)
+        f"{flag_name(name)} {toml_value(one.get(name))} against {toml_value(other.get(name))}"
+        for name in one | other
+        if one.get(name) != other.get(name)
     )

@@ -4,10 +4,11 @@ from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
-from rainbow.config import Config
+from rainbow.runs.folder import Record, RunFolder, read_lines
+from rainbow.runs.progress import duration, summarize
+from rainbow.settings.config import Config
+from rainbow.settings.variants import variant_name
 from rainbow.study.folders import STATES, RunStatus, find_runs
-from rainbow.training.progress import duration, summarize
-from rainbow.training.run_folder import Record, RunFolder, read_lines
 
 _RECENT_LINES = 10
 _NEARLY_ALL = 0.9
@@ -80,7 +81,7 @@ def _describe_run(run: RunStatus) -> str:
     if config := run.config:
         folder = RunFolder(run.path)
         metrics, evaluations = read_lines(folder.metrics), read_lines(folder.evaluations)
-        lines.append(f"{config.task}, {config.variant}, preset {config.preset}, seed {config.seed}")
+        lines.append(f"{config.task}, {variant_name(config)}, preset {config.preset}, seed {config.seed}")
         lines += [f"Evaluation at step {last['step']:,}: {summarize(last)}" for last in evaluations[-1:]]
         lines += diagnose(config, metrics, evaluations) or ["Nothing looks wrong." if metrics else "No metrics yet."]
     return "\n".join(lines)

@@ -2,46 +2,58 @@
 
 import shlex
 import time
-from dataclasses import replace
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-from rainbow.config import EnvSettings
-from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput, Interrupted, RunFailure
+from rainbow.runs.folder import RunFolder, exclusive
+from rainbow.runs.progress import Progress
+from rainbow.runs.resuming import RunState, run_state
+from rainbow.runs.signals import StopRequest, catching_signals
+from rainbow.settings.config import Config
+from rainbow.settings.variants import variant_name
 from rainbow.study.folders import run_status, write_manifest
 from rainbow.study.grid import Job
 from rainbow.study.status import summary
-from rainbow.training.footprint import gigabytes
-from rainbow.training.history import Standing, standing
-from rainbow.training.progress import Progress
-from rainbow.training.run_folder import RunFolder, exclusive
-from rainbow.training.signals import StopRequest, catching_signals
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_NAMES = 8
-_MANY_GAMES = 10
 
 
-def sweep(jobs: list[Job], out: Path, most_jobs: int | None, scheduler: str | None, dry_run: bool) -> None:
+class Placement(NamedTuple):
+    """Where and how the unfinished jobs run."""
+
+    configs: list[Config]  # with each job's share of a machine settled
+    jobs_at_once: int | None  # None: as many as the cluster takes
+    gpus: int  # to deal the jobs out among
+    description: str
+
+
+_NOTHING_LEFT = Placement([], 0, 0, "nothing left to run")
+
+
+def sweep(
+    jobs: list[Job], out: Path, place: Callable[[list[Config]], Placement], scheduler: str | None, dry_run: bool
+) -> None:
     say = Progress().say
     if RunFolder(out).record.exists():
         raise BadInput(f"{out} is a run folder; choose another --out")
     with catching_signals() as stop:
-        standings = [standing(job.config, RunFolder(out / job.path)) for job in jobs]
-        unfinished = [job for job, each in zip(jobs, standings, strict=True) if each is not Standing.FINISHED]
-        for job, each in zip(jobs, standings, strict=True):
-            if each is Standing.NEW and job.config.init_from and not Path(job.config.init_from).exists():
+        states = [run_state(job.config, RunFolder(out / job.path)) for job in jobs]
+        unfinished = [job for job, each in zip(jobs, states, strict=True) if each is not RunState.FINISHED]
+        for job, each in zip(jobs, states, strict=True):
+            if each is RunState.NEW and job.config.init_from and not Path(job.config.init_from).exists():
                 raise BadInput(f"{job.config.init_from} is missing")
-        if not scheduler and len({job.config.task for job in unfinished}) > _MANY_GAMES:
-            say("Sizing the jobs. For compressed replays, that means playing each game for about a second.")
-        unfinished, workers, gpus, place = _fit(unfinished, most_jobs, scheduler)
-        say(_describe_plan(jobs, standings, place, out))
+        placement = place([job.config for job in unfinished]) if unfinished else _NOTHING_LEFT
+        unfinished = [Job(config, job.path) for config, job in zip(placement.configs, unfinished, strict=True)]
+        say(_describe_plan(jobs, states, placement.description, out))
         if dry_run:
             return
         out.mkdir(parents=True, exist_ok=True)
         with exclusive(out / ".lock", f"another sweep is running in {out}"):
             write_manifest(out, jobs)
-            failures = _run(jobs, unfinished, out, scheduler, workers, gpus, stop) if unfinished else {}
+            failures = _run(jobs, unfinished, out, scheduler, placement, stop) if unfinished else {}
         say(_summary(jobs, out))
     if stop.signal_number:
         message = f"stopped by {stop.signal_name}, with every job saved; run the same command to continue"
@@ -52,30 +64,8 @@ def sweep(jobs: list[Job], out: Path, most_jobs: int | None, scheduler: str | No
     say(f"To compare the variants: rainbow compare {shlex.quote(str(out))}")
 
 
-def _fit(jobs: list[Job], most_jobs: int | None, scheduler: str | None) -> tuple[list[Job], int | None, int, str]:
-    """The jobs with their share of a machine, how many run at once, the GPUs to deal out, and all that in words."""
-    if not jobs:
-        return [], 0, 0, "nothing left to run"
-    if scheduler:
-        EnvSource(jobs[0].config.part(EnvSettings)).spaces  # noqa: B018 (refuses an unusable environment)
-        jobs = [Job(replace(job.config, threads=job.config.threads or 1), job.path) for job in jobs]
-        return jobs, most_jobs, 0, f"the cluster at {scheduler}, one job to a worker thread"
-    from rainbow.study.sizing import share_machine  # loads torch
-
-    share = share_machine([job.config for job in jobs], most_jobs)
-    place = f"this machine, {share.jobs} job(s) at once" + (f" on {share.gpus} GPU(s)" if share.gpus else "")
-    place += f"; each gets {share.cores} core(s) and needs about {gigabytes(share.ram_bytes)} of RAM"
-    return [Job(share.applied_to(job.config), job.path) for job in jobs], share.jobs, share.gpus, place
-
-
 def _run(
-    jobs: list[Job],
-    unfinished: list[Job],
-    out: Path,
-    scheduler: str | None,
-    most_jobs: int | None,
-    gpus: int,
-    stop: StopRequest,
+    jobs: list[Job], unfinished: list[Job], out: Path, scheduler: str | None, placement: Placement, stop: StopRequest
 ) -> dict[Job, str]:
     from rainbow.study.cluster import Dispatcher, connect
 
@@ -89,8 +79,8 @@ def _run(
         return not stop.signal_number
 
     stop.deferred = True
-    with connect(scheduler, most_jobs or 0) as client:
-        dispatcher = Dispatcher(client, out, gpus, most_jobs, say)
+    with connect(scheduler, placement.jobs_at_once or 0) as client:
+        dispatcher = Dispatcher(client, out, placement.gpus, placement.jobs_at_once, say)
         dispatcher.run(unfinished, keep_going)
     return dispatcher.failures
 
@@ -99,18 +89,19 @@ def _summary(jobs: list[Job], out: Path) -> str:
     return summary([run_status(out / job.path, job.config.steps) for job in jobs])
 
 
-def _describe_plan(jobs: list[Job], standings: list[Standing], place: str, out: Path) -> str:
-    def listed(setting: str) -> str:
-        values = dict.fromkeys(getattr(job.config, setting) for job in jobs)
-        names = [f"{value:,}" if setting == "steps" else str(value) for value in values]
+def _describe_plan(jobs: list[Job], states: list[RunState], place: str, out: Path) -> str:
+    def listed(values: Iterable[object]) -> str:
+        names = list(dict.fromkeys(map(str, values)))
         return ", ".join(names[:_MOST_NAMES]) + (f", … ({len(names)} in all)" if len(names) > _MOST_NAMES else "")
 
-    finished, resumed, new = map(standings.count, (Standing.FINISHED, Standing.UNFINISHED, Standing.NEW))
+    configs = [job.config for job in jobs]
+    presets, lengths = listed(each.preset for each in configs), listed(f"{each.steps:,}" for each in configs)
+    finished, resumed, new = map(states.count, (RunState.FINISHED, RunState.UNFINISHED, RunState.NEW))
     rows = {
-        "games": listed("task"),
-        "variants": listed("variant"),
-        "seeds": listed("seed"),
-        "each run": f"preset {listed('preset')}, {listed('steps')} steps",
+        "games": listed(each.task for each in configs),
+        "variants": listed(map(variant_name, configs)),
+        "seeds": listed(each.seed for each in configs),
+        "each run": f"preset {presets}, {lengths} steps",
         "runs": f"{len(jobs)}: {finished} finished, {resumed} to continue, {new} to start",
         "where": place,
         "folder": str(out),

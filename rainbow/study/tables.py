@@ -5,12 +5,11 @@ import io
 import re
 from typing import NamedTuple
 
-from rainbow.config import EnvSettings
 from rainbow.envs.published import published_scores
+from rainbow.settings.config import EnvSettings, flag_name
 from rainbow.settings.files import toml_value
-from rainbow.settings.values import flag_name
 from rainbow.study.comparison import Comparison
-from rainbow.study.results import AGENT_SETTINGS, agent_settings
+from rainbow.study.results import AGENT_SETTINGS, agent_settings, protocol_of
 from rainbow.study.statistics import Estimate
 
 _LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
@@ -24,10 +23,7 @@ _LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "[": "{[}",  # after a row's end, these two would be read as its options
     "*": "{*}",
 }
-_PUBLISHED_PROTOCOL = {
-    name: getattr(EnvSettings, name)
-    for name in ("sticky_actions", "noop_max_frames", "max_episode_frames", "fire_on_reset")
-}
+_PUBLISHED_PROTOCOL = protocol_of(EnvSettings(game="any"), recorded={})  # the defaults
 _PUBLISHED_AGENTS = {
     100_000: ("data_efficient_100k", "van Hasselt 2019"),
     50_000_000: ("rainbow_200m", "Hessel 2018, best snapshot"),

@@ -6,24 +6,29 @@ from typing import NamedTuple
 import lz4.block
 import numpy as np
 
-from rainbow.config import Config
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.replay.frames import CLIP_FRAMES, CompressedFrames
+from rainbow.settings.config import Config
 
 MOST_UNSAVED_STEPS = 250_000  # a checkpoint comes at least this often, so that the last one is always quick
 _RECORD_BYTES = 44  # of a transition: its record and its two tree nodes
 _SAVED_RECORD_BYTES = 19
 _PROCESS_BYTES = {"cpu": 0.55e9, "mps": 1e9, "cuda": 2.5e9}  # Python, the libraries and the emulators
 _WORKER_BYTES = 0.08e9
-_COPIES_IN_RAM = 10  # of the weights: two networks, Adam, gradients, noisy weights, and a checkpoint being written
-_COPIES_ON_DISK = 15  # three checkpoints of four, and three policy files
+RAM_BYTES_PER_WEIGHT = 40  # ten copies: two networks, Adam, gradients, noisy weights, and a checkpoint being written
+_DISK_BYTES_PER_WEIGHT = 60  # fifteen copies: three checkpoints of four, and three policy files
 _WORK_BYTES_PER_INPUT = 60  # activations and their gradients, for each value in a batch of stacks
 _PROBE_STEPS = 16 * CLIP_FRAMES
 _PROBE_MARGIN = 1.3  # a trained agent sees busier screens than a random one
 _WORTH_PROBING = 0.3e9
 COMFORTABLE_SHARE = 0.5
+
+
+class LearnerSize(NamedTuple):
+    weights: int
+    future_steps: int  # stacks that an auxiliary loss adds to each sample
 
 
 class Footprint(NamedTuple):
@@ -33,16 +38,19 @@ class Footprint(NamedTuple):
     disk_bytes: int
 
 
-def estimate(config: Config, source: EnvSource, weights: int, device: str, workers: int, ram_limit: int) -> Footprint:
-    """`weights` counts the network's parameters. With `auto` storage, this is where the choice is made."""
+def estimate(
+    config: Config, source: EnvSource, size: LearnerSize, device: str, workers: int, ram_limit: int
+) -> Footprint:
+    """With `auto` storage, this is where the choice is made."""
     held = min(config.replay_capacity, config.steps + config.num_envs)
     frame_values = math.prod(source.spaces.frame_shape)
     raw = packed = on_disk = float(frame_values * source.spaces.frame_dtype.itemsize)
     if held * raw > _WORTH_PROBING:
-        packed, on_disk = (min(1.02 * raw, _PROBE_MARGIN * size) for size in _compressed_frame_bytes(source))
+        packed, on_disk = (min(1.02 * raw, _PROBE_MARGIN * each) for each in _compressed_frame_bytes(source))
 
-    work = (config.batch_size + config.num_envs) * config.history * frame_values * _WORK_BYTES_PER_INPUT
-    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + 4 * weights * _COPIES_IN_RAM + work
+    stacks = config.batch_size * (1 + size.future_steps) + config.num_envs
+    work = stacks * config.history * frame_values * _WORK_BYTES_PER_INPUT
+    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + size.weights * RAM_BYTES_PER_WEIGHT + work
     storage = config.replay_storage
     if storage == "auto":
         crowded = fixed + held * (raw + _RECORD_BYTES) > COMFORTABLE_SHARE * ram_limit
@@ -50,7 +58,7 @@ def estimate(config: Config, source: EnvSource, weights: int, device: str, worke
     replay = held * ((raw if storage == "raw" else packed) + _RECORD_BYTES)
     # While a third checkpoint is being written, the chunks of all three are there.
     saved_frames = min(config.steps, held + 2 * min(held, MOST_UNSAVED_STEPS))
-    disk = saved_frames * on_disk + 3 * held * _SAVED_RECORD_BYTES + 4 * weights * _COPIES_ON_DISK
+    disk = saved_frames * on_disk + 3 * held * _SAVED_RECORD_BYTES + size.weights * _DISK_BYTES_PER_WEIGHT
     logs = config.steps / config.log_every * 2000
     return Footprint(storage, int(replay), int(fixed + replay), int(disk + logs))
 

@@ -1,70 +1,106 @@
 """One call starts a run, continues it, or finds it finished; and records how it ended."""
 
 import shlex
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from rainbow.config import Config, EnvSettings
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import Interrupted, RunFailure
-from rainbow.training.history import Standing, standing
-from rainbow.training.progress import Progress
-from rainbow.training.run_folder import Record, RunFolder
-from rainbow.training.signals import StopRequest, catching_signals
+from rainbow.interop.trackers import Tracker, check_installed
+from rainbow.runs.folder import Record, RunFolder
+from rainbow.runs.progress import Progress
+from rainbow.runs.request import Request
+from rainbow.runs.resuming import RunState, run_state
+from rainbow.runs.signals import StopRequest, catching_signals
+from rainbow.settings.config import Config, EnvSettings
+from rainbow.settings.parts import is_code, load_parts, part_flag
+from rainbow.training.events import Callbacks
+from rainbow.training.schedules import beta_at
 
 
 @dataclass(frozen=True)
 class TrainResult:
     run_dir: Path
-    steps: int  # 0 after a dry run
-    evaluation: Record | None  # of the final network, as in evaluations.jsonl; None if evaluation is off
+    steps: int  # the step reached; 0 after a dry run
+    evaluation: Record | None  # of the final network, as in evaluations.jsonl; None if there is none, or not yet
 
 
-def launch(config: Config, run_dir: Path, factory: EnvFactory | None, dry_run: bool, quiet: bool) -> TrainResult:
-    folder = RunFolder(run_dir)
+@dataclass(frozen=True)
+class OwnCode:
+    """What a Python caller gives beside the settings."""
+
+    env: EnvFactory | None = None
+    parts: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # by setting
+    callbacks: Callbacks = field(default_factory=Callbacks)
+
+
+def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainResult:
+    config, folder = request.config, RunFolder(request.run_dir)
+    step = config.steps
     with catching_signals() as stop, closing(Progress(quiet)) as progress:
-        if standing(config, folder) is Standing.FINISHED:
-            progress.say(f"{run_dir} is already finished, at step {config.steps:,}. A larger --steps extends it.")
+        if run_state(config, folder) is RunState.FINISHED:
+            progress.say(f"{folder.path} is already finished, at step {step:,}. A larger --steps extends it.")
         else:
-            _train(config, folder, EnvSource(config.part(EnvSettings), factory), dry_run, progress, stop)
+            step = _train(config, folder, own, dry_run, progress, stop)
     if dry_run:
-        return TrainResult(run_dir, 0, None)
-    return TrainResult(run_dir, config.steps, folder.final_evaluation())
+        return TrainResult(folder.path, 0, None)
+    return TrainResult(folder.path, step, folder.final_evaluation())
 
 
 def _train(
-    config: Config, folder: RunFolder, source: EnvSource, dry_run: bool, progress: Progress, stop: StopRequest
-) -> None:
+    config: Config, folder: RunFolder, own: OwnCode, dry_run: bool, progress: Progress, stop: StopRequest
+) -> int:
+    """Returns the step reached."""
+    check_installed(config)
+    parts = load_parts(config, own.parts)
     # These load torch, which a finished or refused run should not wait for.
+    from rainbow.training.build import starting_weights
     from rainbow.training.plan import make_plan
-    from rainbow.training.run import Run, starting_weights
+    from rainbow.training.run import Run
 
-    plan = make_plan(config, folder, source)
-    is_new = standing(config, folder) is Standing.NEW
+    plan = make_plan(config, folder, EnvSource(config.only(EnvSettings), own.env), parts)
+    is_new = run_state(config, folder) is RunState.NEW
     if is_new and config.init_from:
-        starting_weights(plan)  # a policy that does not fit is refused before anything is written
+        starting_weights(config, plan.source.spaces, parts)  # a policy that does not fit is refused here
     progress.say(plan.describe())
     if not is_new:
         _explain_extension(folder.read_config(), config, (folder.read_record() or {})["step"], progress)
     if dry_run:
-        return
+        return 0
 
     folder.path.mkdir(parents=True, exist_ok=True)
     with folder.locked(), ExitStack() as resources:
-        if standing(config, folder) is Standing.FINISHED:  # by another process, while this one was planning
-            return
-        run = Run(plan, progress, stop, resources)
+        if run_state(config, folder) is RunState.FINISHED:  # by another process, while this one was planning
+            return config.steps
+        tracker = Tracker(config, folder, progress.warn)
+        run = Run(plan, progress, stop, own.callbacks, tracker, resources)
         stop.deferred = True
+        status = "failed"
         try:
-            run.finish()
+            status = run.train()
         except BaseException as error:
+            status = "interrupted" if isinstance(error, Interrupted) else "failed"
             with suppress(OSError):  # on a full disk, even this may fail
-                status = "interrupted" if isinstance(error, Interrupted) else "failed"
                 folder.update_record(status=status, error=None if status == "interrupted" else str(error))
             raise _with_outlook(error, run.checkpoints.step) from error.__cause__
+        finally:
+            tracker.finish(status)
+    if own.callbacks.error is not None:
+        raise own.callbacks.error
     progress.close()
-    progress.say(f"Done. To play the final network: rainbow evaluate {shlex.quote(str(folder.path))}")
+    if status == "done":
+        _say_what_next(config, folder, progress)
+    else:
+        progress.say(f"A callback stopped the run at step {run.step:,}. It is saved, and the same call continues it.")
+    return run.step
+
+
+def _say_what_next(config: Config, folder: RunFolder, progress: Progress) -> None:
+    torso = f" {part_flag('torso', config.torso)}" if is_code(config.torso) else ""
+    progress.say(f"Done. To play the final network: rainbow evaluate {shlex.quote(str(folder.path))}{torso}")
     if not config.keep_replay:
         progress.say(
             f"The replay was dropped (--keep-replay keeps it), so a larger --steps would first refill it "
@@ -73,8 +109,6 @@ def _train(
 
 
 def _explain_extension(stored: Config, config: Config, step: int, progress: Progress) -> None:
-    from rainbow.training.trainer import beta_at
-
     if config.steps > stored.steps:
         progress.say(
             f"Extending the run from {stored.steps:,} to {config.steps:,} steps. β follows the longer schedule: "

@@ -8,7 +8,8 @@ import numpy as np
 from rainbow.agent.learner import UpdateResult
 from rainbow.replay.windows import LEAST_LOSS
 
-_PER_UPDATE = ("loss", "gradient_norm", "q_mean", "end_atom_mass", "priority_ess")
+# Every sum that is neither one of these nor an action's is a figure of the updates.
+_TALLIES = ("seconds", "steps", "rewarded", "games", "score", "truncated", "updates")
 
 
 def effective_sample_share(priorities: np.ndarray) -> float:
@@ -34,17 +35,17 @@ class IntervalMetrics:
             if terminated or truncated:
                 sums.update(games=1, score=score, truncated=int(truncated))
 
-    def add_update(self, result: UpdateResult) -> None:
+    def add_update(self, result: UpdateResult[np.ndarray, float]) -> None:
         priorities = np.maximum(result.priorities, LEAST_LOSS, dtype=np.float64) ** self._priority_exponent
-        figures = (*result[1:], effective_sample_share(priorities))
-        self._sums.update(dict(zip(_PER_UPDATE, figures, strict=True)), updates=1)
+        self._sums.update(updates=1, loss=result.loss, gradient_norm=result.gradient_norm)
+        self._sums.update(result.metrics, priority_ess=effective_sample_share(priorities))
 
     def take(self) -> dict[str, float]:
         """The interval's means. Those of games or updates are left out if there were none."""
         sums, self._sums = self._sums, Counter()
         line = {"steps_per_second": sums["steps"] / sums["seconds"], "reward_share": sums["rewarded"] / sums["steps"]}
-        if sums["updates"]:
-            line |= {name: sums[name] / sums["updates"] for name in _PER_UPDATE}
+        per_update = [name for name in sums if name not in (*_TALLIES, *self._action_names)]
+        line |= {name: sums[name] / sums["updates"] for name in per_update}
         if sums["games"]:
             line |= {"score": sums["score"] / sums["games"], "truncated_share": sums["truncated"] / sums["games"]}
         return line | {f"action_share/{name}": sums[name] / sums["steps"] for name in self._action_names}

@@ -3,19 +3,18 @@
 import os
 from dataclasses import dataclass
 
-import torch
-
 from rainbow.agent.devices import describe_device, find_device
-from rainbow.agent.network import Network
-from rainbow.config import Config, NetworkSettings
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
-from rainbow.seeds import derive_seed
-from rainbow.training import machine
+from rainbow.runs import machine
+from rainbow.runs.folder import RunFolder
+from rainbow.settings.config import Config
+from rainbow.settings.parts import Parts
+from rainbow.settings.variants import variant_name
+from rainbow.training.build import Hardware, choose_path
 from rainbow.training.footprint import Footprint, check_fits, estimate, gigabytes
-from rainbow.training.run_folder import RunFolder
+from rainbow.training.rehearsal import rehearse
 
-_MOST_DEFAULT_THREADS = 4
 _DAYS_OF_UPDATES_ON_A_CPU = 3_000_000
 
 
@@ -24,20 +23,21 @@ class Plan:
     config: Config
     folder: RunFolder
     source: EnvSource
-    device: torch.device
-    threads: int
-    workers: int
+    parts: Parts
+    hardware: Hardware
     eval_workers: int
     footprint: Footprint
 
     def describe(self) -> str:
-        config, footprint = self.config, self.footprint
-        threads = f", {self.threads} thread(s)" if self.device.type == "cpu" else ""
+        config, hardware, footprint = self.config, self.hardware, self.footprint
+        path = choose_path(config, self.source.spaces, hardware.device)
+        threads = f", {hardware.threads} thread(s)" if hardware.device.type == "cpu" else ""
         rows = {
             "game" if config.game else "env": f"{config.task} ({self.source.spaces.action_count} actions)",
-            "agent": f"{config.variant}, preset {config.preset}, seed {config.seed}",
-            "device": f"{describe_device(self.device)}{threads}; "
-            f"{config.num_envs} environment(s), {self.workers} worker process(es)",
+            "agent": f"{variant_name(config)}, preset {config.preset}, seed {config.seed}",
+            "device": f"{describe_device(hardware.device)}{threads}; "
+            f"{config.num_envs} environment(s), {hardware.workers} worker process(es)",
+            "path": f"{path.name}, as {path.reason}",
             "length": f"{config.steps * config.frames_per_step:,} frames, {config.steps:,} steps, "
             f"{config.total_updates:,} updates",
             "replay": f"{config.replay_capacity:,} transitions, {footprint.storage}: "
@@ -48,46 +48,23 @@ class Plan:
         lines = [f"{name:<11}{text}" for name, text in rows.items()]
         if len(self.source.spaces.frame_shape) == 1 and config.preset != "classic-control":
             lines.append(f"The {config.preset} preset is tuned for Atari; --preset classic-control suits vectors.")
-        elif self.device.type == "cpu" and config.total_updates >= _DAYS_OF_UPDATES_ON_A_CPU:
+        elif hardware.device.type == "cpu" and config.total_updates >= _DAYS_OF_UPDATES_ON_A_CPU:
             lines.append("On a CPU this will take days. --preset data-efficient takes under an hour.")
         return "\n".join(lines)
 
 
-def make_plan(config: Config, folder: RunFolder, source: EnvSource) -> Plan:
+def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts) -> Plan:
     device, cores = find_device(config.device), machine.available_cores()
     reads_images = len(source.spaces.frame_shape) == 2
-    threads = config.threads or (default_threads() if reads_images else 1)
+    threads = config.threads or (machine.default_threads() if reads_images else 1)
     workers, eval_workers = _workers(config, cores, threads)
     ram_limit = machine.available_memory()
-    footprint = estimate(
-        config, source, count_weights(config, source), device.type, max(workers, eval_workers), ram_limit
-    )
+    size = rehearse(config, source.spaces, parts, device)
+    footprint = estimate(config, source, size, device.type, max(workers, eval_workers), ram_limit)
     already_saved = sum(path.stat().st_size for path in folder.resume.glob("*.safetensors"))
     check_fits(footprint, ram_limit, machine.available_disk(folder.path) + already_saved)
-    return Plan(config, folder, source, device, threads, workers, eval_workers, footprint)
-
-
-def default_threads() -> int:
-    return min(machine.available_cores(), _MOST_DEFAULT_THREADS)
-
-
-def device_type(config: Config) -> str:
-    return find_device(config.device).type
-
-
-def count_gpus() -> int:
-    return torch.cuda.device_count()
-
-
-def make_network(config: Config, source: EnvSource) -> Network:
-    spaces = source.spaces
-    seed = derive_seed(config.seed, "weights")
-    return Network(config.part(NetworkSettings), spaces.frame_shape, spaces.action_count, seed)
-
-
-def count_weights(config: Config, source: EnvSource) -> int:
-    with torch.device("meta"):  # allocates nothing, however large the network
-        return sum(parameter.numel() for parameter in make_network(config, source).parameters())
+    hardware = Hardware(device, threads, workers, footprint.storage)
+    return Plan(config, folder, source, parts, hardware, eval_workers, footprint)
 
 
 def _workers(config: Config, cores: int, threads: int) -> tuple[int, int]:

@@ -7,40 +7,30 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rainbow.agent.learner import Learner, UpdateResult
+from rainbow.agent.paths import LearnerPath, PendingUpdate
 from rainbow.archive import State
-from rainbow.config import Config
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import Spaces
 from rainbow.errors import Diverged
 from rainbow.replay import ReplayMemory
+from rainbow.runs.machine import resident_memory
 from rainbow.seeds import derive_seed
-from rainbow.training.machine import resident_memory
+from rainbow.settings.config import Config
 from rainbow.training.metrics import IntervalMetrics
+from rainbow.training.schedules import beta_at, epsilon_at
 
 
 class Trainer:
-    def __init__(self, config: Config, spaces: Spaces, envs: EnvPool, learner: Learner, storage: str) -> None:
-        self.config, self.envs, self.learner = config, envs, learner
-        self.memory = ReplayMemory(
-            capacity=config.replay_capacity,
-            frame_shape=spaces.frame_shape,
-            frame_dtype=spaces.frame_dtype,
-            history=config.history,
-            n_step=config.window_steps,
-            discount=config.discount,
-            priority_exponent=config.sampling_exponent,
-            num_envs=config.num_envs,
-            storage=storage,
-            seed=derive_seed(config.seed, "replay"),
-        )
+    def __init__(self, config: Config, spaces: Spaces, envs: EnvPool, memory: ReplayMemory, path: LearnerPath) -> None:
+        self.config, self.envs, self.memory = config, envs, memory
+        self.path, self.learner = path, path.learner
         self.step = 0
         self._games = 0
         self._warm_up_end = config.learning_starts
         self._action_count = spaces.action_count
         self._exploration = np.random.default_rng(derive_seed(config.seed, "exploration"))
         self._metrics = IntervalMetrics(spaces.action_names, config.sampling_exponent)
-        self._under_way: deque[tuple[np.ndarray, Callable[[], UpdateResult]]] = deque()
+        self._under_way: deque[tuple[np.ndarray, PendingUpdate]] = deque()
         self._start_games()
 
     def play_round(self) -> list[float]:
@@ -56,7 +46,7 @@ class Trainer:
             if due_step > self._warm_up_end:
                 self._start_update(beta_at(config, due_step))
             else:
-                self.learner.redraw_noise()
+                self.path.redraw_noise()
 
         outcomes = self.envs.collect()
         self.memory.add(
@@ -84,7 +74,7 @@ class Trainer:
             "games": self._games,
             "beta": beta_at(config, self.step),
             "epsilon": epsilon_at(config, self.step),
-            "noise_size": self.learner.noise_size(),
+            "noise_size": self.learner.online.mean_sigma(),
             "replay_fill": len(self.memory) / config.replay_capacity,
             "replay_gb": self.memory.nbytes / 1e9,
             "memory_gb": resident_memory() / 1e9,
@@ -107,11 +97,11 @@ class Trainer:
         self.step, self._games, self._warm_up_end = state["step"], state["games"], state["warm_up_end"]
         self._exploration.bit_generator.state = state["exploration"]
         self._metrics.load_state_dict(state["metrics"])
-        self.learner.load_state_dict(state["learner"])
+        self.path.load_state_dict(state["learner"])
         if reason := self.envs.load_state_dict(state["envs"]):
             say(f"The games in play restart: {reason}.")
             self._start_games()
-            self.memory._abandon_games()
+            self.memory.abandon_games()
         if not state["has_replay"] and self.step < self.config.steps:
             self._warm_up_end = self.step + self.config.learning_starts
             say(f"The replay was dropped when the run finished, so it refills until step {self._warm_up_end:,}.")
@@ -121,7 +111,7 @@ class Trainer:
         self.envs.reset(seeds)
 
     def _choose_actions(self) -> np.ndarray:
-        actions = self.learner.act(self.envs.stacks)
+        actions = self.path.act(self.envs.stacks)
         if epsilon := epsilon_at(self.config, self.step):
             explore = self._exploration.random(len(actions)) < epsilon
             actions = np.where(explore, self._exploration.integers(self._action_count, size=len(actions)), actions)
@@ -129,9 +119,11 @@ class Trainer:
 
     def _start_update(self, beta: float) -> None:
         batch = self.memory.sample(self.config.batch_size, beta)
-        self._under_way.append((batch.ids, self.learner.start_update(batch)))
+        future_steps = self.learner.objective.future_steps
+        future = self.memory.future(batch.ids, future_steps) if future_steps else None
+        self._under_way.append((batch.ids, self.path.start_update(batch, future)))
         # A GPU keeps one update in hand while the next batch is sampled, from priorities one update old.
-        self._finish_updates(leave=1 if self.learner.runs_ahead else 0)
+        self._finish_updates(leave=1 if self.path.runs_ahead else 0)
 
     def _finish_updates(self, leave: int) -> None:
         while len(self._under_way) > leave:
@@ -145,16 +137,3 @@ class Trainer:
             if self.config.priority:
                 self.memory.update_priorities(ids, result.priorities)
             self._metrics.add_update(result)
-
-
-def beta_at(config: Config, step: int) -> float:
-    """Linear, from `beta_start` at the first update to 1 at the last."""
-    earlier_updates = step // config.update_period_steps - config.learning_starts // config.update_period_steps - 1
-    share = max(0, earlier_updates) / max(1, config.total_updates - 1)
-    return min(1.0, config.beta_start + (1 - config.beta_start) * share)
-
-
-def epsilon_at(config: Config, step: int) -> float:
-    if config.noisy and not config.epsilon_greedy:
-        return 0.0
-    return max(config.epsilon_end, 1 - (1 - config.epsilon_end) * step / config.epsilon_decay_steps)

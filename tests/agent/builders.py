@@ -3,22 +3,34 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from rainbow.agent.learner import Learner
-from rainbow.agent.network import Network
-from rainbow.config import Config, LearnerSettings, NetworkSettings
+from rainbow.agent.paths import PlainPath
+from rainbow.envs.source import Spaces
 from rainbow.replay import Batch
+from rainbow.settings.config import Config
+from rainbow.settings.parts import load_parts, name_of
+from rainbow.training.build import build_learner
 
 ACTIONS = 3
 SMALL = Config(torso="data-efficient", hidden_units=24, batch_size=5, learning_rate=1e-3, target_period_updates=7)
 
 
-def parts(frame_shape=(84, 84), **changes):
-    config = replace(SMALL, **changes)
-    return Network(config.part(NetworkSettings), frame_shape, ACTIONS, seed=1), config.part(LearnerSettings)
+def spaces(frame_shape=(84, 84)):
+    return Spaces(frame_shape, np.dtype(np.uint8), [str(action) for action in range(ACTIONS)])
 
 
-def plain_learner(frame_shape=(84, 84), device="cpu", **changes):
-    return Learner(*parts(frame_shape, **changes), torch.device(device), seed=2)
+def small_learner(frame_shape=(84, 84), device="cpu", **changes):
+    """A change may be a user's function."""
+    functions = {name: value for name, value in changes.items() if callable(value)}
+    config = replace(SMALL, **changes | {name: name_of(function) for name, function in functions.items()})
+    return build_learner(config, spaces(frame_shape), load_parts(config, functions), torch.device(device))
+
+
+def plain_path(frame_shape=(84, 84), **changes):
+    return PlainPath(small_learner(frame_shape, **changes))
+
+
+def update(path, batch, future=None):
+    return path.start_update(batch, future)()
 
 
 def random_stacks(generator, count, frame_shape=(84, 84)):
@@ -56,10 +68,10 @@ def slow_projection(probabilities, total, discount, support):
     return projected
 
 
-def flat_state(learner):
-    state = learner.state_dict()
-    groups = ("online", "target", "first_moments", "second_moments")
-    return {f"{group} {name}": array.copy() for group in groups for name, array in state[group].items()}
+def flat_state(path):
+    state = path.learner.state_dict()
+    groups = ("online", "target", "objective", "first_moments", "second_moments", "adam_steps")
+    return {f"{group} {name}": array.copy() for group in groups for name, array in state.get(group, {}).items()}
 
 
 def same_state(one, other):

@@ -7,9 +7,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from rainbow.agent import cuda
-from rainbow.agent.cuda import CudaLearner
+from rainbow.agent.batches import made_up_batch, to_tensors
+from rainbow.agent.cuda import CudaPath
 from rainbow.agent.devices import torch_set_up
-from tests.agent.builders import flat_state, parts, plain_learner, random_batch, same_state
+from tests import parts
+from tests.agent.builders import flat_state, plain_path, random_batch, same_state, small_learner, update
 
 VARIANTS = [
     {},
@@ -40,8 +42,8 @@ class Trace(TorchDispatchMode):
         return operation(*args, **kwargs or {})
 
 
-def graph_learner(device="cpu", graphs=True, **changes):
-    return CudaLearner(*parts(**changes), torch.device(device), seed=2, num_envs=2, graphs=graphs)
+def cuda_path(device="cpu", graphs=True, **changes):
+    return CudaPath(small_learner(device=device, **changes), num_envs=2, graphs=graphs)
 
 
 @pytest.mark.parametrize(
@@ -62,13 +64,13 @@ def test_the_trace_catches_planted_hazards(hazard):
 
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
-    learner, traces = plain_learner(**changes), []
+    path, traces = plain_path(**changes), []
     for seed in range(2):
-        learner.update(random_batch(seed))
-        tensors = [torch.from_numpy(array) for array in random_batch(seed + 2)[:-1]]
+        update(path, random_batch(seed))
+        batch = to_tensors(random_batch(seed + 2), None, torch.device("cpu"))
         with Trace() as trace:
-            learner.greedy_actions(tensors[0])
-            learner.tensor_update(*tensors)
+            path.learner.greedy_actions(batch.obs)
+            path.learner.descend(batch)
         traces.append(trace.calls)
     assert traces[0] == traces[1] and "_fused_adam_" in dict(traces[0])
 
@@ -76,11 +78,11 @@ def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_the_update_needs_no_values_and_no_tensor_on_the_host(changes, monkeypatch):
     monkeypatch.setattr("rainbow.agent.learner.Learner._fill_noise", lambda _: None)
-    monkeypatch.setattr("rainbow.agent.learner.Learner._adam_step", lambda _: None)  # it has no meta kernel
+    monkeypatch.setattr("rainbow.agent.optimiser.Adam.step", lambda _: None)  # it has no meta kernel
     monkeypatch.setattr("rainbow.agent.learner.torch.Generator", lambda *_, real=torch.Generator: real())
-    learner = plain_learner(device="meta", **changes)
-    packed = learner.tensor_update(*(torch.from_numpy(array).to("meta") for array in random_batch(0)[:-1]))
-    assert (packed.shape, packed.dtype) == ((5 + 4,), torch.float32)
+    result = small_learner(device="meta", **changes).descend(to_tensors(random_batch(0), None, torch.device("meta")))
+    figures = torch.stack([result.loss, result.gradient_norm, *result.metrics.values()])
+    assert (result.priorities.shape, figures.shape, figures.dtype) == ((5,), (4,), torch.float32)
 
 
 def pretend_capture(work):
@@ -90,14 +92,23 @@ def pretend_capture(work):
 
 def test_two_updates_under_way_give_what_the_plain_learner_gives(monkeypatch):
     monkeypatch.setattr(cuda, "capture", pretend_capture)
-    learner, plain = graph_learner(), plain_learner()
-    assert learner.name == "cuda-graphs" and same_state(learner, plain)
+    path, plain = cuda_path(), plain_path()
+    assert path.name == "cuda-graphs" and same_state(path, plain)
     for seed in range(0, 10, 2):
         batches = random_batch(seed), random_batch(seed + 1)
-        assert np.array_equal(learner.act(batches[0].obs[:2]), plain.act(batches[0].obs[:2]))
-        for wait, batch in zip([learner.start_update(batch) for batch in batches], batches, strict=True):
-            assert np.array_equal(wait().priorities, plain.update(batch).priorities)
-    assert same_state(learner, plain)
+        assert np.array_equal(path.act(batches[0].obs[:2]), plain.act(batches[0].obs[:2]))
+        for wait, batch in zip([path.start_update(batch) for batch in batches], batches, strict=True):
+            assert np.array_equal(wait().priorities, update(plain, batch).priorities)
+    assert same_state(path, plain)
+
+
+def test_a_users_parts_give_what_they_give_on_the_plain_path():
+    path, plain = cuda_path(graphs=False, **parts.ALL), plain_path(**parts.ALL)
+    for seed in range(3):
+        batch, future = made_up_batch(plain.learner.online, 5, 5, np.random.default_rng(seed))
+        assert np.array_equal(path.act(batch.obs[:2]), plain.act(batch.obs[:2]))
+        np.testing.assert_equal(update(path, batch, future)._asdict(), update(plain, batch, future)._asdict())
+    assert same_state(path, plain)
 
 
 def failing_capture(work):
@@ -114,22 +125,22 @@ def frozen_capture(work):
 def test_a_bad_graph_falls_back_to_eager_with_the_state_restored(monkeypatch, capture, reason):
     monkeypatch.setattr(cuda, "capture", capture)
     with pytest.warns(UserWarning, match=reason):
-        learner, plain = graph_learner(), plain_learner()
-    for each in (learner, plain):
-        each.update(random_batch(0))
-    assert learner.name == "cuda-eager" and same_state(learner, plain)
+        path, plain = cuda_path(), plain_path()
+    for each in (path, plain):
+        update(each, random_batch(0))
+    assert path.name == "cuda-eager" and same_state(path, plain)
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_graphs_follow_eager_on_a_gpu(changes):
     with torch_set_up(torch.device("cuda", 0), 1, deterministic=True):
-        graphs, eager = graph_learner("cuda", **changes), graph_learner("cuda", graphs=False, **changes)
+        graphs, eager = cuda_path("cuda", **changes), cuda_path("cuda", graphs=False, **changes)
         assert graphs.name == "cuda-graphs"
         for seed in range(20):
             batch = random_batch(seed)
             assert np.array_equal(graphs.act(batch.obs[:2]), eager.act(batch.obs[:2]))
-            np.testing.assert_allclose(graphs.update(batch).priorities, eager.update(batch).priorities, 1e-4, 1e-5)
+            np.testing.assert_allclose(update(graphs, batch).priorities, update(eager, batch).priorities, 1e-4, 1e-5)
     expected = flat_state(eager)
     for name, array in flat_state(graphs).items():
         np.testing.assert_allclose(array, expected[name], rtol=1e-3, atol=1e-5)
@@ -138,7 +149,7 @@ def test_graphs_follow_eager_on_a_gpu(changes):
 @pytest.mark.gpu
 def test_a_gpu_follows_a_cpu():
     with torch_set_up(torch.device("cuda", 0), 1):  # without noise, which each device draws in its own way
-        gpu, cpu = graph_learner("cuda", noisy=False), plain_learner(noisy=False)
+        gpu, cpu = cuda_path("cuda", noisy=False), plain_path(noisy=False)
         for seed in range(10):
             batch = random_batch(seed)
-            np.testing.assert_allclose(gpu.update(batch).priorities, cpu.update(batch).priorities, rtol=1e-3)
+            np.testing.assert_allclose(update(gpu, batch).priorities, update(cpu, batch).priorities, rtol=1e-3)

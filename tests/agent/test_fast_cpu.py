@@ -2,24 +2,38 @@ import numpy as np
 import pytest
 import torch
 
-from rainbow.agent.devices import make_learner, torch_set_up
+from rainbow.agent.devices import torch_set_up
 from rainbow.agent.fast_cpu import patches
-from rainbow.agent.fast_cpu.learner import FastCpuLearner
+from rainbow.agent.fast_cpu.path import IMPLEMENTED, FastCpuPath
 from rainbow.agent.fast_cpu.products import TILE_COLUMNS, add_rows, multiply, take_rows
-from tests.agent.builders import flat_state, parts, plain_learner, random_batch, random_stacks, same_state
+from tests.agent.builders import (
+    flat_state,
+    plain_path,
+    random_batch,
+    random_stacks,
+    same_state,
+    small_learner,
+    update,
+)
+from tests.other_values import OTHER_VALUES
 
 CPU = torch.device("cpu")
 TORSOS = ["data-efficient", "paper"]
 
 
-def fast_learner(threads=1, **changes):
-    return FastCpuLearner(*parts(**changes), seed=2, num_envs=3, threads=threads)
+def fast_path(threads=1, **changes):
+    return FastCpuPath(small_learner(**changes), num_envs=3, threads=threads)
+
+
+def figures(result):
+    return [result.loss, result.gradient_norm, *result.metrics.values()]
 
 
 def assert_same_update(fast, plain, batch):
-    actual, expected = fast.update(batch), plain.update(batch)
+    actual, expected = update(fast, batch), update(plain, batch)
     np.testing.assert_allclose(actual.priorities, expected.priorities, rtol=1e-4, atol=1e-5)
-    np.testing.assert_allclose(actual[1:], expected[1:], rtol=1e-4, atol=1e-5)
+    assert actual.metrics.keys() == expected.metrics.keys()
+    np.testing.assert_allclose(figures(actual), figures(expected), rtol=1e-4, atol=1e-5)
 
 
 def assert_close_states(fast, plain, start):
@@ -33,7 +47,7 @@ def assert_close_states(fast, plain, start):
 @pytest.mark.parametrize("changes", [{}, {"priority_signal": "kl", "max_gradient_norm": 0.05, "atoms": 11}], ids=str)
 def test_follows_the_plain_learner_across_target_copies(torso, changes):
     changes = changes | {"torso": torso, "learning_rate": 2.5e-4}
-    fast, plain = fast_learner(**changes), plain_learner(**changes)
+    fast, plain = fast_path(**changes), plain_path(**changes)
     start = flat_state(plain)
     for seed in range(30):
         batch = random_batch(seed)
@@ -45,10 +59,20 @@ def test_follows_the_plain_learner_across_target_copies(torso, changes):
     assert_close_states(fast, plain, start)
 
 
+@pytest.mark.parametrize("name", sorted(IMPLEMENTED))
+def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
+    changes = {"target_period_updates": 2} | {name: OTHER_VALUES[name]}
+    fast, plain = fast_path(**changes), plain_path(**changes)
+    start = flat_state(plain)
+    for seed in range(3):
+        assert_same_update(fast, plain, random_batch(seed, plain.learner.settings.batch_size))
+    assert_close_states(fast, plain, start)
+
+
 @pytest.mark.parametrize("torso", TORSOS)
 @pytest.mark.parametrize("screens", ["noise", "blank"])
 def test_screens_where_nothing_or_everything_repeats(torso, screens):
-    fast, plain = (make(torso=torso, batch_size=33) for make in (fast_learner, plain_learner))
+    fast, plain = (make(torso=torso, batch_size=33) for make in (fast_path, plain_path))
     pixels = np.random.default_rng(0).integers(
         256 if screens == "noise" else 1, size=(2, 33, 4, 84, 84), dtype=np.uint8
     )
@@ -58,10 +82,10 @@ def test_screens_where_nothing_or_everything_repeats(torso, screens):
 
 @pytest.mark.parametrize("layer", ["torso.0", "torso.1", "value.hidden"])
 def test_a_layer_that_dies_whole_leaves_no_old_gradient(layer):
-    fast, plain = fast_learner(), plain_learner()
+    fast, plain = fast_path(), plain_path()
     start = flat_state(plain)
     assert_same_update(fast, plain, random_batch(0))
-    state = plain.state_dict()
+    state = plain.learner.state_dict()
     state["online"][f"{layer}.bias"][:] = start[f"online {layer}.bias"][:] = -100
     start[f"online {layer}.bias"][:] = 0
     fast.load_state_dict(state)
@@ -71,47 +95,26 @@ def test_a_layer_that_dies_whole_leaves_no_old_gradient(layer):
 
 @pytest.mark.parametrize("torso", TORSOS)
 def test_a_second_thread_and_a_reload_change_no_bit(torso):
-    one, two = fast_learner(torso=torso), fast_learner(threads=2, torso=torso)
+    one, two = fast_path(torso=torso), fast_path(threads=2, torso=torso)
     with torch_set_up(CPU, threads=1):
         for seed in range(16):
             if seed in (3, 9):
-                state = two.state_dict()
+                state = two.learner.state_dict()
                 two.close()
-                two = fast_learner(threads=2, torso=torso)
+                two = fast_path(threads=2, torso=torso)
                 two.load_state_dict(state)
             for each in (one, two):
-                each.update(random_batch(seed))
+                update(each, random_batch(seed))
     two.close()
     assert same_state(one, two)
 
 
 def test_weights_that_are_not_finite_show_in_the_loss():
-    learner = fast_learner()
-    state = learner.state_dict()
+    path = fast_path()
+    state = path.learner.state_dict()
     state["online"]["torso.0.weight"][0, 0, 0, 0] = np.nan
-    learner.load_state_dict(state)
-    assert np.isnan(learner.update(random_batch(0)).loss)
-
-
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"noisy": False},
-        {"dueling": False},
-        {"distributional": False},
-        {"double": False},
-        {"history": 3},
-        {"first_padding": 1},
-    ],
-    ids=str,
-)
-def test_other_networks_run_plain(change):
-    assert make_learner(*parts(**change), CPU, 0, 1, fast_path=True).name == "plain"
-
-
-@pytest.mark.parametrize(("fast_path", "name"), [(True, "fast-cpu"), (False, "plain")])
-def test_the_flag_picks_the_path(fast_path, name):
-    assert make_learner(*parts(), CPU, 0, 1, fast_path).name == name
+    path.load_state_dict(state)
+    assert np.isnan(update(path, random_batch(0)).loss)
 
 
 @pytest.mark.parametrize(("size", "stride"), [(5, 5), (4, 2), (3, 1)])

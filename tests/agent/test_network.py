@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 import torch
 
-from rainbow.agent.network import Dense, noise_factors
-from tests.agent.builders import parts, random_stacks
+from rainbow.agent.layers import Dense, noise_factors
+from tests.agent.builders import random_stacks, small_learner
 
 
 @pytest.mark.parametrize(("torso", "features"), [("paper", 3136), ("data-efficient", 576)])
 def test_torso_sizes(torso, features):
-    assert parts(torso=torso)[0].feature_count == features
+    assert small_learner(torso=torso).online.feature_count == features
 
 
 def test_a_noisy_layer_follows_the_factorised_formula():
@@ -26,19 +26,19 @@ def test_a_noisy_layer_follows_the_factorised_formula():
 
 
 def test_means_start_uniform_within_the_fan_in_bound():
-    weight = parts()[0].value.hidden.weight * math.sqrt(576)
+    weight = small_learner().online.value.hidden.weight * math.sqrt(576)
     assert 0.99 < weight.abs().max() <= 1 and weight.std().item() == pytest.approx(1 / math.sqrt(3), rel=0.02)
 
 
 def test_every_layer_has_noise_of_its_own():
-    network = parts()[0]
+    network = small_learner().online
     layers = [layer for stream in (network.value, network.advantage) for layer in (stream.hidden, stream.output)]
-    used = [range(network.noise_size)[span] for layer in layers for span in (layer.input_noise, layer.output_noise)]
-    assert sorted(index for span in used for index in span) == list(range(network.noise_size))
+    used = [range(network.noise_length)[span] for layer in layers for span in (layer.input_noise, layer.output_noise)]
+    assert sorted(index for span in used for index in span) == list(range(network.noise_length))
 
 
 def test_dueling_centres_the_advantages_of_each_atom():
-    network, values = parts()[0], []
+    network, values = small_learner().online, []
     network.value.register_forward_hook(lambda _, __, output: values.append(output))
     logits = network(torch.from_numpy(random_stacks(np.random.default_rng(0), 2)))
     torch.testing.assert_close(logits.mean(1), values[0])

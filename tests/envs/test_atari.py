@@ -6,9 +6,9 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from rainbow.envs.atari import AtariEnv
-from rainbow.envs.games import find_game, implied_sticky_actions
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.errors import BadInput
+from rainbow.settings.games import find_game, implied_sticky_actions
 
 
 def play(env, steps, seed=0):

@@ -6,12 +6,12 @@ import numpy as np
 import psutil
 import pytest
 
-from rainbow.config import EnvSettings
 from rainbow.envs.group import IDLE
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.errors import RunFailure
 from rainbow.replay import ReplayMemory
+from rainbow.settings.config import EnvSettings
 
 SOURCE = EnvSource(EnvSettings(game="breakout", sticky_actions=0.25, max_episode_frames=300))
 

@@ -78,6 +78,25 @@ class ReferenceReplay:
             Window(obs, action, total, self.discount**self.n_step, self.stack(end)) if end < len(self.steps) else None
         )
 
+    def future(self, id, count):
+        """Actions, rewards, stacks and the mask of the steps from `id` on."""
+        actions, rewards, mask = np.zeros((3, count))
+        stacks = np.zeros((count, *self.stack(id).shape))
+        for offset in range(count):
+            here = id + offset * self.num_envs
+            step = self.steps[here]
+            goes_on = not (step.terminated or step.life_lost or step.truncated)
+            if goes_on and here + self.num_envs >= len(self.steps):
+                break
+            actions[offset], rewards[offset] = step.action, step.reward
+            if step.terminated or step.life_lost:
+                break
+            stacks[offset] = self.stack(here + self.num_envs) if goes_on else [*self.stack(here)[1:], step.final_frame]
+            mask[offset] = 1
+            if not goes_on:
+                break
+        return [actions, rewards, stacks, mask]
+
 
 def random_steps(generator, num_envs, count):
     """Arguments for `add`. Every frame is its own id, so a wrong frame cannot pass for the right one."""

@@ -18,7 +18,7 @@ def add(memory, state, reward=0.0, terminated=False, truncated=False, final=0):
 
 def priorities(memory):
     leaves = tree.leaves(memory._tree)[:, tree.SUM]
-    return {id: leaves[id % len(leaves)] for id in memory._held_ids() if leaves[id % len(leaves)] > 0}
+    return {id: leaves[id % len(leaves)] for id in memory.held_ids() if leaves[id % len(leaves)] > 0}
 
 
 def with_losses(*losses, **options):
@@ -37,6 +37,7 @@ def test_agrees_with_the_reference_over_several_wraps(seed):
     shared = (history, n_step, 0.9, generator.choice([0.0, 0.5, 1.0]), num_envs)
     memory = ReplayMemory(capacity, (2, 2), *shared, storage=["raw", "compressed"][seed % 2], seed=seed)
     reference, stale_ids = ReferenceReplay(capacity, *shared), []
+    future_steps = 1 + seed % 8
     for arguments in random_steps(generator, num_envs, max(70, 3 * capacity // num_envs)):
         memory.add(*arguments)
         reference.add(*arguments)
@@ -53,6 +54,9 @@ def test_agrees_with_the_reference_over_several_wraps(seed):
             assert (batch.returns[row], batch.discounts[row]) == pytest.approx(
                 (window.total, window.discount), abs=1e-5
             )
+        future = memory.future(batch.ids, future_steps)
+        for row, id in enumerate(batch.ids):
+            np.testing.assert_equal([column[row] for column in future], reference.future(id, future_steps))
         chances = np.array([reference.priorities[id] for id in batch.ids]) / sum(reference.priorities.values())
         weights = (len(reference.priorities) * chances) ** -0.7
         assert batch.weights == pytest.approx(weights / weights.max())
@@ -77,6 +81,17 @@ def test_worked_example_of_a_game_end(ending, bootstraps):
     order = batch.obs.ravel().argsort()
     assert batch.returns[order].tolist() == [2.75, 4.5, 6.25, 6.5, 5]
     assert list(zip(batch.discounts[order], batch.next_obs.ravel()[order], strict=True)) == bootstraps
+
+
+def test_the_future_stops_where_a_game_was_abandoned():
+    memory = small()
+    for state in range(1, 7):
+        if state == 4:
+            memory.abandon_games()
+        add(memory, state, reward=state)
+    future = memory.future(np.array([0]), 5)
+    assert future.obs.ravel().tolist() == [2, 3, 0, 0, 0] and future.mask.tolist() == [[1, 1, 0, 0, 0]]
+    assert (future.rewards.tolist(), future.mask.dtype) == ([[1, 2, 0, 0, 0]], np.float32)
 
 
 def test_worked_example_of_priorities():

@@ -1,15 +1,22 @@
 import argparse
-from dataclasses import replace
+import tomllib
+from dataclasses import asdict, replace
+from pathlib import Path
 
 import pytest
 
 from rainbow.cli import train
 from rainbow.cli.flags import given_layers
-from rainbow.config import FIELDS, SWITCHES, Config
 from rainbow.errors import BadInput
-from rainbow.settings.files import read_config_file, read_layer, to_toml
-from rainbow.settings.resolve import resolve
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.request import resolve
+from rainbow.settings.config import SWITCHES, Config
+from rainbow.settings.files import read_config_file, read_layer
+from rainbow.settings.presets import presets
+from rainbow.settings.stored import to_toml
 from rainbow.settings.values import read_count
+from rainbow.settings.variants import variant_name
+from tests.other_values import OTHER_VALUES
 from tests.runs import flags
 
 CLEAN = 'game = "pong"\nsteps = 100000\nlearning_rate = 0.0001\npriority = false\n'
@@ -46,8 +53,60 @@ def test_the_data_efficient_preset():
 
 
 def test_every_setting_is_a_flag_and_a_key(file):
-    values = {name: getattr(Config(label='é "x"'), name) for name in FIELDS}
+    values = OTHER_VALUES
     assert layers(*flags(values))[1] == values == read_config_file(file(to_toml(Config(**values))))
+
+
+def test_no_default_ever_changes():
+    """A stored file leaves settings at their defaults out. Add a line to defaults.toml for each new setting."""
+    pinned = tomllib.loads(Path(__file__).with_name("defaults.toml").read_text())
+    assert asdict(Config()) == pinned
+
+
+def test_a_later_setting_is_stored_only_off_its_default():
+    first_release = tomllib.loads((Path(__file__).parents[1] / "formats/v1/run/config.toml").read_text()).keys()
+    assert tomllib.loads(to_toml(Config())).keys() == first_release
+    assert tomllib.loads(to_toml(Config(optimizer="a:b"))).keys() == first_release | {"optimizer"}
+
+
+@pytest.fixture
+def later_preset(monkeypatch):
+    monkeypatch.setitem(presets(), "later", {"noisy": False, "priority_signal": "kl", "augmentation": "a:shift"})
+
+
+def test_a_default_that_undoes_its_preset_is_stored(later_preset, tmp_path):
+    chosen, folder = config("--preset", "later", "--augmentation", "none"), RunFolder(tmp_path)
+    folder.write_config(chosen)
+    assert folder.read_config() == chosen == config("--config", folder.config)
+
+
+@pytest.mark.parametrize(
+    ("words", "variant"),
+    [
+        ("", "full"),
+        ("--noisy --no-double", "no-double-with-noisy"),
+        ("--priority-signal cross-entropy", "cross-entropy-priority"),
+        ("--augmentation none", "augmentation-none"),
+    ],
+)
+def test_a_variant_is_named_against_its_preset(later_preset, words, variant):
+    assert variant_name(config("--preset", "later", *words.split())) == variant
+
+
+def test_long_names_of_parts_still_give_folders_of_their_own():
+    names = {variant_name(config("--torso", f"{'package.' * 40}module:{last}")) for last in "ab"}
+    assert [len(name) for name in names] == [160, 160]
+
+
+def test_every_shipped_preset_is_full():
+    assert {variant_name(config("--preset", name)) for name in presets()} == {"full"}
+
+
+@pytest.mark.parametrize("name", ["sticky_actions", "fire_on_reset", "preprocessing"])
+def test_an_atari_setting_is_refused_elsewhere(name):
+    with pytest.raises(BadInput, match="is for Atari games, not for --env"):
+        resolve({"env": "CartPole-v1", "noop_max_frames": 5, name: OTHER_VALUES[name]})
+    assert resolve({"env": "CartPole-v1", "noop_max_frames": 5}).config.rules == {"max_episode_frames": 108_000}
 
 
 def test_preset_then_file_then_flags_and_the_last_flag_wins(file):
@@ -77,6 +136,8 @@ def test_what_one_setting_implies_yields_to_what_is_said():
         (flags(dict.fromkeys(SWITCHES, False)), "dqn"),
         (["--priority-signal", "kl"], "kl-priority"),
         (["--pal"], "pal"),
+        (["--torso", "data-efficient", "--learning-rate", 1], "full"),
+        (["--torso", "ideas.small:Torso", "--no-noisy"], "no-noisy-torso-ideas.small.Torso"),
         (["--label", "../mine"], "_mine"),
     ],
 )

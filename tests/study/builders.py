@@ -3,9 +3,9 @@
 import json
 from dataclasses import replace
 
-from rainbow.settings.resolve import resolve, run_name
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.request import resolve, run_name
 from rainbow.study.grid import VARIANTS
-from rainbow.training.run_folder import RunFolder
 
 LINE = {"steps_per_second": 100, "reward_share": 0.1, "loss": 1, "end_atom_mass": 0.04, "priority_ess": 0.7}
 LINE |= {"truncated_share": 0, "action_share/NOOP": 0.5, "action_share/FIRE": 0.5}

@@ -4,8 +4,10 @@ import re
 
 import pytest
 
+from rainbow.settings.config import RULES
 from rainbow.study.folders import write_manifest
 from rainbow.study.grid import Grid
+from tests.other_values import OTHER_VALUES
 from tests.runs import contents
 from tests.study.builders import write_run, write_scores
 
@@ -144,6 +146,14 @@ def test_the_report_is_whole_offline_and_repeatable(study, tmp_path, command, co
 def test_published_scores_appear_only_where_the_protocol_matches(tmp_path, command):
     assert "van Hasselt" in command("compare", write_run(tmp_path))
     assert "van Hasselt" not in command("compare", write_run(tmp_path, seed=2, sticky_actions=0.25))
+
+
+@pytest.mark.parametrize("name", [name for name in RULES if name != "preprocessing"])
+def test_every_environment_setting_is_checked_even_if_an_evaluation_left_it_out(tmp_path, refusal, name):
+    for variant, changes in (("full", {}), ("no-priority", {name: OTHER_VALUES[name]})):
+        log = write_run(tmp_path, variant, **changes) / "evaluations.jsonl"
+        log.write_text(log.read_text() if changes else re.sub(rf', "{name}": [^,}}]+', "", log.read_text()))
+    assert f"differ in budget or protocol: {name.replace('_', '-')} " in refusal("compare", tmp_path)
 
 
 def test_names_stay_text(scores, tmp_path, command):

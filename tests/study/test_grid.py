@@ -1,8 +1,8 @@
 import pytest
 
-from rainbow.config import SWITCHES
-from rainbow.settings.resolve import presets_folder, resolve
-from rainbow.study import sizing
+from rainbow.settings.config import SWITCHES
+from rainbow.settings.presets import presets_folder
+from rainbow.settings.variants import variant_name
 from rainbow.study.grid import VARIANTS, Grid, read_sweep_file
 from rainbow.study.job import _own_gpu
 
@@ -38,7 +38,9 @@ def test_jobs_come_seed_by_seed_with_the_variants_side_by_side(tmp_path):
 
 def test_each_built_in_variant_is_what_its_name_says():
     configs = [job.config for job in Grid(["pong"], list(VARIANTS)).jobs()]
-    assert [config.variant for config in configs] == list(VARIANTS) and not any(config.label for config in configs)
+    assert [variant_name(config) for config in configs] == list(VARIANTS) and not any(
+        config.label for config in configs
+    )
     assert not any(getattr(configs[list(VARIANTS).index("dqn")], switch) for switch in SWITCHES)
 
 
@@ -90,32 +92,6 @@ def test_bad_flags_are_refused_before_any_work(refusal, tmp_path, arguments, cau
 def test_a_bad_line_is_named(refusal, tmp_path, old, new, cause):
     (tmp_path / "sweep.toml").write_text(FILE.replace(old, new))
     assert cause in refusal("sweep", tmp_path / "sweep.toml", "--out", tmp_path / "out")
-
-
-@pytest.fixture
-def share(monkeypatch):
-    def on(cores, gigabytes, gpus=0, jobs=None, runs=20, **settings):
-        monkeypatch.setattr(sizing.machine, "available_cores", lambda: cores)
-        monkeypatch.setattr(sizing.machine, "available_memory", lambda: int(gigabytes * 1e9))
-        monkeypatch.setattr(sizing, "device_type", lambda config: "cuda" if gpus else "cpu")
-        monkeypatch.setattr(sizing, "count_gpus", lambda: gpus)
-        config = resolve({"game": "pong"} | settings)[0]
-        shared = sizing.share_machine([config] * runs, jobs)
-        config = shared.applied_to(config)
-        return shared.jobs, config.threads, config.workers, config.replay_storage
-
-    return on
-
-
-def test_the_cluster_is_sized_to_the_machine(share):
-    assert share(cores=8, gigabytes=500) == (8, 1, -1, "raw")
-    assert share(cores=8, gigabytes=500, threads=4) == (2, 4, -1, "raw")
-    assert share(cores=8, gigabytes=500, runs=4) == (4, 2, -1, "raw")
-    assert share(cores=8, gigabytes=32) == (8, 1, -1, "compressed")
-    assert share(cores=8, gigabytes=32, replay_storage="raw") == (3, 2, -1, "raw")
-    assert share(cores=32, gigabytes=500, gpus=2, num_envs=16) == (4, 1, 7, "raw")
-    with pytest.raises(ValueError, match="use --jobs 3"):
-        share(cores=8, gigabytes=32, jobs=8, replay_storage="raw")
 
 
 def test_workers_take_the_visible_gpus_in_turn(monkeypatch):

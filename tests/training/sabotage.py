@@ -11,9 +11,9 @@ from pathlib import Path
 
 from rainbow.cli.main import main
 from rainbow.envs.pool import EnvPool
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.logs import Logs
 from rainbow.training import run
-from rainbow.training.logs import Logs
-from rainbow.training.run_folder import RunFolder
 
 CHECKPOINT_STEPS = 70
 # The function that the signal comes before, and which of its calls count.

@@ -1,7 +1,13 @@
+from dataclasses import fields, make_dataclass
+
 import pytest
 import torch
 
-from rainbow.training import machine
+from rainbow.runs import machine
+from rainbow.settings.config import FIELDS, Config
+from rainbow.training.build import choose_path
+from tests.agent.builders import spaces
+from tests.other_values import OTHER_VALUES
 
 
 @pytest.fixture
@@ -23,6 +29,48 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(limits, command, tmp_path):
     expected = ["200,000,000 frames, 50,000,000 steps, 12,495,000 updates", "raw: 7.10 GB", "days", "data-efficient"]
     assert all(part in said for part in [*expected, "results/runs/pong/paper-no-priority-seed1"])
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("words", "path"),
+    [
+        ("", "fast-cpu, as it implements every setting in use"),
+        ("--no-fast-path", "plain, as --no-fast-path asks for it"),
+        ("--no-noisy --history 2 --no-priority", "plain, as fast-cpu does not implement --history 2, --no-noisy"),
+    ],
+)
+def test_the_plan_says_which_path_runs_and_why(limits, command, words, path):
+    assert f"path       {path}\n" in command(*PAPER, *words.split(), "--steps", "30k", "--dry-run")
+
+
+def path_for(config, device, frame_shape=(84, 84)):
+    return choose_path(config, spaces(frame_shape), torch.device(device)).name
+
+
+def test_the_settings_that_leave_each_fast_path():
+    def leaving(device, fast):
+        return {name for name, value in OTHER_VALUES.items() if path_for(Config(**{name: value}), device) != fast}
+
+    own = {"auxiliary_loss", "optimizer", "augmentation", "fast_path"}
+    assert leaving("cuda", "cuda-graphs") == own
+    assert leaving("cpu", "fast-cpu") == own | {
+        "noisy",
+        "dueling",
+        "distributional",
+        "double",
+        "pal",
+        "history",
+        "first_padding",
+    }
+    assert [path_for(Config(torso="a:b"), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
+    assert path_for(Config(), "cpu", frame_shape=(4,)) == path_for(Config(), "mps") == "plain"
+
+
+def test_a_setting_that_no_path_has_heard_of_means_plain_pytorch(monkeypatch):
+    later = make_dataclass("Later", [("weight_decay", float, 0.0)], bases=(Config,), frozen=True)
+    monkeypatch.setitem(FIELDS, "weight_decay", fields(later)[-1])
+    assert [path_for(later(), device) for device in ("cpu", "cuda")] == ["fast-cpu", "cuda-graphs"]
+    assert [path_for(later(weight_decay=0.1), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
 
 
 def test_a_short_run_needs_only_what_it_fills(limits, command):

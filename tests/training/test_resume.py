@@ -12,8 +12,8 @@ import pytest
 import rainbow
 from rainbow import archive
 from rainbow.agent.learner import Learner
+from rainbow.runs.folder import RunFolder, read_lines
 from rainbow.training import run
-from rainbow.training.run_folder import RunFolder, read_lines
 from rainbow.training.trainer import Trainer
 from tests.runs import TINY, contents, flags, flip_a_bit, outcome, weights
 from tests.training.sabotage import CHECKPOINT_STEPS

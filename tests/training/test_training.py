@@ -6,14 +6,16 @@ import pytest
 import torch
 
 import rainbow
-from rainbow.agent.learner import Learner
-from rainbow.config import SWITCHES, Config
+from rainbow.agent.paths import PlainPath
+from rainbow.evaluation.evaluator import Evaluator
 from rainbow.replay import ReplayMemory
-from rainbow.training.evaluation import Evaluator
+from rainbow.runs.folder import read_lines
+from rainbow.runs.request import resolve
+from rainbow.settings.config import FIELDS, SWITCHES, Config
 from rainbow.training.metrics import effective_sample_share
-from rainbow.training.run_folder import read_lines
-from rainbow.training.trainer import beta_at, epsilon_at
+from rainbow.training.schedules import beta_at, epsilon_at
 from tests.games import Catch
+from tests.other_values import OTHER_VALUES
 from tests.runs import TINY, flags, outcome, tensorboard_scalars, weights
 
 BRIEF = TINY | {"steps": 260, "eval_episodes": 0, "max_episode_frames": 2000, "game": "breakout", "fire_on_reset": True}
@@ -61,38 +63,40 @@ def test_solves_a_pixel_game(tmp_path, device, changes):
     assert rainbow.load_policy(tmp_path).q_values(starts).max(1) == pytest.approx(0.99**3, abs=0.2)
 
 
+# What a setting needs before it can matter.
+CONTEXTS = {
+    "sticky_actions": {"epsilon_greedy": True},  # an untrained agent holds one action anyway
+    "epsilon_end": {"epsilon_greedy": True},
+    "epsilon_decay_steps": {"epsilon_greedy": True},
+    "pal": {"distributional": False, "priority": False},
+    "pal_exponent": {"pal": True},
+    "pal_threshold": {"pal": True},
+    "clip_rewards": {"game": None, "env": "tests.games:Countdown-v0", "sticky_actions": 0, "fire_on_reset": False},
+    "env": {"game": None, "env": "CartPole-v1", "sticky_actions": 0, "fire_on_reset": False},
+}
+
+
 @pytest.mark.parametrize(
-    "change",
-    [{switch: False} for switch in SWITCHES]
-    + [
-        dict.fromkeys(SWITCHES, False),
-        {"seed": 2},
-        {"priority_signal": "kl"},
-        {"priority_exponent": 1},
-        {"beta_start": 0},
-        {"n_step": 5},
-        {"discount": 0.5},
-        {"life_loss_terminal": False},
-        {"epsilon_greedy": True},
-        {"history": 2},
-        {"noise_sigma": 0.5},
-        {"value_min": -3},
-        {"adam_epsilon": 1e-8},
-        {"batch_size": 9},
-        {"replay_capacity": 60},
-        {"noop_max_frames": 1},
-        {"preprocessing": "kaixhin"},
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.gpu] if name == "tf32" else [])
+        for name, field in FIELDS.items()
+        if not field.metadata["resumable"]
     ],
-    ids=str,
 )
-def test_each_setting_changes_the_weights(brief, tmp_path, change):
-    assert means(trained(tmp_path, **BRIEF | change)) != means(brief)
+def test_each_setting_changes_the_weights(brief, tmp_path, name):
+    context = CONTEXTS.get(name, {"device": "cuda", "deterministic": True} if name == "tf32" else {})
+    before = trained(tmp_path / "before", **BRIEF | context) if context else brief
+    value = OTHER_VALUES[name]
+    if name == "init_from":
+        value = rainbow.train(**BRIEF | {"steps": 110}, run_dir=tmp_path / "origin", quiet=True).run_dir
+    elif value == getattr(resolve(BRIEF).config, name):
+        value = FIELDS[name].default
+    assert means(trained(tmp_path / "after", **BRIEF | context | {name: value})) != means(before)
 
 
-def test_each_setting_of_pal_changes_the_weights(tmp_path):
-    changes = [{"distributional": False, "priority": False}, {"pal": True}]
-    changes += [{"pal": True, "pal_exponent": 0.2}, {"pal": True, "pal_threshold": 0.5}]
-    assert len({means(trained(tmp_path / str(index), **BRIEF | change)) for index, change in enumerate(changes)}) == 4
+def test_plain_dqn_trains(brief, tmp_path):
+    assert means(trained(tmp_path, **BRIEF | dict.fromkeys(SWITCHES, False))) != means(brief)
 
 
 @pytest.mark.parametrize(
@@ -119,19 +123,21 @@ def test_the_budget_does_not_depend_on_the_environments(tmp_path, monkeypatch, n
 
 
 def test_noise_is_redrawn_once_an_update_period_in_warm_up_too(tmp_path, monkeypatch):
-    draws, act = [], Learner.act
-    monkeypatch.setattr(Learner, "act", lambda self, stacks: draws.append(self.noise[0, 0].item()) or act(self, stacks))
+    draws, act = [], PlainPath.act
+    monkeypatch.setattr(
+        PlainPath, "act", lambda self, stacks: draws.append(self.learner.noise[0, 0].item()) or act(self, stacks)
+    )
     trained(tmp_path, **BRIEF | {"steps": 120, "fast_path": False})
     assert [draws.count(draw) for draw in dict.fromkeys(draws)] == [4] * 30
 
 
 def test_a_device_that_runs_ahead_samples_with_priorities_one_update_old(tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(Learner, "runs_ahead", True)
+    monkeypatch.setattr(PlainPath, "runs_ahead", True)
     for name in ("sample", "update_priorities"):
         real = getattr(ReplayMemory, name)
         monkeypatch.setattr(ReplayMemory, name, lambda *args, real=real: calls.append(real.__name__[0]) or real(*args))
-    trained(tmp_path, **CATCH | {"steps": 208, "eval_episodes": 0}, num_envs=4)
+    trained(tmp_path, **CATCH | {"steps": 208, "eval_episodes": 0}, num_envs=4, fast_path=False)
     assert "".join(calls) == "ssususuu" * 2
 
 
@@ -181,16 +187,16 @@ def test_best_is_the_policy_with_the_best_evaluation(tmp_path, monkeypatch):
     scores = iter([1.0, 3.0, 2.0])
     evaluate = Evaluator.evaluate
     monkeypatch.setattr(
-        "rainbow.training.evaluation.Evaluator.evaluate",
+        "rainbow.evaluation.evaluator.Evaluator.evaluate",
         lambda *arguments: evaluate(*arguments) | {"mean": next(scores)},
     )
     trained(tmp_path, **CATCH | {"steps": 230, "eval_every": 110, "eval_episodes": 1})
-    assert [rainbow.load_policy(tmp_path / name)._header.step for name in ("best.safetensors", "")] == [220, 230]
+    assert [rainbow.load_policy(tmp_path / name).header.step for name in ("best.safetensors", "")] == [220, 230]
 
 
 def test_output_that_is_no_terminal_gets_plain_lines(tmp_path, command, monkeypatch):
-    monkeypatch.setattr("rainbow.training.progress._SECONDS_BETWEEN_LINES", 0)
-    monkeypatch.setattr("rainbow.training.evaluation._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("rainbow.runs.progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("rainbow.evaluation.evaluator._SECONDS_BETWEEN_LINES", 0)
     said = command("train", *flags(TINY), "--run-dir", tmp_path)
     assert "\r" not in said and "step 300 of 400 (75%)" in said and "left, recent score" in said
     assert "evaluating: 0 of 1 game(s) finished, 0 frames played" in said

@@ -52,17 +52,17 @@ def loss_and_gradients(
     size, atoms = len(actions), len(support)
     atoms_per_unit = (atoms - 1) / (support[-1] - support[0])
     priorities = np.empty(size, np.float32)
-    rated, projected, predicted = np.empty((3, atoms), np.float32)
+    next_probabilities, projected, predicted = np.empty((3, atoms), np.float32)
     loss, q_total, end_mass = 0.0, 0.0, 0.0
     for sample in range(size):
-        _softmax(target_logits[next_actions[sample], :, sample], rated)
+        _softmax(target_logits[next_actions[sample], :, sample], next_probabilities)
         projected[:] = 0
         for atom in range(atoms):
             shifted = returns[sample] + discounts[sample] * support[atom]
             position = min(max(0.0, (shifted - support[0]) * atoms_per_unit), atoms - 1.0)
             lower = min(int(position), atoms - 2)
-            projected[lower] += rated[atom] * (lower + 1 - position)
-            projected[lower + 1] += rated[atom] * (position - lower)
+            projected[lower] += next_probabilities[atom] * (lower + 1 - position)
+            projected[lower + 1] += next_probabilities[atom] * (position - lower)
 
         taken = logits[actions[sample], :, sample]
         normalizer, cross_entropy, entropy = _softmax(taken, predicted), 0.0, 0.0

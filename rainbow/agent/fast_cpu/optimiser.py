@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from rainbow.agent.fast_cpu.arrays import ZERO, kernel, summing_kernel
-from rainbow.agent.learner import ADAM_BETAS
-from rainbow.config import LearnerSettings
+from rainbow.agent.optimiser import ADAM_BETAS
+from rainbow.settings.config import LearnerSettings
 
 _FIRST_RATE, _SECOND_RATE = (np.float32(1 - beta) for beta in ADAM_BETAS)
 _SECOND_BETA = np.float32(ADAM_BETAS[1])

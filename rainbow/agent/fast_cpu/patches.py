@@ -14,7 +14,7 @@ import numpy as np
 from numba import uint32, uint64
 
 from rainbow.agent.fast_cpu.arrays import buffer, kernel
-from rainbow.agent.network import Convolution
+from rainbow.agent.layers import Convolution
 
 HISTORY = 4  # a pixel's stack fills one uint32
 _HASH_MULTIPLIERS = np.random.default_rng(0).integers(2**32, size=(2, 8), dtype=np.uint32) | np.uint32(1)

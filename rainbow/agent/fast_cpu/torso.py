@@ -13,7 +13,7 @@ from numba import uint64
 from rainbow.agent.fast_cpu.arrays import ZERO, as_matrix, buffer, kernel, relu
 from rainbow.agent.fast_cpu.patches import HISTORY, Cells, Patches
 from rainbow.agent.fast_cpu.products import add_rows, blas_product, multiply, take_rows
-from rainbow.agent.network import Convolution
+from rainbow.agent.layers import Convolution
 
 
 class TorsoWeights:

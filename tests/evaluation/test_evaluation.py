@@ -8,8 +8,9 @@ import safetensors.numpy
 
 import rainbow
 from rainbow.cli.main import main
-from rainbow.training.run_folder import read_lines
-from tests.runs import TINY, flip_a_bit
+from rainbow.runs.folder import read_lines
+from tests.games import Countdown
+from tests.runs import TINY, VECTORS, flags, flip_a_bit
 
 COUNTDOWN = "tests.games:Countdown-v0"
 
@@ -65,7 +66,7 @@ def test_workers_change_no_score(tiny_run, evaluate):
 
 def test_a_batch_gives_the_games_that_one_at_a_time_gives(countdown, evaluate, monkeypatch):
     batched = evaluate(countdown, "--env", COUNTDOWN, "--episodes", 40)
-    monkeypatch.setattr("rainbow.training.evaluation._MOST_LANES", 1)
+    monkeypatch.setattr("rainbow.evaluation.evaluator._MOST_GAMES_AT_ONCE", 1)
     assert evaluate(countdown, "--env", COUNTDOWN, "--episodes", 40) == batched
     assert set(batched["scores"]) == {5, 200} and batched["human_normalized"] is None
 
@@ -79,6 +80,28 @@ def test_a_frame_budget_finishes_every_game_that_it_starts(countdown, evaluate):
 def test_training_uses_the_budget_along_the_way_and_the_final_count(countdown):
     along, final = read_lines(countdown / "evaluations.jsonl")
     assert along["frames_played"] >= along["protocol"]["frame_budget"] == 200 and len(final["scores"]) == 7
+
+
+def test_python_gives_what_the_command_gives(tiny_run, evaluate):
+    keywords = {"episodes": 2, "seed": 3, "epsilon": 0.5, "noise": True, "sticky_actions": 0, "max_episode_frames": 600}
+    assert rainbow.evaluate(str(tiny_run), **keywords, threads=1) == evaluate(tiny_run, *flags(keywords))
+    with pytest.raises(rainbow.BadInput, match="not both"):
+        rainbow.evaluate(tiny_run, episodes=1, frames=100)
+
+
+def test_a_factory_is_given_again(countdown, tmp_path):
+    settings = {"preset": "smoke", "steps": 20, "learning_starts": 10, "eval_episodes": 0}
+    rainbow.train(env=Countdown, **settings, run_dir=tmp_path, quiet=True)
+    with pytest.raises(rainbow.BadInput, match="env="):
+        rainbow.evaluate(tmp_path)
+    assert rainbow.evaluate(tmp_path, env=Countdown)["scores"] == rainbow.evaluate(countdown, env=COUNTDOWN)["scores"]
+
+
+def test_a_step_picks_among_the_policies_that_were_kept(tmp_path, monkeypatch, evaluate, refusal):
+    monkeypatch.setattr("rainbow.evaluation.evaluator.fmean", lambda scores: 1.0)  # so the first stays the best
+    rainbow.train(**VECTORS, run_dir=tmp_path, quiet=True)
+    assert [evaluate(tmp_path, "--step", step)["step"] for step in (100, 200)] == [100, 200]
+    assert "the steps that it has are: 100, 200" in refusal("evaluate", tmp_path, "--step", 150)
 
 
 def test_the_text_report(tiny_run, command):
@@ -133,7 +156,7 @@ def test_bad_options_are_refused(tiny_run, refusal, option):
     ids=["episodes", "frames", "json"],
 )
 def test_a_long_evaluation_says_how_far_it_is(tiny_run, capsys, monkeypatch, options, last_line):
-    monkeypatch.setattr("rainbow.training.evaluation._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("rainbow.evaluation.evaluator._SECONDS_BETWEEN_LINES", 0)
     capsys.readouterr()
     assert main(["evaluate", str(tiny_run), "--threads", "1", *options]) == 0
     printed = capsys.readouterr()

@@ -38,5 +38,5 @@ def test_a_scalar_policy_on_vectors(tmp_path, command):
 def test_bad_input_is_refused(tiny_run, tmp_path, refusal, monkeypatch):
     assert "must end in .onnx" in refusal("export", tiny_run, "--out", tiny_run / "policy.safetensors")
     assert "is missing" in refusal("export", tmp_path, "--out", tmp_path / "model.onnx")
-    monkeypatch.setattr("rainbow.agent.onnx_export.find_spec", lambda name: None)
+    monkeypatch.setattr("rainbow.interop.onnx_export.find_spec", lambda name: None)
     assert "the onnx extra" in refusal("export", tiny_run, "--out", tmp_path / "model.onnx")

@@ -8,7 +8,7 @@ from PIL import Image, ImageSequence
 import rainbow
 from rainbow.envs.atari import AtariEnv
 from rainbow.envs.pool import EnvPool
-from rainbow.training.video import _CHOSEN, _draw_returns
+from rainbow.evaluation.video import _CHOSEN, _draw_returns
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 """Every setting, with its default, limits and help text. The defaults are the `paper` preset.
 
-Each part of the trainer takes only its own group; `Config` is all the groups together.
+Each package takes only its own group; `Config` is all the groups together.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -14,9 +15,26 @@ SWITCHES = ("priority", "double", "dueling", "multi_step", "distributional", "no
 Group = TypeVar("Group")
 
 
-def setting(default: Any, help: str, unit: str = "", *, resumable: bool = False, **limits: Any) -> Any:
-    """A field. `limits` are `least`, `above`, `most`, `below` or `choices`; `resumable` ones may change on resume."""
-    return field(default=default, metadata={"help": help, "unit": unit, "resumable": resumable, **limits})
+def flag_name(name: str) -> str:
+    return name.replace("_", "-")
+
+
+def setting(default: Any, help: str, unit: str = "", *, resumable: bool = False, **traits: Any) -> Any:
+    """A field. A `resumable` one may change when a run continues.
+
+    Its limits are `least`, `above`, `most`, `below` or `choices`. A `part` also takes a user's MODULE:FUNCTION.
+    An environment setting that is for one kind `only` names that kind: "game" or "env".
+    """
+    return field(default=default, metadata={"help": help, "unit": unit, "resumable": resumable, **traits})
+
+
+def part(choices: tuple[str, ...], help: str) -> Any:
+    """A part of the agent: one of the built-in `choices`, of which the first is the default, or a user's own."""
+    return setting(choices[0], help, "|".join([*choices, "MODULE:FUNCTION"]), choices=choices, part=True)
+
+
+def off_default(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value != FIELDS[name].default}
 
 
 @dataclass(frozen=True)
@@ -25,12 +43,19 @@ class EnvSettings:
 
     game: str = setting("", "Atari game, in any usual spelling", "GAME")
     env: str = setting("", "Gymnasium environment with discrete actions, as ID or MODULE:ID", "ID")
-    sticky_actions: float = setting(0.0, "chance that a frame repeats the last action", "P", least=0, below=1)
-    noop_max_frames: int = setting(30, "an Atari game starts with 1 to this many no-ops", "FRAMES", least=1)
+    sticky_actions: float = setting(
+        0.0, "chance that a frame repeats the last action", "P", least=0, below=1, only="game"
+    )
+    noop_max_frames: int = setting(
+        30, "an Atari game starts with 1 to this many no-ops", "FRAMES", least=1, only="game"
+    )
     max_episode_frames: int = setting(108_000, "a game is cut off here; this is no terminal", "FRAMES", least=1)
-    fire_on_reset: bool = setting(False, "press FIRE at the start of each Atari game")
+    fire_on_reset: bool = setting(False, "press FIRE at the start of each Atari game", only="game")
     preprocessing: str = setting(
-        "standard", "standard pools and then resizes; kaixhin resizes first", choices=("standard", "kaixhin")
+        "standard",
+        "standard pools and then resizes; kaixhin resizes first",
+        choices=("standard", "kaixhin"),
+        only="game",
     )
 
     @property
@@ -41,11 +66,20 @@ class EnvSettings:
     def frames_per_step(self) -> int:
         return ATARI_ACTION_REPEAT if self.game else 1
 
+    @property
+    def rules(self) -> dict[str, Any]:
+        """The settings that say how this kind of environment is played."""
+        kind = "game" if self.game else "env"
+        return {name: getattr(self, name) for name in RULES if FIELDS[name].metadata.get("only", kind) == kind}
+
     def check_environment(self) -> None:
         if bool(self.game) == bool(self.env):
             raise BadInput("give either --game or --env, such as --game space_invaders")
-        if self.env and (self.sticky_actions or self.fire_on_reset or self.preprocessing != "standard"):
-            raise BadInput("sticky-actions, fire-on-reset and preprocessing are for Atari games, not for --env")
+        unused = off_default({name: getattr(self, name) for name in RULES if name not in self.rules})
+        unused.pop("noop_max_frames", None)  # commands that give it with --env must keep working
+        if unused:
+            kinds = "Atari games, not for --env" if self.env else "--env, not for Atari games"
+            raise BadInput(f"{flag_name(next(iter(unused)))} is for {kinds}")
         if self.game and self.max_episode_frames <= self.noop_max_frames:
             raise BadInput(f"max-episode-frames must exceed noop-max-frames ({self.noop_max_frames})")
 
@@ -55,7 +89,9 @@ class NetworkSettings:
     """Network"""
 
     history: int = setting(4, "observations stacked into one input", "N", least=1, most=255)
-    torso: str = setting("paper", "convolutions for images; vectors get an MLP", choices=("paper", "data-efficient"))
+    torso: str = part(
+        ("paper", "data-efficient"), "from an input to features; built in: convolutions, or a vector's MLP"
+    )
     first_padding: int = setting(0, "zero padding of the first convolution", "PIXELS", least=0, most=4)
     hidden_units: int = setting(512, "width of each stream", "N", least=1)
     dueling: bool = setting(True, "separate value and advantage streams")
@@ -72,7 +108,7 @@ class LearnerSettings:
     """Learning"""
 
     batch_size: int = setting(32, "transitions in one update", "N", least=1)
-    learning_rate: float = setting(6.25e-5, "Adam's step size", "X", above=0)
+    learning_rate: float = setting(6.25e-5, "the optimiser's step size", "X", above=0)
     adam_epsilon: float = setting(1.5e-4, "Adam's ε", "X", above=0)
     max_gradient_norm: float = setting(10.0, "the gradient is scaled down to this norm", "X", above=0)
     target_period_updates: int = setting(2000, "time between copies to the target network", "UPDATES", least=1)
@@ -81,6 +117,9 @@ class LearnerSettings:
     pal: bool = setting(False, "prioritized approximation loss; turns off priority and distributional")
     pal_exponent: float = setting(0.6, "α of the prioritized approximation loss", "X", least=0, most=1)
     pal_threshold: float = setting(0.01, "κ of the prioritized approximation loss", "X", above=0)
+    auxiliary_loss: str = part(("none",), "a second loss, added to Rainbow's")
+    optimizer: str = part(("adam",), "what moves the weights")
+    augmentation: str = part(("none",), "changes the observations that updates see")
     tf32: bool = setting(False, "let CUDA round products to TensorFloat-32, which changes the numbers")
 
 
@@ -149,6 +188,7 @@ class MachineSettings:
     log_every: int = setting(1000, "time between lines of metrics", "STEPS", least=1, resumable=True)
     checkpoint_every: float = setting(300.0, "time between checkpoints", "SECONDS", least=0, resumable=True)
     keep_replay: bool = setting(False, "keep the replay on disk when the run is done", resumable=True)
+    track: str = setting("none", "also log to a tracker", choices=("none", "wandb", "mlflow"), resumable=True)
     label: str = setting("", "the variant's name in folders and comparisons", "NAME", resumable=True)
 
 
@@ -163,23 +203,8 @@ class Config(
 ):
     preset: str = setting("paper", "the settings to start from", "NAME", resumable=True)
 
-    def part(self, group: type[Group]) -> Group:
+    def only(self, group: type[Group]) -> Group:
         return group(**{each.name: getattr(self, each.name) for each in fields(group)})  # type: ignore[arg-type]
-
-    @property
-    def variant(self) -> str:
-        """The label, or else a name made from the components in use: `full`, `no-priority`, `dqn`, ..."""
-        if self.label:
-            return self.label
-        off = [name for name in SWITCHES if not getattr(self, name)]
-        if self.pal:
-            off = [name for name in off if name not in ("priority", "distributional")]
-        words = ["dqn"] if len(off) == len(SWITCHES) else [f"no-{name.replace('_', '-')}" for name in off]
-        if self.pal:
-            words.insert(0, "pal")
-        if self.priority_signal == "kl" and self.priority and self.distributional:
-            words.insert(0, "kl-priority")
-        return "-".join(words) or "full"
 
     @property
     def total_updates(self) -> int:
@@ -205,3 +230,5 @@ class Config(
 
 
 FIELDS = {each.name: each for each in fields(Config)}
+PARTS = [name for name, each in FIELDS.items() if each.metadata.get("part")]
+RULES = [each.name for each in fields(EnvSettings) if each.name not in ("game", "env")]

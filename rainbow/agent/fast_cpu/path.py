@@ -1,4 +1,4 @@
-"""The order of the fast update. Each stage is two independent lanes, so a second thread changes no result."""
+"""The order of the fast update. Each stage has two independent halves, so a second thread changes no result."""
 
 import math
 from collections.abc import Callable
@@ -12,32 +12,42 @@ import torch
 from rainbow.agent.fast_cpu import optimiser
 from rainbow.agent.fast_cpu.arrays import as_matrix, buffer, zeros
 from rainbow.agent.fast_cpu.loss import dueling_logits, loss_and_gradients
-from rainbow.agent.fast_cpu.patches import HISTORY, Patches
+from rainbow.agent.fast_cpu.patches import Patches
 from rainbow.agent.fast_cpu.products import padded
 from rainbow.agent.fast_cpu.streams import StreamPass, live_units
 from rainbow.agent.fast_cpu.torso import TorsoPass, TorsoWeights
+from rainbow.agent.layers import Convolution, noise_factors
 from rainbow.agent.learner import ONLINE, TARGET, Learner, UpdateResult
-from rainbow.agent.network import Convolution, Network, Stream, noise_factors
-from rainbow.config import LearnerSettings
-from rainbow.replay import Batch
+from rainbow.agent.network import Network, Stream
+from rainbow.agent.optimiser import Adam
+from rainbow.agent.paths import PendingUpdate
+from rainbow.archive import State
+from rainbow.replay.memory import Batch, Future
+
+# The settings that this path follows at any value. It takes every other to be at its default, and inputs to be images.
+IMPLEMENTED = frozenset({
+    "torso", "hidden_units", "atoms", "value_min", "value_max", "noise_sigma",
+    "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
+    "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
+})  # fmt: skip
 
 VALUE, ADVANTAGE = 0, 1
 
 
-def covers(network: Network, settings: LearnerSettings) -> bool:
-    shape = network.settings
-    components = shape.noisy and shape.dueling and shape.distributional and settings.double
-    return components and network.reads_images and shape.history == HISTORY and shape.first_padding == 0
+class FastCpuPath:
+    """Reads and changes the tensors of the learner's two networks and its Adam, and never calls `descend`."""
 
-
-class FastCpuLearner(Learner):
     name = "fast-cpu"
+    runs_ahead = False
     _factors: np.ndarray  # f(noise), rows ONLINE and TARGET
 
-    def __init__(self, network: Network, settings: LearnerSettings, seed: int, num_envs: int, threads: int) -> None:
-        super().__init__(network, settings, torch.device("cpu"), seed)
+    def __init__(self, learner: Learner, num_envs: int, threads: int) -> None:
+        self.learner = learner
+        self._settings = settings = learner.settings
+        adam = cast(Adam, learner.optimiser)
+        network = learner.online
         size, frame_size = settings.batch_size, network.input_shape[-1]
-        layers, target_layers = (cast(list[Convolution], list(each.torso)) for each in (self.online, self.target))
+        layers, target_layers = _convolutions(network), _convolutions(learner.target)
         self._patches, self._next_patches, self._acting_patches = (
             Patches(layers, count, frame_size) for count in (size, size, num_envs)
         )
@@ -48,23 +58,24 @@ class FastCpuLearner(Learner):
         self._acting_torso = TorsoPass(self._convolutions, self._acting_patches)
 
         # Both online passes share one reading of the large weights: columns for obs, then columns for next_obs.
-        self._streams = _stream_passes(self.online, 2 * size, size)
-        self._target_streams = _stream_passes(self.target, size, size)
+        self._streams = _stream_passes(network, 2 * size, size)
+        self._target_streams = _stream_passes(learner.target, size, size)
         self._features = zeros(network.feature_count, padded(2 * size))
         self._target_features = zeros(network.feature_count, padded(size))
         self._features_by_sample = buffer(size, network.feature_count)
         self._acting_features = buffer(num_envs, network.feature_count)
 
-        self._support = self.online.support.numpy()
+        self._support = network.support.numpy()
+        self._adam_steps = adam.steps.numpy()
         self._trained = {
-            tensors[0]: tuple(map(as_matrix, tensors))
-            for tensors in zip(self._parameters, self._first_moments, self._second_moments, strict=True)
+            parameter: tuple(map(as_matrix, (parameter, adam.first_moments[name], adam.second_moments[name])))
+            for name, parameter in adam.parameters.items()
         }
         self._torso_tensors = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
         self._torso_gradients = [buffer(*as_matrix(tensor).shape) for tensor in self._torso_tensors]
 
         self._second_thread = (
-            ThreadPoolExecutor(1, initializer=_start_lane, initargs=(threads,)) if threads > 1 else None
+            ThreadPoolExecutor(1, initializer=_start_second_thread, initargs=(threads,)) if threads > 1 else None
         )
         self._derive_weights()
         self._compile_kernels()
@@ -76,22 +87,23 @@ class FastCpuLearner(Learner):
         outputs = (stream.forward_few(self._acting_features) for stream in self._streams)
         return self._best_actions(dueling_logits(*(np.ascontiguousarray(each.T) for each in outputs)))
 
-    def start_update(self, batch: Batch) -> Callable[[], UpdateResult]:
-        if batch.actions.min() < 0 or batch.actions.max() >= self.online.action_count:
+    def start_update(self, batch: Batch, future: Future | None = None) -> PendingUpdate:
+        if batch.actions.min() < 0 or batch.actions.max() >= self.learner.online.action_count:
             raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
         result = self._find_gradients(batch)
-        self._move_weights(optimiser.adam_step(self.settings, self.updates + 1, result.gradient_norm))
-        self._count_update()
-        if self._target_copied_at == self.updates:
+        self._adam_steps += 1  # all are equal, as every parameter moves in every update
+        self._move_weights(optimiser.adam_step(self._settings, int(self._adam_steps[0]), result.gradient_norm))
+        target_was_copied = self.learner.count_update()
+        if target_was_copied:
             self._target_convolutions.refresh()
         return lambda: result
 
     def redraw_noise(self) -> None:
-        super().redraw_noise()
+        self.learner.redraw_noise()
         self._form_online_weights()
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        super().load_state_dict(state)
+    def load_state_dict(self, state: State) -> None:
+        self.learner.load_state_dict(state)
         self._derive_weights()
 
     def close(self) -> None:
@@ -100,24 +112,24 @@ class FastCpuLearner(Learner):
 
     def _compile_kernels(self) -> None:
         """The first use after an install takes many seconds, which must not come between a signal and its save."""
-        size = self.settings.batch_size
-        stacks, ones = np.zeros((size, *self.online.input_shape), np.uint8), np.ones(size, np.float32)
+        size = self._settings.batch_size
+        stacks, ones = np.zeros((size, *self.learner.online.input_shape), np.uint8), np.ones(size, np.float32)
         self._find_gradients(Batch(stacks, np.zeros(size, np.int64), ones, ones, stacks, ones, ones))
 
-    def _find_gradients(self, batch: Batch) -> UpdateResult:
-        self._in_two_lanes(partial(self._see_obs, batch.obs), partial(self._see_next_obs, batch.next_obs))
+    def _find_gradients(self, batch: Batch) -> UpdateResult[np.ndarray, float]:
+        self._side_by_side(partial(self._see_obs, batch.obs), partial(self._see_next_obs, batch.next_obs))
         self._streams_forward()
         priorities, loss, q_mean, end_atom_mass = self._loss(batch)
         self._back_to_features()
-        gradient_norm = math.sqrt(sum(self._in_two_lanes(self._back_through_torso, self._back_to_stream_weights)))
-        return UpdateResult(priorities, loss, gradient_norm, q_mean, end_atom_mass)
+        gradient_norm = math.sqrt(sum(self._side_by_side(self._back_through_torso, self._back_to_stream_weights)))
+        return UpdateResult(priorities, loss, gradient_norm, {"q_mean": q_mean, "end_atom_mass": end_atom_mass})
 
     def _see_obs(self, obs: np.ndarray) -> None:
         self._patches.find(obs)
         self._torso.forward()
         self._torso.write_features(self._features[:, : len(obs)])
         self._torso.write_features(self._features_by_sample.T)
-        for stream in self._target_streams:  # here, because the other lane has two torsos to run
+        for stream in self._target_streams:  # here, because the other half has two torsos to run
             stream.form(self._factors[TARGET])
 
     def _see_next_obs(self, next_obs: np.ndarray) -> None:
@@ -137,7 +149,7 @@ class FastCpuLearner(Learner):
         self._for_both_streams(forward)
 
     def _loss(self, batch: Batch) -> tuple[np.ndarray, float, float, float]:
-        size = self.settings.batch_size
+        size = self._settings.batch_size
         logits = dueling_logits(*(stream.outputs for stream in self._streams))
         next_actions = self._best_actions(logits[:, :, size : 2 * size])
         return loss_and_gradients(
@@ -145,12 +157,12 @@ class FastCpuLearner(Learner):
             dueling_logits(*(stream.outputs for stream in self._target_streams)),
             (batch.actions, next_actions, batch.returns, batch.discounts, batch.weights),
             self._support,
-            self.settings.priority_signal == "kl",
+            self._settings.priority_signal == "kl",
             *(stream.output_gradients for stream in self._streams),
         )
 
     def _back_to_features(self) -> None:
-        live = live_units(self._features, self.settings.batch_size)
+        live = live_units(self._features, self._settings.batch_size)
         self._for_both_streams(lambda stream: self._streams[stream].back_to_features(live))
 
     def _back_through_torso(self) -> float:
@@ -164,8 +176,8 @@ class FastCpuLearner(Learner):
 
     def _move_weights(self, step: optimiser.AdamStep) -> None:
         used_factors = self._factors[ONLINE]
-        super().redraw_noise()
-        self._factors = noise_factors(self.noise).numpy()
+        self.learner.redraw_noise()
+        self._factors = noise_factors(self.learner.noise).numpy()
 
         def move_stream(stream: int) -> None:
             for matrix in self._streams[stream].matrices:
@@ -183,7 +195,7 @@ class FastCpuLearner(Learner):
         self._form_online_weights()
 
     def _form_online_weights(self) -> None:
-        self._factors = noise_factors(self.noise).numpy()
+        self._factors = noise_factors(self.learner.noise).numpy()
         for stream in self._streams:
             stream.form(self._factors[ONLINE])
 
@@ -194,23 +206,27 @@ class FastCpuLearner(Learner):
             return (np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)).argmax(0)
 
     def _for_both_streams(self, work: Callable[[int], None]) -> None:
-        self._in_two_lanes(partial(work, ADVANTAGE), partial(work, VALUE))
+        self._side_by_side(partial(work, ADVANTAGE), partial(work, VALUE))
 
-    def _in_two_lanes(self, first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
+    def _side_by_side(self, first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
         if self._second_thread is None:
             return first(), second()
         other = self._second_thread.submit(second)
         return first(), other.result()
 
 
-def torch_threads_per_lane(threads: int) -> int:
+def torch_threads_per_half(threads: int) -> int:
     return max(1, threads // 2)
 
 
-def _start_lane(threads: int) -> None:
+def _start_second_thread(threads: int) -> None:
     # Both settings belong to the thread that makes them.
-    torch.set_num_threads(torch_threads_per_lane(threads))
+    torch.set_num_threads(torch_threads_per_half(threads))
     torch.set_flush_denormal(True)
+
+
+def _convolutions(network: Network) -> list[Convolution]:
+    return cast(list[Convolution], list(network.torso.children()))
 
 
 def _stream_passes(network: Network, columns: int, batch_size: int) -> list[StreamPass]:

@@ -6,9 +6,10 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from rainbow.agent.network import TORSOS, Network
-from rainbow.config import NetworkSettings
+from rainbow.agent.network import Network
+from rainbow.agent.torsos import CONVOLUTIONS
 from rainbow.errors import BadInput
+from rainbow.settings.config import NetworkSettings
 
 _FRAME_SHAPE = (84, 84)
 _NOISE_BUFFER = re.compile(r"fc_[hz]_[va]\.(weight|bias)_epsilon")  # the last draw of noise, which is not needed
@@ -38,7 +39,7 @@ def read_network(path: Path, value_min: float, value_max: float) -> Network:
     atoms, hidden_units = shape("fc_z_v.weight_mu", 2)
     settings = NetworkSettings(
         history=history,
-        torso=next((name for name, layers in TORSOS.items() if layers[0][1] == kernel), "paper"),
+        torso=next((name for name, layers in CONVOLUTIONS.items() if layers[0][1] == kernel), "paper"),
         first_padding=int(is_old),
         hidden_units=hidden_units,
         atoms=atoms,

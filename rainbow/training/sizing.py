@@ -2,12 +2,17 @@
 
 from dataclasses import dataclass, replace
 
-from rainbow.config import Config, EnvSettings
+import torch
+
+from rainbow.agent.devices import find_device
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
-from rainbow.training import machine
-from rainbow.training.footprint import COMFORTABLE_SHARE, estimate, gigabytes
-from rainbow.training.plan import count_gpus, count_weights, default_threads, device_type
+from rainbow.runs import machine
+from rainbow.settings.config import Config, EnvSettings
+from rainbow.settings.parts import load_parts
+from rainbow.settings.variants import variant_name
+from rainbow.training.footprint import COMFORTABLE_SHARE, LearnerSize, estimate, gigabytes
+from rainbow.training.rehearsal import rehearse
 
 _JOBS_PER_GPU = 2  # one job leaves a GPU idle while its emulators step
 _DASK_WORKER_BYTES = 0.12e9
@@ -25,7 +30,7 @@ class Share:
         """Settle what the user left automatic, as each job would otherwise take the whole machine."""
         spare_cores = self.cores - max(1, config.threads)
         workers = max(0, min(config.num_envs, spare_cores)) if config.game and config.num_envs > 1 else 0
-        threads = min(default_threads(), max(1, self.cores - workers)) if config.game else 1
+        threads = min(machine.default_threads(), max(1, self.cores - workers)) if config.game else 1
         return replace(
             config,
             threads=config.threads or threads,
@@ -36,16 +41,17 @@ class Share:
 
 def share_machine(configs: list[Config], wanted_jobs: int | None) -> Share:
     cores, ram = machine.available_cores(), machine.available_memory()
-    device = device_type(configs[0])
-    gpus = count_gpus() if device == "cuda" and ":" not in configs[0].device else 0
+    device = find_device(configs[0].device).type
+    gpus = torch.cuda.device_count() if device == "cuda" and ":" not in configs[0].device else 0
     jobs = max(1, cores // max(max(1, config.threads) + max(0, config.workers) for config in configs))
     if device == "cuda":
         jobs = min(jobs, _JOBS_PER_GPU * max(1, gpus))
     jobs = min(wanted_jobs or jobs, len(configs))
 
+    sizes = rehearse_variants(configs)
     # Memory is taken as a replay fills, so no job can tell from what is free how much the others will need.
-    storage, need = "raw", _largest_need(configs, "raw", device)
-    if jobs * need > COMFORTABLE_SHARE * ram and (packed := _largest_need(configs, "compressed", device)) < need:
+    storage, need = "raw", _largest_need(configs, sizes, "raw", device)
+    if jobs * need > COMFORTABLE_SHARE * ram and (packed := _largest_need(configs, sizes, "compressed", device)) < need:
         storage, need = "compressed", packed
     if (fitting := ram // need) < (jobs if wanted_jobs else 1):
         remedy = f"use --jobs {fitting}" if fitting else "lower --replay-capacity, or get more RAM"
@@ -54,19 +60,26 @@ def share_machine(configs: list[Config], wanted_jobs: int | None) -> Share:
     return Share(jobs, max(1, cores // jobs), gpus, storage, need)
 
 
-def _largest_need(configs: list[Config], storage: str, device: str) -> int:
+def rehearse_variants(configs: list[Config]) -> dict[Config, LearnerSize]:
+    """For each variant's first job. Refuses an environment or a user's part that cannot be used."""
+    firsts = {variant_name(config): config for config in reversed(configs)}.values()
+    cpu = torch.device("cpu")  # a GPU's memory is for the jobs
+    return {each: rehearse(each, EnvSource(each.only(EnvSettings)).spaces, load_parts(each), cpu) for each in firsts}
+
+
+def _largest_need(configs: list[Config], sizes: dict[Config, LearnerSize], storage: str, device: str) -> int:
     """The heaviest variant on the heaviest game. Raw frames are the same size in every game."""
 
-    def need(config: Config) -> int:
+    def need(config: Config, size: LearnerSize) -> int:
         if config.replay_storage == "auto":
             config = replace(config, replay_storage=storage)
-        source = EnvSource(config.part(EnvSettings))
+        source = EnvSource(config.only(EnvSettings))
         workers = config.workers if config.workers >= 0 else min(config.num_envs, machine.available_cores()) - 1
-        footprint = estimate(config, source, count_weights(config, source), device, workers, ram_limit=0)
+        footprint = estimate(config, source, size, device, workers, ram_limit=0)
         return int(footprint.ram_bytes + _DASK_WORKER_BYTES)
 
-    needs = {config: need(config) for config in {each.variant: each for each in reversed(configs)}.values()}
+    needs = {config: need(config, size) for config, size in sizes.items()}
     heaviest = max(needs, key=needs.__getitem__)
     compresses = storage == "compressed" or heaviest.replay_storage == "compressed"
     games = {config.game for config in configs} - {heaviest.game} if compresses and heaviest.game else set()
-    return max([needs[heaviest], *(need(replace(heaviest, game=game)) for game in games)])
+    return max([needs[heaviest], *(need(replace(heaviest, game=game), sizes[heaviest]) for game in games)])

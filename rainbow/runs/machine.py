@@ -9,6 +9,7 @@ import psutil
 
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 CGROUP_MEMBERSHIP = Path("/proc/self/cgroup")
+_MOST_DEFAULT_THREADS = 4
 
 
 def available_cores() -> int:
@@ -18,6 +19,10 @@ def available_cores() -> int:
         if len(quota) == 2 and quota[0] > 0:
             cores = min(cores, math.ceil(quota[0] / quota[1]))
     return cores
+
+
+def default_threads() -> int:
+    return min(available_cores(), _MOST_DEFAULT_THREADS)
 
 
 def available_memory() -> int:

@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from rainbow.agent.batches import made_up_stacks
 from rainbow.agent.network import Network
 from rainbow.agent.policy import Policy
 from rainbow.agent.policy_file import PolicyHeader
 from rainbow.archive import write_atomically
 from rainbow.errors import BadInput, RunFailure
+from rainbow.settings.parts import blaming
+from rainbow.settings.stored import to_store
 
 _OPSET = 18
 _TOLERANCE = 1e-4
@@ -46,11 +49,10 @@ def export_onnx(policy: Policy, path: Path) -> float:
     import onnx
     import onnxruntime
 
-    network = policy._network
-    pixels = np.random.default_rng(0).integers(256, size=(5, *network.input_shape), dtype=np.uint8)
-    stacks = pixels if network.reads_images else (pixels / 255).astype(np.float32)
+    network = policy.network
+    stacks = made_up_stacks(network, (5,), np.random.default_rng(0))
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the torchvision operators that it skips
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), blaming("torso", network.settings.torso):
         program = torch.onnx.export(
             _Outputs(network).eval(),
             (torch.from_numpy(stacks[:2]),),
@@ -64,7 +66,7 @@ def export_onnx(policy: Policy, path: Path) -> float:
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    onnx.helper.set_model_props(model, _metadata(policy._header))
+    onnx.helper.set_model_props(model, _metadata(policy.header))
     data = model.SerializeToString()
 
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
@@ -90,7 +92,7 @@ def _metadata(header: PolicyHeader) -> dict[str, str]:
         "preprocessing_steps": _PREPROCESSING[kind] + " Stack oldest first, with zeros before the start of a game.",
     }
     if env.game:
-        values |= {name: getattr(env, name) for name in ("sticky_actions", "noop_max_frames", "fire_on_reset")}
+        values |= to_store(env.rules)
     if network.distributional:
         values |= {name: getattr(network, name) for name in ("atoms", "value_min", "value_max")}
     return {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}

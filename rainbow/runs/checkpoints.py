@@ -33,8 +33,8 @@ class Checkpoints:
             chunks = []
             if memory is not None:
                 written = next(iter(previous.values()), [])
-                chunks = disk.write_chunks(self._folder, memory._frames, memory._held_ids(), written)
-            replay = None if memory is None else memory._state()
+                chunks = disk.write_chunks(self._folder, memory.frames, memory.held_ids(), written)
+            replay = None if memory is None else memory.state_dict()
             write_state(path, "checkpoint", state | {"replay": replay, "chunks": chunks})
         except OSError:
             for added in sorted(set(self._folder.iterdir()) - files_before):  # give a full disk its space back
@@ -62,8 +62,8 @@ class Checkpoints:
             self._kept, self.step = {path: chunks}, state["step"]
             state["has_replay"] = state["replay"] is not None
             if state["has_replay"]:
-                memory._load_state(state.pop("replay"))
-                disk.read_chunks(self._folder, chunks, memory._frames)
+                memory.load_state_dict(state.pop("replay"))
+                disk.read_chunks(self._folder, chunks, memory.frames)
             return state
         if paths == [self._path(1)]:
             say(f"{problems[0]}; that was the first checkpoint, so the run starts again from step 0")

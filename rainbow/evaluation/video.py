@@ -32,7 +32,7 @@ def recording(
     if suffix not in (*_CODECS, ".gif"):
         raise BadInput(f"a video's name must end in .webm, .mp4 or .gif, not {path.name!r}")
     check_destination(path)
-    if distributions and not policy._header.network.distributional:
+    if distributions and not policy.header.network.distributional:
         raise BadInput("--distributions needs a distributional policy, and this one has a single value an action")
     frames_per_second = _frame_rate(source)
     with replacing(path) as partial, ExitStack() as writers:
@@ -70,8 +70,8 @@ def _frame_rate(source: EnvSource) -> float:
 
 def _draw_returns(policy: Policy, stack: np.ndarray, height: int) -> np.ndarray:
     """One row an action: its name, its Q-value and its distribution of returns. The best is highlighted."""
-    names, settings = policy._header.action_names, policy._header.network
-    probabilities = policy._distributions(stack)[0]
+    names, settings = policy.header.action_names, policy.header.network
+    probabilities = policy.distributions(stack)[0]
     values = probabilities @ np.linspace(settings.value_min, settings.value_max, settings.atoms)
     panel = np.zeros((height, _PANEL_WIDTH, 3), np.uint8)
     row_height = (height - _AXIS_HEIGHT) // len(names)

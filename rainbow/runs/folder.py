@@ -1,4 +1,4 @@
-"""The files of one run, and its lock. Loads no torch."""
+"""The files of one run, and its lock."""
 
 import json
 from collections.abc import Iterator
@@ -10,9 +10,10 @@ from filelock import FileLock, Timeout
 
 from rainbow.agent.policy_file import POLICY_NAME
 from rainbow.archive import FORMAT_VERSIONS, check_version, write_atomically
-from rainbow.config import Config
 from rainbow.errors import BadInput, DamagedFile
-from rainbow.settings.files import read_config_file, read_text, to_toml
+from rainbow.settings.config import Config
+from rainbow.settings.files import read_config_file, read_text
+from rainbow.settings.stored import to_toml
 
 Record = dict[str, Any]
 _LONGEST_LINE_BYTES = 8192
@@ -48,10 +49,12 @@ class RunFolder:
     def final_evaluation(self) -> Record | None:
         """Of the final network, if the run is done and evaluation was on."""
         record, evaluations = self.read_record(), read_lines(self.evaluations)
-        done = record is not None and record["status"] == "done"
-        return (
-            evaluations[-1] if record and done and evaluations and evaluations[-1]["step"] == record["step"] else None
-        )
+        if record is None or record["status"] != "done" or not evaluations:
+            return None
+        return evaluations[-1] if evaluations[-1]["step"] == record["step"] else None
+
+    def policies(self) -> list[Path]:
+        return [path for path in (self.best, self.policy) if path.exists()]
 
     def files_in_the_way(self) -> list[str]:
         ours = (self.config, self.metrics, self.evaluations, self.tensorboard, self.policy, self.best, self.resume)

@@ -8,14 +8,17 @@ from statistics import fmean, stdev
 import numpy as np
 
 from rainbow.agent.policy import Policy
+from rainbow.agent.seeding import Seeding
 from rainbow.envs.group import IDLE
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.envs.source import EnvSource
+from rainbow.runs.folder import Record
 from rainbow.seeds import derive_seed
-from rainbow.training.run_folder import Record
+from rainbow.settings.parts import is_code
+from rainbow.settings.stored import to_store
 
-_MOST_LANES = 16
+_MOST_GAMES_AT_ONCE = 16
 _SECONDS_BETWEEN_LINES = 30  # a policy that stalls plays for minutes, which would look like a hang
 
 
@@ -41,65 +44,70 @@ class Evaluator:
         self._source, self._say, self._workers, self._render = source, say, workers, render
         self._pool: EnvPool | None = None
 
-    def evaluate(self, policy: Policy, protocol: Protocol, before_step: Callable[[EnvPool], None]) -> Record:
-        lanes = self._lanes(protocol)
-        pool = self._pool_with(lanes, policy._header.network.history)
+    def evaluate(
+        self, policy: Policy, protocol: Protocol, before_step: Callable[[EnvPool], None] | None = None
+    ) -> Record:
+        rows = self._games_at_once(protocol)
+        pool = self._pool_with(rows, policy.header.network.history)
         noise_generator = np.random.default_rng(derive_seed(protocol.seed, "noise"))
-        playing: dict[int, tuple[int, np.random.Generator]] = {}  # lane → the game's number and its ε generator
+        has_own_torso = is_code(policy.header.network.torso)  # which may draw numbers even in eval mode
+        seeding = Seeding(derive_seed(protocol.seed, "torso") if has_own_torso else None, policy.device)
+        playing: dict[int, tuple[int, np.random.Generator]] = {}  # row → the game's number and its ε generator
         finished: dict[int, tuple[float, bool]] = {}  # game's number → score, and whether the cap cut it
-        frames = np.zeros(lanes, int)
+        frames = np.zeros(rows, int)
         finished_frames, said_at = 0, time.monotonic()
         while True:
-            for lane in range(lanes):
+            for row in range(rows):
                 number = len(finished) + len(playing)
                 budget_left = finished_frames + frames.sum() < protocol.frame_budget
-                if lane not in playing and (budget_left if protocol.frame_budget else number < protocol.episodes):
-                    pool.reset({lane: derive_seed(protocol.seed, "game", number)})
-                    playing[lane] = number, np.random.default_rng(derive_seed(protocol.seed, "epsilon", number))
+                if row not in playing and (budget_left if protocol.frame_budget else number < protocol.episodes):
+                    pool.reset({row: derive_seed(protocol.seed, "game", number)})
+                    playing[row] = number, np.random.default_rng(derive_seed(protocol.seed, "epsilon", number))
             if not playing:
                 return self._report(protocol, [finished[number] for number in sorted(finished)], finished_frames)
 
             if time.monotonic() - said_at >= _SECONDS_BETWEEN_LINES:
                 self._say(_how_far(protocol, len(finished), finished_frames + frames.sum()))
                 said_at = time.monotonic()
-            before_step(pool)
+            if before_step:
+                before_step(pool)
             actions, stacks = np.full(len(pool.stacks), IDLE), pool.stacks[list(playing)]
-            greedy = policy._act_with_noise(stacks, noise_generator) if protocol.noise else policy.act(stacks)
-            for (lane, (_, generator)), action in zip(playing.items(), greedy, strict=True):
+            with seeding.next():
+                greedy = policy.act_with_noise(stacks, noise_generator) if protocol.noise else policy.act(stacks)
+            for (row, (_, generator)), action in zip(playing.items(), greedy, strict=True):
                 explore = generator.random() < protocol.epsilon
-                actions[lane] = generator.integers(self._source.spaces.action_count) if explore else action
+                actions[row] = generator.integers(self._source.spaces.action_count) if explore else action
             pool.send(actions)
             outcomes = pool.collect()
-            for lane in list(playing):
-                outcome = outcomes[lane]
-                frames[lane] = outcome["episode_frames"]
+            for row in list(playing):
+                outcome = outcomes[row]
+                frames[row] = outcome["episode_frames"]
                 if outcome["terminated"] or outcome["truncated"]:
-                    finished[playing.pop(lane)[0]] = outcome["score"].item(), outcome["truncated"].item()
-                    finished_frames += frames[lane].item()
-                    frames[lane] = 0
+                    finished[playing.pop(row)[0]] = outcome["score"].item(), outcome["truncated"].item()
+                    finished_frames += frames[row].item()
+                    frames[row] = 0
 
     def close(self) -> None:
         if self._pool:
             self._pool.close()
             self._pool = None
 
-    def _lanes(self, protocol: Protocol) -> int:
+    def _games_at_once(self, protocol: Protocol) -> int:
         if self._render:
             return 1
         # Under a budget, few enough that the games still in play when it runs out cannot much more than double it.
         wanted = protocol.frame_budget // self._source.settings.max_episode_frames
-        return max(1, min(_MOST_LANES, wanted if protocol.frame_budget else protocol.episodes))
+        return max(1, min(_MOST_GAMES_AT_ONCE, wanted if protocol.frame_budget else protocol.episodes))
 
-    def _pool_with(self, lanes: int, history: int) -> EnvPool:
-        if self._pool is None or len(self._pool.stacks) < lanes:  # kept, as loading a ROM costs hundreds of steps
+    def _pool_with(self, rows: int, history: int) -> EnvPool:
+        if self._pool is None or len(self._pool.stacks) < rows:  # kept, as loading a ROM costs hundreds of steps
             self.close()
-            self._pool = EnvPool(self._source, lanes, history, self._workers, self._render)
+            self._pool = EnvPool(self._source, rows, history, self._workers, self._render)
         return self._pool
 
     def _report(self, protocol: Protocol, games: list[tuple[float, bool]], frames: int) -> Record:
         env, scores = self._source.settings, [score for score, _ in games]
         reference = published_scores().get(env.game)
-        rules = asdict(env) if env.game else {"max_episode_frames": env.max_episode_frames}
         return {
             "game": env.task,
             "scores": scores,
@@ -109,5 +117,5 @@ class Evaluator:
             "random_score": reference.random if reference else None,
             "truncated": sum(truncated for _, truncated in games),
             "frames_played": frames,
-            "protocol": asdict(protocol) | {name: rules[name] for name in rules if name not in ("game", "env")},
+            "protocol": asdict(protocol) | to_store(env.rules),
         }

@@ -42,6 +42,11 @@ class Progress:
                 tqdm.write(message)
                 sys.stdout.flush()
 
+    def warn(self, message: str) -> None:
+        """Shown even when quiet."""
+        with suppress(OSError):
+            tqdm.write(f"rainbow: warning: {message}", file=sys.stderr)
+
     def start(self, step: int, total: int) -> None:
         self._total, self._shown_step, self._shown_at = total, step, time.monotonic()
         if step < total and not self._quiet and sys.stdout.isatty():

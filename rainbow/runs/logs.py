@@ -16,9 +16,17 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from rainbow.training.run_folder import Record, RunFolder
+from rainbow.runs.folder import Record, RunFolder
 
 _EVALUATION_SCALARS = ("mean", "std", "human_normalized", "truncated")
+
+
+def metric_scalars(line: Record) -> dict[str, float]:
+    return {name: value for name, value in line.items() if name != "step"}
+
+
+def evaluation_scalars(line: Record) -> dict[str, float]:
+    return {f"evaluation/{name}": line[name] for name in _EVALUATION_SCALARS if line[name] is not None}
 
 
 class Logs:
@@ -40,12 +48,11 @@ class Logs:
 
     def write_metrics(self, line: Record) -> None:
         _append(self._folder.metrics, json.dumps(line).encode() + b"\n")
-        self._write_scalars(line["step"], {name: value for name, value in line.items() if name != "step"})
+        self._write_scalars(line["step"], metric_scalars(line))
 
     def write_evaluation(self, line: Record) -> None:
         _append(self._folder.evaluations, json.dumps(line).encode() + b"\n")
-        scalars = {f"evaluation/{name}": line[name] for name in _EVALUATION_SCALARS if line[name] is not None}
-        self._write_scalars(line["step"], scalars)
+        self._write_scalars(line["step"], evaluation_scalars(line))
 
     def sync(self) -> dict[str, int]:
         """Put the logs on disk, and return their lengths."""

@@ -1,0 +1,122 @@
+"""What an update minimises. An objective takes the networks and a batch, and knows of no optimiser."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rainbow.agent import losses
+from rainbow.agent.batches import TensorBatch
+from rainbow.agent.network import Network
+from rainbow.agent.own_parts import check_output
+from rainbow.errors import BadInput
+from rainbow.settings.config import LearnerSettings
+
+MOST_FUTURE_STEPS = 100
+
+
+class Networks(NamedTuple):
+    online: Network
+    target: Network
+    online_noise: Tensor
+    target_noise: Tensor
+
+
+class Loss(NamedTuple):
+    per_sample: Tensor  # [batch], before the importance weights
+    priorities: Tensor  # [batch], before the replay's exponent
+    metrics: dict[str, Tensor]  # scalars, by their names in the logs
+
+
+class Objective(nn.Module):
+    """Rainbow's loss on augmented observations, plus an auxiliary loss. Its parameters train with the network's."""
+
+    def __init__(
+        self,
+        settings: LearnerSettings,
+        augmentation: nn.Module | None = None,
+        auxiliary_loss: nn.Module | None = None,
+    ) -> None:
+        super().__init__()
+        self.settings = settings
+        self.augmentation = augmentation
+        self.auxiliary_loss = auxiliary_loss
+        self.future_steps: int = getattr(auxiliary_loss, "future_steps", 0)
+        if not (isinstance(self.future_steps, int) and 0 <= self.future_steps <= MOST_FUTURE_STEPS):
+            raise BadInput(f"future_steps must be an int from 0 to {MOST_FUTURE_STEPS}, not {self.future_steps!r}")
+
+    def forward(self, networks: Networks, batch: TensorBatch) -> Loss:
+        online = networks.online
+        batch = self._prepare(online, batch)
+        next_outputs = self._bootstrap(networks, batch.next_obs)
+        # Only passes that are learned from drop units out and move BatchNorm's statistics.
+        online.torso.train()
+        features = online.torso(batch.obs)
+        outputs = _for_actions(online.head(features, networks.online_noise), batch.actions)
+        loss = self._q_learning_loss(online, outputs, next_outputs, batch)
+        loss = self._add_auxiliary_loss(loss, networks, batch._replace(features=features))
+        online.torso.eval()
+        return loss
+
+    def _prepare(self, network: Network, batch: TensorBatch) -> TensorBatch:
+        """The batch with every stack scaled and augmented."""
+
+        def prepared(stacks: Tensor) -> Tensor:
+            inputs = network.scale(stacks)
+            if self.augmentation is None:
+                return inputs
+            augmented = self.augmentation(inputs)
+            check_output(augmented, inputs.shape)
+            return augmented
+
+        batch = batch._replace(obs=prepared(batch.obs), next_obs=prepared(batch.next_obs))
+        if batch.future_obs is None:
+            return batch
+        future_obs = prepared(batch.future_obs.flatten(0, 1))
+        return batch._replace(future_obs=future_obs.reshape(batch.future_obs.shape))
+
+    @torch.no_grad()
+    def _bootstrap(self, networks: Networks, next_obs: Tensor) -> Tensor:
+        """[batch, atoms]: the target network's outputs for the best next action."""
+        online, target = networks.online, networks.target
+        target_outputs = target.head(target.torso(next_obs), networks.target_noise)
+        choosing = target_outputs
+        if self.settings.double:
+            choosing = online.head(online.torso(next_obs), networks.online_noise)
+        return _for_actions(target_outputs, online.q_values(choosing).argmax(1))
+
+    def _q_learning_loss(self, network: Network, outputs: Tensor, next_outputs: Tensor, batch: TensorBatch) -> Loss:
+        """From the outputs [batch, atoms] for the action taken, and for the next."""
+        settings = self.settings
+        if network.settings.distributional:
+            target = losses.project(next_outputs.softmax(-1), batch.returns, batch.discounts, network.support)
+            per_sample = priorities = losses.cross_entropy(outputs, target)
+            if settings.priority_signal == "kl":
+                priorities = (per_sample - losses.entropy(target)).clamp(min=0)
+        else:
+            errors = outputs[:, 0] - (batch.returns + batch.discounts * next_outputs[:, 0])
+            priorities = errors.abs()
+            if settings.pal:
+                per_sample = losses.prioritized_approximation(errors, settings.pal_exponent, settings.pal_threshold)
+            else:
+                per_sample = losses.huber(errors)
+        return Loss(per_sample, priorities.detach(), _metrics(network, outputs.detach()))
+
+    def _add_auxiliary_loss(self, loss: Loss, networks: Networks, batch: TensorBatch) -> Loss:
+        if self.auxiliary_loss is None:
+            return loss
+        auxiliary = self.auxiliary_loss(networks, batch)
+        check_output(auxiliary, loss.per_sample.shape)
+        metrics = loss.metrics | {"auxiliary_loss": auxiliary.detach().mean()}
+        return Loss(loss.per_sample + auxiliary, loss.priorities, metrics)
+
+
+def _for_actions(outputs: Tensor, actions: Tensor) -> Tensor:
+    """[batch, actions, atoms] → [batch, atoms]"""
+    return outputs.gather(1, actions[:, None, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
+
+
+def _metrics(network: Network, outputs: Tensor) -> dict[str, Tensor]:
+    probabilities = outputs.softmax(-1)
+    end_atom_mass = (probabilities[:, 0] + probabilities[:, -1]).mean() * (network.atoms > 1)
+    return {"q_mean": network.q_values(outputs).mean(), "end_atom_mass": end_atom_mass}

@@ -1,0 +1,139 @@
+"""What moves the weights along their gradients: Adam, or a user's own optimiser."""
+
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+
+from rainbow.agent.own_parts import describe_value
+from rainbow.agent.weights import copy_arrays, to_arrays
+from rainbow.archive import State
+from rainbow.errors import BadInput
+from rainbow.settings.config import LearnerSettings
+from rainbow.settings.parts import Part
+
+ADAM_BETAS = (0.9, 0.999)
+
+
+class Optimiser(Protocol):
+    parameters: dict[str, Tensor]
+
+    def step(self) -> None: ...
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> None: ...
+
+
+class Adam:
+    """torch's fused kernel, on state that exists from the start and is only ever changed in place.
+
+    The fast paths hold on to that state. `torch.optim.Adam` replaces it when loading, and takes seconds to import.
+    """
+
+    def __init__(self, parameters: dict[str, Tensor], settings: LearnerSettings) -> None:
+        self.parameters, self._settings = parameters, settings
+        self.first_moments = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
+        self.second_moments = {name: torch.zeros_like(parameter) for name, parameter in parameters.items()}
+        # A parameter that gets no gradient sits a step out, so each has a count of its own.
+        self.steps = torch.zeros(len(parameters), device=next(iter(parameters.values())).device)
+        self._steps_by_name = dict(zip(parameters, self.steps, strict=True))
+
+    def step(self) -> None:
+        gradients = {name: each.grad for name, each in self.parameters.items() if each.grad is not None}
+        adam(
+            params=[self.parameters[name] for name in gradients],
+            grads=list(gradients.values()),
+            exp_avgs=[self.first_moments[name] for name in gradients],
+            exp_avg_sqs=[self.second_moments[name] for name in gradients],
+            max_exp_avg_sqs=[],
+            state_steps=[self._steps_by_name[name] for name in gradients],
+            lr=self._settings.learning_rate,
+            eps=self._settings.adam_epsilon,
+            beta1=ADAM_BETAS[0],
+            beta2=ADAM_BETAS[1],
+            weight_decay=0.0,
+            amsgrad=False,
+            maximize=False,
+            fused=True,
+            capturable=self.steps.is_cuda,
+        )
+
+    def state_dict(self) -> State:
+        return {group: to_arrays(tensors) for group, tensors in self._groups().items()}
+
+    def load_state_dict(self, state: State) -> None:
+        if "adam_steps" not in state:  # the first release stored none, as its parameters all moved in every update
+            state = state | {"adam_steps": dict.fromkeys(self.parameters, np.array(state["updates"], np.float32))}
+        for group, tensors in self._groups().items():
+            copy_arrays(state[group], tensors, "the checkpoint was trained with other parameters")
+
+    def _groups(self) -> dict[str, dict[str, Tensor]]:
+        return {
+            "first_moments": self.first_moments,
+            "second_moments": self.second_moments,
+            "adam_steps": self._steps_by_name,
+        }
+
+
+class OwnOptimiser:
+    """Any `torch.optim.Optimizer`, with its state stored as arrays and JSON."""
+
+    def __init__(self, parameters: dict[str, Tensor], settings: LearnerSettings, part: Part) -> None:
+        self.parameters, self._name = parameters, part.name
+        self._optimizer = part.function(list(parameters.values()), settings.learning_rate)
+        if not isinstance(self._optimizer, torch.optim.Optimizer):
+            raise BadInput(f"it must return a torch.optim.Optimizer, but it gave {describe_value(self._optimizer)}")
+
+    def step(self) -> None:
+        self._optimizer.step()
+
+    def state_dict(self) -> State:
+        return {"optimizer": _encode(self._optimizer.state_dict()), "optimizer_layout": self._layout()}
+
+    def load_state_dict(self, state: State) -> None:
+        if state["optimizer_layout"] != self._layout():
+            raise BadInput(
+                f"the checkpoint does not fit the optimizer {self._name}: it was trained with "
+                f"{state['optimizer_layout']}, and the code gives {self._layout()}"
+            )
+        self._optimizer.load_state_dict(_decode(state["optimizer"]))
+        # Arrays are stored in C order, and a fused kernel takes its state to be laid out as the parameter is.
+        for parameter, entries in self._optimizer.state.items():
+            for key, value in entries.items():
+                if isinstance(value, Tensor) and value.ndim > 1 and value.shape == parameter.shape:
+                    entries[key] = torch.empty_like(parameter, dtype=value.dtype).copy_(value)
+
+    def _layout(self) -> str:
+        sizes = [len(group["params"]) for group in self._optimizer.param_groups]
+        return f"{type(self._optimizer).__name__} on groups of {sizes} tensors"
+
+
+def _encode(value: Any) -> Any:
+    """JSON would turn integer keys into text and tuples into lists, so both are tagged."""
+    if isinstance(value, Tensor):
+        return value.detach().cpu().numpy()
+    if isinstance(value, dict):
+        return {"dict": [[_encode(key), _encode(each)] for key, each in value.items()]}
+    if isinstance(value, tuple):
+        return {"tuple": [_encode(each) for each in value]}
+    if isinstance(value, list):
+        return [_encode(each) for each in value]
+    if not isinstance(value, str | int | float | None):
+        raise BadInput(f"its state holds {describe_value(value)}; only tensors, numbers and text can be stored")
+    return value
+
+
+def _decode(value: Any) -> Any:
+    match value:
+        case np.ndarray():
+            return torch.tensor(value)
+        case {"dict": items}:
+            return {_decode(key): _decode(each) for key, each in items}
+        case {"tuple": items}:
+            return tuple(_decode(each) for each in items)
+        case list():
+            return [_decode(each) for each in value]
+    return value

@@ -1,0 +1,85 @@
+"""Paths: the ways to run a learner on NumPy arrays. The plain one is here; `fast_cpu` and `cuda` are the others."""
+
+from collections.abc import Callable, Collection
+from dataclasses import asdict, fields
+from typing import Protocol
+
+import numpy as np
+import torch
+
+from rainbow.agent.batches import to_tensors
+from rainbow.agent.learner import Learner, UpdateResult
+from rainbow.archive import State
+from rainbow.replay.memory import Batch, Future
+from rainbow.settings.config import PARTS, Config, EnvSettings, EvaluationSettings, off_default
+from rainbow.settings.parts import is_code
+
+PendingUpdate = Callable[[], UpdateResult[np.ndarray, float]]  # call it to wait for the result
+
+# These decide what a learner is given and when, or what becomes of its results, and are the same on every path.
+_OUTSIDE_THE_LEARNER = frozenset({
+    *(each.name for group in (EnvSettings, EvaluationSettings) for each in fields(group)),
+    "seed", "steps", "num_envs", "learning_starts", "update_period_steps", "epsilon_greedy", "epsilon_end",
+    "epsilon_decay_steps", "init_from", "replay_capacity", "replay_storage", "priority", "priority_exponent",
+    "beta_start", "multi_step", "n_step", "discount", "clip_rewards", "life_loss_terminal", "device", "threads",
+    "workers", "log_every", "checkpoint_every", "keep_replay", "track", "label", "preset",
+})  # fmt: skip
+
+
+def not_implemented(config: Config, implemented: Collection[str]) -> list[str]:
+    """The settings that rule a fast path out: a user's own parts, and all off their default that it does not list."""
+    return [
+        name
+        for name, value in off_default(asdict(config)).items()
+        if (name in PARTS and is_code(value)) or not (name in implemented or name in _OUTSIDE_THE_LEARNER)
+    ]
+
+
+class LearnerPath(Protocol):
+    name: str  # as in run.json
+    runs_ahead: bool  # whether `start_update` returns while the device is still at work
+    learner: Learner  # to read. Change it only through the path, which may keep things derived from its tensors
+
+    def act(self, stacks: np.ndarray) -> np.ndarray:
+        """The best action for each stack, under the current noise."""
+
+    def start_update(self, batch: Batch, future: Future | None = None) -> PendingUpdate:
+        """One optimiser step, then a target copy if it is due, then fresh noise."""
+
+    def redraw_noise(self) -> None: ...
+
+    def load_state_dict(self, state: State) -> None: ...
+
+    def close(self) -> None:
+        """Let go of any threads."""
+
+
+class PlainPath:
+    name = "plain"
+    runs_ahead = False
+
+    def __init__(self, learner: Learner) -> None:
+        self.learner = learner
+
+    def act(self, stacks: np.ndarray) -> np.ndarray:
+        return self.learner.greedy_actions(torch.from_numpy(stacks).to(self.learner.device)).cpu().numpy()
+
+    def start_update(self, batch: Batch, future: Future | None = None) -> PendingUpdate:
+        result = self.learner.descend(to_tensors(batch, future, self.learner.device))
+        self.learner.count_update()
+        self.learner.redraw_noise()
+        return lambda: UpdateResult(
+            priorities=result.priorities.cpu().numpy().copy(),
+            loss=result.loss.item(),
+            gradient_norm=result.gradient_norm.item(),
+            metrics={name: value.item() for name, value in result.metrics.items()},
+        )
+
+    def redraw_noise(self) -> None:
+        self.learner.redraw_noise()
+
+    def load_state_dict(self, state: State) -> None:
+        self.learner.load_state_dict(state)
+
+    def close(self) -> None:
+        pass

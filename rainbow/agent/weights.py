@@ -1,0 +1,29 @@
+"""Between a module's tensors and the arrays that are stored."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from rainbow.archive import Arrays
+from rainbow.errors import BadInput
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
+    """On a CPU, these are views of the live tensors."""
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+@torch.no_grad()
+def copy_arrays(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) -> None:
+    """In place, as the fast paths hold the tensors' addresses. `mismatch` opens the error if they do not fit."""
+    stored = {name: list(array.shape) for name, array in arrays.items()}
+    wanted = {name: list(tensor.shape) for name, tensor in tensors.items()}
+    for name in wanted | stored:
+        if stored.get(name) != wanted.get(name):
+            raise BadInput(
+                f"{mismatch}: {name} is {stored.get(name, 'missing')} in the file, "
+                f"and {wanted.get(name, 'absent')} in the code"
+            )
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.from_numpy(arrays[name]))

@@ -1,0 +1,1 @@
+"""Other people's formats and services: Kaixhin/Rainbow weights, ONNX, and experiment trackers."""

@@ -1,0 +1,40 @@
+"""A variant's name: the components in which a run differs from its preset."""
+
+from rainbow.settings.config import PARTS, SWITCHES, Config, flag_name
+from rainbow.settings.parts import is_code, shortened
+from rainbow.settings.presets import preset_settings
+
+_LONGEST_NAME = 160  # characters, to fit in the name of a folder
+
+
+def variant_name(config: Config) -> str:
+    """The label, or else `full` for a preset as it stands, `no-priority`, `dqn`, `torso-my_parts.small`, ..."""
+    if config.label:
+        return config.label
+    preset = Config(**preset_settings(config.preset))
+    words = [*_loss_words(config, preset), *_switch_words(config, preset), *_part_words(config, preset)]
+    return shortened("-".join(words), _LONGEST_NAME) or "full"
+
+
+def _loss_words(config: Config, preset: Config) -> list[str]:
+    if config.pal != preset.pal:
+        return ["pal" if config.pal else "no-pal"]
+    if config.priority_signal != preset.priority_signal and config.priority and config.distributional:
+        return [f"{config.priority_signal}-priority"]
+    return []
+
+
+def _switch_words(config: Config, preset: Config) -> list[str]:
+    changed = [name for name in SWITCHES if getattr(config, name) != getattr(preset, name)]
+    if config.pal:  # which implies that these are off
+        changed = [name for name in changed if name not in ("priority", "distributional")]
+    elif changed and not any(getattr(config, name) for name in SWITCHES):
+        return ["dqn"]
+    return [("with-" if getattr(config, name) else "no-") + flag_name(name) for name in changed]
+
+
+def _part_words(config: Config, preset: Config) -> list[str]:
+    changed = {name: getattr(config, name) for name in PARTS if getattr(config, name) != getattr(preset, name)}
+    if not is_code(config.torso):  # a built-in torso is a size, as hidden-units is, and names no variant
+        changed.pop("torso", None)
+    return [f"{flag_name(name)}-{value.replace(':', '.')}" for name, value in changed.items()]

@@ -1,0 +1,138 @@
+"""The one place that turns settings into parts, and wires them into a trainer."""
+
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import torch
+from torch import nn
+
+from rainbow.agent import cuda
+from rainbow.agent.devices import torch_set_up
+from rainbow.agent.fast_cpu import path as fast_cpu
+from rainbow.agent.learner import Learner, trained_parameters
+from rainbow.agent.network import Network
+from rainbow.agent.objectives import Objective
+from rainbow.agent.optimiser import Adam, Optimiser, OwnOptimiser
+from rainbow.agent.own_parts import make_module
+from rainbow.agent.paths import LearnerPath, PlainPath, not_implemented
+from rainbow.agent.policy_file import read_policy_file
+from rainbow.agent.seeding import Seeding, seeded
+from rainbow.agent.weights import copy_arrays
+from rainbow.archive import Arrays
+from rainbow.envs.pool import EnvPool
+from rainbow.envs.source import EnvSource, Spaces
+from rainbow.errors import BadInput
+from rainbow.replay import ReplayMemory
+from rainbow.seeds import derive_seed
+from rainbow.settings.config import Config, LearnerSettings, NetworkSettings
+from rainbow.settings.parts import Parts
+from rainbow.settings.values import as_flag
+from rainbow.training.trainer import Trainer
+
+
+class Hardware(NamedTuple):
+    """What the settings left to this machine."""
+
+    device: torch.device
+    threads: int
+    workers: int
+    storage: str
+
+
+class PathChoice(NamedTuple):
+    name: str
+    reason: str
+
+
+def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Hardware, resources: ExitStack) -> Trainer:
+    """A trainer at step 0. Its workers, threads and process-wide settings last as long as `resources`."""
+    resources.enter_context(torch_set_up(hardware.device, hardware.threads, config.deterministic, config.tf32))
+    resources.callback(cv2.setNumThreads, cv2.getNumThreads())
+    cv2.setNumThreads(1)  # a frame is too small to share out
+    envs = resources.enter_context(closing(EnvPool(source, config.num_envs, config.history, hardware.workers)))
+    learner = build_learner(config, source.spaces, parts, hardware.device)
+    path = resources.enter_context(closing(build_path(config, source.spaces, learner)))
+    return Trainer(config, source.spaces, envs, build_memory(config, source.spaces, hardware.storage), path)
+
+
+def build_memory(config: Config, spaces: Spaces, storage: str) -> ReplayMemory:
+    return ReplayMemory(
+        capacity=config.replay_capacity,
+        frame_shape=spaces.frame_shape,
+        frame_dtype=spaces.frame_dtype,
+        history=config.history,
+        n_step=config.window_steps,
+        discount=config.discount,
+        priority_exponent=config.sampling_exponent,
+        num_envs=config.num_envs,
+        storage=storage,
+        seed=derive_seed(config.seed, "replay"),
+    )
+
+
+def build_network(config: Config, spaces: Spaces, parts: Parts) -> Network:
+    seed = derive_seed(config.seed, "weights")
+    return Network(config.only(NetworkSettings), spaces.frame_shape, spaces.action_count, seed, parts.get("torso"))
+
+
+def build_learner(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> Learner:
+    settings, network = config.only(LearnerSettings), build_network(config, spaces, parts)
+
+    def own_module(setting: str, argument: object) -> nn.Module | None:
+        if setting not in parts:
+            return None
+        with seeded(derive_seed(config.seed, setting), torch.device("cpu")):
+            return make_module(parts[setting], argument)
+
+    augmentation = own_module("augmentation", network.input_shape)
+    auxiliary_loss = own_module("auxiliary_loss", network)
+    objective = Objective(settings, augmentation, auxiliary_loss)
+    parameters = trained_parameters(network.to(device), objective.to(device))
+    optimiser: Optimiser
+    if "optimizer" in parts:
+        optimiser = OwnOptimiser(parameters, settings, parts["optimizer"])
+    else:
+        optimiser = Adam(parameters, settings)
+    seeding = Seeding(derive_seed(config.seed, "parts") if parts else None, device)
+    return Learner(network, objective, optimiser, settings, derive_seed(config.seed, "noise"), seeding)
+
+
+def choose_path(config: Config, spaces: Spaces, device: torch.device) -> PathChoice:
+    if device.type == "cuda":
+        fast, slow, implemented = "cuda-graphs", "cuda-eager", cuda.IMPLEMENTED
+    elif device.type == "cpu":
+        fast, slow, implemented = "fast-cpu", "plain", fast_cpu.IMPLEMENTED
+    else:
+        return PathChoice("plain", f"there is no fast path for {device.type}")
+    if not config.fast_path:
+        return PathChoice(slow, "--no-fast-path asks for it")
+    if device.type == "cpu" and len(spaces.frame_shape) != 2:
+        return PathChoice(slow, f"{fast} is for images")
+    if missing := not_implemented(config, {*implemented, "fast_path"}):
+        flags = ", ".join(as_flag(name, getattr(config, name)) for name in missing)
+        return PathChoice(slow, f"{fast} does not implement {flags}")
+    return PathChoice(fast, "it implements every setting in use")
+
+
+def build_path(config: Config, spaces: Spaces, learner: Learner) -> LearnerPath:
+    """Call this inside `torch_set_up`, whose threads the path shares out."""
+    name = choose_path(config, spaces, learner.device).name
+    if name == "plain":
+        return PlainPath(learner)
+    if name == "fast-cpu":
+        threads = torch.get_num_threads()
+        torch.set_num_threads(fast_cpu.torch_threads_per_half(threads))
+        return fast_cpu.FastCpuPath(learner, config.num_envs, threads)
+    return cuda.CudaPath(learner, config.num_envs, graphs=name == "cuda-graphs")
+
+
+def starting_weights(config: Config, spaces: Spaces, parts: Parts) -> Arrays:
+    """Those of `init_from`, checked against this run's network."""
+    origin, network = Path(config.init_from), build_network(config, spaces, parts)
+    header, weights = read_policy_file(origin)
+    if (actions := len(header.action_names)) != network.action_count:
+        raise BadInput(f"{origin} has {actions} actions, and {config.task} has {network.action_count}")
+    copy_arrays(weights, network.state_dict(), f"{origin} does not fit the network")
+    return weights

@@ -1,0 +1,54 @@
+"""Building a run's learner ahead of the run: to size it, and to find a fault in a user's part before any work."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from rainbow.agent.batches import made_up_batch
+from rainbow.agent.learner import Learner
+from rainbow.agent.paths import PlainPath
+from rainbow.envs.source import Spaces
+from rainbow.errors import BadInput
+from rainbow.runs import machine
+from rainbow.settings.config import Config
+from rainbow.settings.parts import Parts, blaming
+from rainbow.training.build import build_learner, build_network
+from rainbow.training.footprint import RAM_BYTES_PER_WEIGHT, LearnerSize
+
+_MOST_SAMPLES = 7
+
+
+def rehearse(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> LearnerSize:
+    """Raises `BadInput` if a part fails. The parts join one at a time, so a failure is the newest one's."""
+    with torch.device("meta"):  # allocates nothing, however large the network
+        size = LearnerSize(_count_weights(build_network(config, spaces, parts)), future_steps=0)
+    if size.weights * RAM_BYTES_PER_WEIGHT > machine.available_memory():
+        return size  # the plan refuses it
+    joined = {}
+    for setting, part in parts.items():
+        joined[setting] = part
+        with blaming(setting, part.name):
+            learner = build_learner(config, spaces, joined, device)
+            _update_and_save(learner)
+        size = LearnerSize(_count_weights(learner.online, learner.objective), learner.objective.future_steps)
+    return size
+
+
+def _update_and_save(learner: Learner) -> None:
+    if learner.objective.auxiliary_loss is not None:
+        learner.objective.auxiliary_loss.register_forward_hook(_check_gradient)
+    samples = min(learner.settings.batch_size, _MOST_SAMPLES)
+    batch, future = made_up_batch(learner.online, samples, learner.objective.future_steps, np.random.default_rng(0))
+    path = PlainPath(learner)
+    path.start_update(batch, future)()
+    path.act(batch.obs[:1])
+    path.load_state_dict(learner.state_dict())
+
+
+def _check_gradient(_module: nn.Module, _inputs: object, loss: object) -> None:
+    if isinstance(loss, Tensor) and not loss.requires_grad:
+        raise BadInput("what it gives has no gradient, so nothing would learn from it")
+
+
+def _count_weights(*modules: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in nn.ModuleList(modules).parameters())

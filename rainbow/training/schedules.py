@@ -1,0 +1,16 @@
+"""What changes along a run, as functions of the step."""
+
+from rainbow.settings.config import Config
+
+
+def beta_at(config: Config, step: int) -> float:
+    """Linear, from `beta_start` at the first update to 1 at the last."""
+    earlier_updates = step // config.update_period_steps - config.learning_starts // config.update_period_steps - 1
+    share = max(0, earlier_updates) / max(1, config.total_updates - 1)
+    return min(1.0, config.beta_start + (1 - config.beta_start) * share)
+
+
+def epsilon_at(config: Config, step: int) -> float:
+    if config.noisy and not config.epsilon_greedy:
+        return 0.0
+    return max(config.epsilon_end, 1 - (1 - config.epsilon_end) * step / config.epsilon_decay_steps)

@@ -1,0 +1,88 @@
+"""A user's parts inside one update, against the same sums written out."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+from rainbow.agent.batches import made_up_batch
+from tests import parts
+from tests.agent.builders import plain_path, random_batch, same_state
+
+VECTOR = (3,)
+
+
+def test_an_auxiliary_loss_is_weighted_like_rainbows_and_moves_no_priority():
+    def own(network):
+        return parts.Giving(lambda networks, batch: batch.features.sum(1))
+
+    path, without, batch = plain_path(VECTOR, auxiliary_loss=own), plain_path(VECTOR), random_batch(0, 5, VECTOR)
+    added = path.learner.online.torso(torch.from_numpy(batch.obs)).sum(1).detach().numpy()
+    result, base = path.start_update(batch)(), without.start_update(batch)()
+    assert np.array_equal(result.priorities, base.priorities)
+    assert result.loss == pytest.approx(base.loss + (batch.weights * added).mean())
+    assert result.metrics["auxiliary_loss"] == pytest.approx(added.mean())
+
+
+def test_an_auxiliary_loss_trains_its_own_parameters_and_shared_ones_once():
+    path = plain_path(VECTOR, auxiliary_loss=parts.NextReward)
+    before = copy.deepcopy(path.learner.state_dict())
+    path.start_update(*made_up_batch(path.learner.online, 5, 5, np.random.default_rng(0)))
+    after = path.learner.state_dict()
+    name = "auxiliary_loss.head.1.weight"
+    assert not np.array_equal(after["objective"][name], before["objective"][name])
+    # Adam's first step moves no weight by more than the step size.
+    moved = np.abs(after["online"]["torso.0.weight"] - before["online"]["torso.0.weight"]).max()
+    assert moved == pytest.approx(1e-3, rel=0.05)
+
+
+def test_an_augmentation_sees_every_stack_of_an_update_and_none_in_acting():
+    def doubling(shape):
+        return parts.Giving(lambda inputs: 2 * inputs)
+
+    def future_sum(network):
+        return parts.Giving(lambda _, batch: batch.features[:, 0] * batch.future_obs.sum((1, 2, 3)), future_steps=2)
+
+    augmented = plain_path(VECTOR, augmentation=doubling, auxiliary_loss=future_sum)
+    plain = plain_path(VECTOR, auxiliary_loss=future_sum)
+    batch, future = made_up_batch(plain.learner.online, 50, 2, np.random.default_rng(0))
+    stacks = 10 * batch.obs - 5
+    assert np.array_equal(augmented.act(stacks), plain.act(stacks))
+    assert not np.array_equal(plain.act(2 * stacks), plain.act(stacks))
+    augmented.start_update(batch, future)
+    plain.start_update(
+        batch._replace(obs=2 * batch.obs, next_obs=2 * batch.next_obs), future._replace(obs=2 * future.obs)
+    )
+    assert same_state(augmented, plain)
+
+
+def test_images_reach_a_torso_as_floats_in_the_unit_range():
+    network = plain_path(torso=parts.flat_torso, hidden_units=1).learner.online
+    stacks = torch.from_numpy(random_batch(0).obs)
+    assert torch.equal(network(stacks), network.head(stacks.flatten(1) / 255))
+
+
+def test_an_own_optimizer_gets_the_learning_rate_and_the_clipped_gradient():
+    path = plain_path(VECTOR, optimizer=torch.optim.SGD, max_gradient_norm=0.01, learning_rate=2.0)
+    before = torch.nn.utils.parameters_to_vector(path.learner.online.parameters())
+    path.start_update(random_batch(0, 5, VECTOR))
+    moved = torch.nn.utils.parameters_to_vector(path.learner.online.parameters()) - before
+    assert moved.norm().item() == pytest.approx(0.02, rel=1e-3)
+
+
+def test_each_update_draws_afresh_and_only_its_learning_pass_is_in_training_mode():
+    calls = []
+
+    def watched(shape):
+        torso = parts.Giving(lambda inputs: inputs.flatten(1))
+        torso.register_forward_hook(lambda module, *_: calls.append((module.training, torch.rand(()).item())))
+        return torso
+
+    path, batch = plain_path(VECTOR, torso=watched), random_batch(0, 5, VECTOR)
+    calls.clear()
+    for _ in range(2):
+        path.start_update(batch)
+        path.act(batch.obs)
+    assert [training for training, _ in calls] == [False, False, True, False] * 2
+    assert len({draw for _, draw in calls}) == 8

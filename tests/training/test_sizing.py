@@ -1,0 +1,31 @@
+import pytest
+import torch
+
+from rainbow.runs.request import resolve
+from rainbow.training import sizing
+
+
+@pytest.fixture
+def share(monkeypatch):
+    def on(cores, gigabytes, gpus=0, jobs=None, runs=20, **settings):
+        monkeypatch.setattr(sizing.machine, "available_cores", lambda: cores)
+        monkeypatch.setattr(sizing.machine, "available_memory", lambda: int(gigabytes * 1e9))
+        monkeypatch.setattr(sizing, "find_device", lambda name: torch.device("cuda" if gpus else "cpu"))
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        config = resolve({"game": "pong"} | settings)[0]
+        shared = sizing.share_machine([config] * runs, jobs)
+        config = shared.applied_to(config)
+        return shared.jobs, config.threads, config.workers, config.replay_storage
+
+    return on
+
+
+def test_the_cluster_is_sized_to_the_machine(share):
+    assert share(cores=8, gigabytes=500) == (8, 1, -1, "raw")
+    assert share(cores=8, gigabytes=500, threads=4) == (2, 4, -1, "raw")
+    assert share(cores=8, gigabytes=500, runs=4) == (4, 2, -1, "raw")
+    assert share(cores=8, gigabytes=32) == (8, 1, -1, "compressed")
+    assert share(cores=8, gigabytes=32, replay_storage="raw") == (3, 2, -1, "raw")
+    assert share(cores=32, gigabytes=500, gpus=2, num_envs=16) == (4, 1, 7, "raw")
+    with pytest.raises(ValueError, match="use --jobs 3"):
+        share(cores=8, gigabytes=32, jobs=8, replay_storage="raw")
