@@ -4,9 +4,12 @@ import os
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Any
+
+from filelock import FileLock
 
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
@@ -97,11 +100,12 @@ class _Wandb:
 
 class _Mlflow:
     def __init__(self, id: str | None, name: str, settings: dict[str, Any], folder: RunFolder) -> None:
-        from mlflow import MlflowClient
+        from mlflow import MlflowClient, get_tracking_uri
         from mlflow.entities import Param, RunTag
 
-        self._client = client = MlflowClient()
-        self.id: str = id or client.create_run(self._experiment_id(), run_name=name).info.run_id
+        with _one_at_a_time(get_tracking_uri()):
+            self._client = client = MlflowClient()
+            self.id: str = id or client.create_run(self._experiment_id(), run_name=name).info.run_id
         client.update_run(self.id, status="RUNNING")
         # A parameter can be set only once, so a setting that has changed since becomes a tag.
         logged = client.get_run(self.id).data.params
@@ -129,3 +133,10 @@ class _Mlflow:
             if experiment := self._client.get_experiment_by_name(name):
                 return experiment.experiment_id
             raise
+
+
+def _one_at_a_time(uri: str) -> AbstractContextManager:
+    """A sweep's jobs start together, and would trip over each other making the tables of a new SQLite store."""
+    if not uri.startswith("sqlite:///"):
+        return nullcontext()
+    return FileLock(uri.removeprefix("sqlite:///") + ".lock", timeout=_PAUSE_SECONDS)

@@ -6,7 +6,7 @@ import pytest
 
 import rainbow
 from rainbow.interop import trackers
-from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.folder import RunFolder, is_held, read_lines
 from tests.runs import VECTORS, flags, outcome
 
 
@@ -44,6 +44,16 @@ def test_mlflow_gets_one_run_with_everything(tmp_path, monkeypatch, capsys):
     assert history("evaluation/mean") == logged(run_dir, "evaluations.jsonl", "mean")
     rainbow.train(**VECTORS, track="mlflow", run_dir=tmp_path / "second", quiet=True)
     assert len(client.search_runs([run.info.experiment_id])) == 2 and "rainbow: warning" not in capsys.readouterr().err
+
+
+def test_a_sqlite_store_is_opened_by_one_job_at_a_time(tmp_path, monkeypatch, capsys):
+    def client():
+        raise RuntimeError(f"locked: {is_held(tmp_path / 'tracked.db.lock')}")
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/tracked.db")
+    monkeypatch.setattr("mlflow.MlflowClient", client)
+    rainbow.train(**VECTORS, track="mlflow", run_dir=tmp_path / "run", quiet=True)
+    assert "locked: True" in capsys.readouterr().err
 
 
 @pytest.mark.slow
