@@ -45,6 +45,19 @@ def test_an_interrupted_run_goes_on_as_it_would_have(stored, expected, command):
         assert "games in play restart" in said
 
 
+def test_a_run_with_a_users_parts_goes_on_as_it_would_have(tmp_path, monkeypatch, command):
+    stored = shutil.copytree(Path(__file__).with_name("own-parts"), tmp_path / "stored")
+    monkeypatch.syspath_prepend(stored)
+    run, expected = stored / "run", json.loads((stored / "expected.json").read_text())
+
+    def q_values():
+        return rainbow.load_policy(run, torso="stored_parts:torso").q_values(np.ones((1, 1, 4)))
+
+    assert q_values() == pytest.approx(np.array(expected["q_values"]), abs=1e-4)
+    assert "Continuing from step 60" in command("train", "--config", stored / "mine.toml", "--run-dir", run)
+    assert q_values() == pytest.approx(np.array(expected["final_q_values"]), abs=1e-2)
+
+
 def test_a_replay_gives_its_next_batch(stored, expected):
     batch = ReplayMemory.load(stored / "replay").sample(16, beta=0.5)
     for name, values in expected["batch"].items():
