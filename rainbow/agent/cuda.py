@@ -20,7 +20,7 @@ from rainbow.replay.memory import Batch, Future
 IMPLEMENTED = frozenset({
     "history", "torso", "first_padding", "hidden_units", "dueling", "distributional", "atoms", "value_min", "value_max",
     "noisy", "noise_sigma", "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates",
-    "double", "priority_signal", "pal", "pal_exponent", "pal_threshold", "tf32", "deterministic",
+    "double", "priority_signal", "pal", "pal_exponent", "pal_threshold", "tf32", "deterministic", "initial_weights",
 })  # fmt: skip
 
 _ALIGNMENT = 256
@@ -88,6 +88,7 @@ class CudaPath(PlainPath):
         batch, stacks = self._made_up_inputs(seed=0)
         self._batch, self._stacks = Upload(batch, learner.device), Upload(stacks, learner.device)
         self._metric_names: list[str] = []
+        self._rate_share = 1.0
         self._run_update: Work = self._packed_update
         self._run_acting: Work = lambda: learner.greedy_actions(self._stacks.tensors["stacks"])
         if graphs:
@@ -97,8 +98,9 @@ class CudaPath(PlainPath):
         self._stacks.send({"stacks": stacks})
         return self._run_acting().cpu().numpy()
 
-    def start_update(self, batch: Batch, future: Future | None = None) -> PendingUpdate:
+    def start_update(self, batch: Batch, future: Future | None = None, rate_share: float = 1.0) -> PendingUpdate:
         self._batch.send(batch_arrays(batch, future))
+        self._rate_share = rate_share  # always 1 with graphs, which would freeze it
         packed = self._run_update().to("cpu", non_blocking=True, copy=True)  # into pinned memory
         on_cuda = self.learner.device.type == "cuda"  # the tests run everything but the capture on a CPU
         arrived = torch.cuda.current_stream().record_event() if on_cuda else None
@@ -115,7 +117,7 @@ class CudaPath(PlainPath):
 
     def _packed_update(self) -> Tensor:
         """The result as one tensor, so that one copy brings it back."""
-        result = self.learner.descend(TensorBatch(**self._batch.tensors))
+        result = self.learner.descend(TensorBatch(**self._batch.tensors), self._rate_share)
         self._metric_names = list(result.metrics)
         figures = torch.stack([result.loss, result.gradient_norm, *result.metrics.values()])
         return torch.cat([result.priorities, figures])

@@ -73,7 +73,7 @@ class Learner:
         with self._seeding.next():
             return self.online.q_values(self.online(stacks, self.noise[ONLINE])).argmax(1)
 
-    def descend(self, batch: TensorBatch) -> UpdateResult[Tensor, Tensor]:
+    def descend(self, batch: TensorBatch, rate_share: float = 1.0) -> UpdateResult[Tensor, Tensor]:
         """One optimiser step, with nothing read back to the host. `count_update` and `redraw_noise` follow it."""
         parameters = list(self.optimiser.parameters.values())
         for parameter in parameters:
@@ -85,7 +85,7 @@ class Learner:
                 mean_loss.backward()
             with torch.no_grad():
                 gradient_norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_gradient_norm)
-                self.optimiser.step()
+                self.optimiser.step(rate_share)
         return UpdateResult(loss.priorities, mean_loss.detach(), gradient_norm, loss.metrics)
 
     def count_update(self) -> bool:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from rainbow.agent.initial_weights import rescale
 from rainbow.agent.layers import Dense, noise_factors
 from rainbow.agent.torsos import convolutional_torso, dense_torso, own_torso
 from rainbow.seeds import derive_seed
@@ -56,7 +57,13 @@ class Network(nn.Module):
         if settings.dueling:
             self.value = Stream(self.feature_count, self.atoms, settings, generator, self.advantage.noise_end)
         self.noise_length = (self.value or self.advantage).noise_end if settings.noisy else 0
+        built_in_layers: list = [] if torso else list(self.torso.children())
+        rescale(settings.initial_weights, [*built_in_layers, *(stream.hidden for stream in self.streams)])
         self.eval()
+
+    @property
+    def streams(self) -> list[Stream]:
+        return [stream for stream in (self.advantage, self.value) if stream]
 
     def forward(self, stacks: Tensor, noise: Tensor | None = None) -> Tensor:
         """[batch, history, *frame_shape], uint8 for images → [batch, actions, atoms]"""
@@ -86,6 +93,5 @@ class Network(nn.Module):
         """The mean |σ| over all noisy weights."""
         if not self.settings.noisy:
             return 0.0
-        streams = [stream for stream in (self.advantage, self.value) if stream]
-        sigmas = [layer.weight_sigma for stream in streams for layer in (stream.hidden, stream.output)]
+        sigmas = [layer.weight_sigma for stream in self.streams for layer in (stream.hidden, stream.output)]
         return sum(sigma.abs().sum().item() for sigma in sigmas) / sum(sigma.numel() for sigma in sigmas)

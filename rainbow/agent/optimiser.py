@@ -20,7 +20,8 @@ ADAM_BETAS = (0.9, 0.999)
 class Optimiser(Protocol):
     parameters: dict[str, Tensor]
 
-    def step(self) -> None: ...
+    def step(self, rate_share: float) -> None:
+        """At this share of the learning rate."""
 
     def state_dict(self) -> State: ...
 
@@ -41,7 +42,7 @@ class Adam:
         self.steps = torch.zeros(len(parameters), device=next(iter(parameters.values())).device)
         self._steps_by_name = dict(zip(parameters, self.steps, strict=True))
 
-    def step(self) -> None:
+    def step(self, rate_share: float) -> None:
         gradients = {name: each.grad for name, each in self.parameters.items() if each.grad is not None}
         adam(
             params=[self.parameters[name] for name in gradients],
@@ -50,7 +51,7 @@ class Adam:
             exp_avg_sqs=[self.second_moments[name] for name in gradients],
             max_exp_avg_sqs=[],
             state_steps=[self._steps_by_name[name] for name in gradients],
-            lr=self._settings.learning_rate,
+            lr=self._settings.learning_rate * rate_share,
             eps=self._settings.adam_epsilon,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],
@@ -83,11 +84,15 @@ class OwnOptimiser:
 
     def __init__(self, parameters: dict[str, Tensor], settings: LearnerSettings, part: Part) -> None:
         self.parameters, self._name = parameters, part.name
+        self._decays = settings.learning_rate_decay > 0
         self._optimizer = part.function(list(parameters.values()), settings.learning_rate)
         if not isinstance(self._optimizer, torch.optim.Optimizer):
             raise BadInput(f"it must return a torch.optim.Optimizer, but it gave {describe_value(self._optimizer)}")
 
-    def step(self) -> None:
+    def step(self, rate_share: float) -> None:
+        if self._decays:  # otherwise the rates are the optimiser's own, to schedule as it likes
+            for group in self._optimizer.param_groups:
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * rate_share
         self._optimizer.step()
 
     def state_dict(self) -> State:

@@ -43,8 +43,8 @@ class LearnerPath(Protocol):
     def act(self, stacks: np.ndarray) -> np.ndarray:
         """The best action for each stack, under the current noise."""
 
-    def start_update(self, batch: Batch, future: Future | None = None) -> PendingUpdate:
-        """One optimiser step, then a target copy if it is due, then fresh noise."""
+    def start_update(self, batch: Batch, future: Future | None = None, rate_share: float = 1.0) -> PendingUpdate:
+        """One optimiser step, at this share of the learning rate; then a target copy if it is due, and fresh noise."""
 
     def redraw_noise(self) -> None: ...
 
@@ -64,8 +64,8 @@ class PlainPath:
     def act(self, stacks: np.ndarray) -> np.ndarray:
         return self.learner.greedy_actions(torch.from_numpy(stacks).to(self.learner.device)).cpu().numpy()
 
-    def start_update(self, batch: Batch, future: Future | None = None) -> PendingUpdate:
-        result = self.learner.descend(to_tensors(batch, future, self.learner.device))
+    def start_update(self, batch: Batch, future: Future | None = None, rate_share: float = 1.0) -> PendingUpdate:
+        result = self.learner.descend(to_tensors(batch, future, self.learner.device), rate_share)
         self.learner.count_update()
         self.learner.redraw_noise()
         return lambda: UpdateResult(

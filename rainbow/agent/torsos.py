@@ -17,6 +17,7 @@ from rainbow.settings.parts import Part, blaming
 CONVOLUTIONS = {
     "paper": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "data-efficient": ((32, 5, 5), (64, 5, 5)),
+    "small": ((32, 4, 4), (64, 3, 3), (64, 3, 2)),
 }
 _PROBE_BATCH = 3
 

@@ -90,10 +90,13 @@ class NetworkSettings:
 
     history: int = setting(4, "observations stacked into one input", "N", least=1, most=255)
     torso: str = part(
-        ("paper", "data-efficient"), "from an input to features; built in: convolutions, or a vector's MLP"
+        ("paper", "data-efficient", "small"), "from an input to features; built in: convolutions, or a vector's MLP"
     )
     first_padding: int = setting(0, "zero padding of the first convolution", "PIXELS", least=0, most=4)
     hidden_units: int = setting(512, "width of each stream", "N", least=1)
+    initial_weights: str = setting(
+        "torch", "he is larger; contrast also centres the first filters", choices=("torch", "he", "contrast")
+    )
     dueling: bool = setting(True, "separate value and advantage streams")
     distributional: bool = setting(True, "learn a distribution of returns; off: one value and the Huber loss")
     atoms: int = setting(51, "points that the distribution is made of", "N", least=2)
@@ -109,6 +112,9 @@ class LearnerSettings:
 
     batch_size: int = setting(32, "transitions in one update", "N", least=1)
     learning_rate: float = setting(6.25e-5, "the optimiser's step size", "X", above=0)
+    learning_rate_decay: float = setting(
+        0.0, "share of the step size that is gone by the last update", "P", least=0, most=1
+    )
     adam_epsilon: float = setting(1.5e-4, "Adam's ε", "X", above=0)
     max_gradient_norm: float = setting(10.0, "the gradient is scaled down to this norm", "X", above=0)
     target_period_updates: int = setting(2000, "time between copies to the target network", "UPDATES", least=1)

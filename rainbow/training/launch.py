@@ -18,7 +18,7 @@ from rainbow.runs.signals import StopRequest, catching_signals
 from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.parts import is_code, load_parts, part_flag
 from rainbow.training.events import Callbacks
-from rainbow.training.schedules import beta_at
+from rainbow.training.schedules import beta_at, rate_share_at
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,9 @@ def _explain_extension(stored: Config, config: Config, step: int, progress: Prog
             f"Extending the run from {stored.steps:,} to {config.steps:,} steps. β follows the longer schedule: "
             f"it goes from {beta_at(stored, step):.3f} back to {beta_at(config, step):.3f}, and reaches 1 at the end."
         )
+        if config.learning_rate_decay:
+            before, after = (each.learning_rate * rate_share_at(each, step) for each in (stored, config))
+            progress.say(f"So does the step size: it goes from {before:.3g} back up to {after:.3g}.")
 
 
 def _with_outlook(error: BaseException, saved_step: int | None) -> BaseException:

@@ -17,7 +17,7 @@ from rainbow.runs.machine import resident_memory
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 from rainbow.training.metrics import IntervalMetrics
-from rainbow.training.schedules import beta_at, epsilon_at
+from rainbow.training.schedules import beta_at, epsilon_at, rate_share_at
 
 
 class Trainer:
@@ -44,7 +44,7 @@ class Trainer:
         period = config.update_period_steps
         for due_step in range((before // period + 1) * period, self.step + 1, period):
             if due_step > self._warm_up_end:
-                self._start_update(beta_at(config, due_step))
+                self._start_update(due_step)
             else:
                 self.path.redraw_noise()
 
@@ -117,11 +117,12 @@ class Trainer:
             actions = np.where(explore, self._exploration.integers(self._action_count, size=len(actions)), actions)
         return actions
 
-    def _start_update(self, beta: float) -> None:
-        batch = self.memory.sample(self.config.batch_size, beta)
+    def _start_update(self, step: int) -> None:
+        batch = self.memory.sample(self.config.batch_size, beta_at(self.config, step))
         future_steps = self.learner.objective.future_steps
         future = self.memory.future(batch.ids, future_steps) if future_steps else None
-        self._under_way.append((batch.ids, self.path.start_update(batch, future)))
+        pending = self.path.start_update(batch, future, rate_share_at(self.config, step))
+        self._under_way.append((batch.ids, pending))
         # A GPU keeps one update in hand while the next batch is sampled, from priorities one update old.
         self._finish_updates(leave=1 if self.path.runs_ahead else 0)
 

@@ -29,8 +29,8 @@ def plain_path(frame_shape=(84, 84), **changes):
     return PlainPath(small_learner(frame_shape, **changes))
 
 
-def update(path, batch, future=None):
-    return path.start_update(batch, future)()
+def update(path, batch, future=None, rate_share=1.0):
+    return path.start_update(batch, future, rate_share)()
 
 
 def random_stacks(generator, count, frame_shape=(84, 84)):

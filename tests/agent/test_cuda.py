@@ -78,7 +78,7 @@ def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_the_update_needs_no_values_and_no_tensor_on_the_host(changes, monkeypatch):
     monkeypatch.setattr("rainbow.agent.learner.Learner._fill_noise", lambda _: None)
-    monkeypatch.setattr("rainbow.agent.optimiser.Adam.step", lambda _: None)  # it has no meta kernel
+    monkeypatch.setattr("rainbow.agent.optimiser.Adam.step", lambda *_: None)  # it has no meta kernel
     monkeypatch.setattr("rainbow.agent.learner.torch.Generator", lambda *_, real=torch.Generator: real())
     result = small_learner(device="meta", **changes).descend(to_tensors(random_batch(0), None, torch.device("meta")))
     figures = torch.stack([result.loss, result.gradient_norm, *result.metrics.values()])
@@ -107,7 +107,14 @@ def test_a_users_parts_give_what_they_give_on_the_plain_path():
     for seed in range(3):
         batch, future = made_up_batch(plain.learner.online, 5, 5, np.random.default_rng(seed))
         assert np.array_equal(path.act(batch.obs[:2]), plain.act(batch.obs[:2]))
-        np.testing.assert_equal(update(path, batch, future)._asdict(), update(plain, batch, future)._asdict())
+        np.testing.assert_equal(*(update(each, batch, future)._asdict() for each in (path, plain)))
+    assert same_state(path, plain)
+
+
+def test_the_eager_path_follows_a_falling_step_size():
+    path, plain = cuda_path(graphs=False), plain_path()
+    for each in (path, plain):
+        update(each, random_batch(0), rate_share=0.3)
     assert same_state(path, plain)
 
 

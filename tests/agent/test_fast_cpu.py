@@ -6,6 +6,7 @@ from rainbow.agent.devices import torch_set_up
 from rainbow.agent.fast_cpu import patches
 from rainbow.agent.fast_cpu.path import IMPLEMENTED, FastCpuPath
 from rainbow.agent.fast_cpu.products import TILE_COLUMNS, add_rows, multiply, take_rows
+from rainbow.agent.torsos import CONVOLUTIONS
 from tests.agent.builders import (
     flat_state,
     plain_path,
@@ -18,7 +19,7 @@ from tests.agent.builders import (
 from tests.other_values import OTHER_VALUES
 
 CPU = torch.device("cpu")
-TORSOS = ["data-efficient", "paper"]
+TORSOS = list(CONVOLUTIONS)
 
 
 def fast_path(threads=1, **changes):
@@ -29,8 +30,8 @@ def figures(result):
     return [result.loss, result.gradient_norm, *result.metrics.values()]
 
 
-def assert_same_update(fast, plain, batch):
-    actual, expected = update(fast, batch), update(plain, batch)
+def assert_same_update(fast, plain, batch, rate_share=1.0):
+    actual, expected = (update(path, batch, rate_share=rate_share) for path in (fast, plain))
     np.testing.assert_allclose(actual.priorities, expected.priorities, rtol=1e-4, atol=1e-5)
     assert actual.metrics.keys() == expected.metrics.keys()
     np.testing.assert_allclose(figures(actual), figures(expected), rtol=1e-4, atol=1e-5)
@@ -65,7 +66,7 @@ def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
     fast, plain = fast_path(**changes), plain_path(**changes)
     start = flat_state(plain)
     for seed in range(3):
-        assert_same_update(fast, plain, random_batch(seed, plain.learner.settings.batch_size))
+        assert_same_update(fast, plain, random_batch(seed, plain.learner.settings.batch_size), 1 - seed / 3)
     assert_close_states(fast, plain, start)
 
 

@@ -71,6 +71,16 @@ def test_an_own_optimizer_gets_the_learning_rate_and_the_clipped_gradient():
     assert moved.norm().item() == pytest.approx(0.02, rel=1e-3)
 
 
+@pytest.mark.parametrize("optimizer", ["adam", torch.optim.Adam])
+def test_a_share_of_the_learning_rate_is_as_a_smaller_one(optimizer):
+    decaying = plain_path(VECTOR, optimizer=optimizer, learning_rate=0.5, learning_rate_decay=1.0)
+    smaller = plain_path(VECTOR, optimizer=optimizer, learning_rate=0.125)
+    for seed in range(2):
+        decaying.start_update(random_batch(seed, 5, VECTOR), rate_share=0.25)
+        smaller.start_update(random_batch(seed, 5, VECTOR))
+    assert same_state(decaying, smaller)
+
+
 def test_each_update_draws_afresh_and_only_its_learning_pass_is_in_training_mode():
     calls = []
 

@@ -211,7 +211,7 @@ def test_a_bad_line_is_named(file, refusal, line, cause):
         ("--learning-starts 10 --num-envs 8", "at least 32"),
         ("--pal --priority", "uniform sampling"),
         ("--device gpu", "auto, cpu, cuda"),
-        ("--torso big", "one of paper, data-efficient"),
+        ("--torso big", "one of paper, data-efficient, small"),
         ("--config nowhere.toml", "cannot read"),
         ("--seed", "expected one argument"),
     ],

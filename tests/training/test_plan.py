@@ -52,7 +52,7 @@ def test_the_settings_that_leave_each_fast_path():
         return {name for name, value in OTHER_VALUES.items() if path_for(Config(**{name: value}), device) != fast}
 
     own = {"auxiliary_loss", "optimizer", "augmentation", "fast_path"}
-    assert leaving("cuda", "cuda-graphs") == own
+    assert leaving("cuda", "cuda-graphs") == own | {"learning_rate_decay"}
     assert leaving("cpu", "fast-cpu") == own | {
         "noisy",
         "dueling",

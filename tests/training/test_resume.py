@@ -15,7 +15,7 @@ from rainbow.agent.learner import Learner
 from rainbow.runs.folder import RunFolder, read_lines
 from rainbow.training import run
 from rainbow.training.trainer import Trainer
-from tests.runs import TINY, contents, flags, flip_a_bit, outcome, weights
+from tests.runs import TINY, VECTORS, contents, flags, flip_a_bit, outcome, weights
 from tests.training.sabotage import CHECKPOINT_STEPS
 
 
@@ -156,6 +156,16 @@ def test_more_steps_extend_a_finished_run(tmp_path, command, keep_replay, update
     lines = read_lines(tmp_path / "metrics.jsonl")
     assert [line["step"] for line in lines] == list(range(50, 601, 50))
     assert (lines[-1]["updates"], lines[-1]["beta"]) == (updates, 1)
+
+
+def test_a_falling_step_size_resumes_and_follows_an_extension(tmp_path, command):
+    settings = VECTORS | {"learning_rate_decay": 0.9}
+    stop_at(133, tmp_path / "parts", **settings)
+    for name in ("parts", "whole"):
+        command("train", *flags(settings), "--run-dir", tmp_path / name)
+    assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
+    said = command("train", *flags(settings | {"steps": 356}), "--run-dir", tmp_path / "whole", "--dry-run")
+    assert "from 0.0001 back up to 0.00055" in said
 
 
 def test_disk_use_is_bounded(stopped):

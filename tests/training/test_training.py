@@ -13,7 +13,7 @@ from rainbow.runs.folder import read_lines
 from rainbow.runs.request import resolve
 from rainbow.settings.config import FIELDS, SWITCHES, Config
 from rainbow.training.metrics import effective_sample_share
-from rainbow.training.schedules import beta_at, epsilon_at
+from rainbow.training.schedules import beta_at, epsilon_at, rate_share_at
 from tests.games import Catch
 from tests.other_values import OTHER_VALUES
 from tests.runs import TINY, flags, outcome, tensorboard_scalars, weights
@@ -154,7 +154,9 @@ def test_rewards_are_clipped_for_learning_only(tmp_path, monkeypatch, clip_rewar
 def test_schedules():
     paper = Config()
     assert [beta_at(paper, step) for step in (0, 20_004, 25_010_002, 50_000_000)] == pytest.approx([0.4, 0.4, 0.7, 1])
-    assert epsilon_at(paper, 0) == 0
+    assert epsilon_at(paper, 0) == 0 and rate_share_at(paper, paper.steps) == 1
+    decaying = Config(learning_rate_decay=0.8)
+    assert [rate_share_at(decaying, step) for step in (20_004, 25_010_002, 50_000_000)] == pytest.approx([1, 0.6, 0.2])
     assert [epsilon_at(Config(noisy=False), step) for step in (0, 31_250, 10**6)] == pytest.approx([1, 0.505, 0.01])
 
 

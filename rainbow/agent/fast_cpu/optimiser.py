@@ -27,9 +27,9 @@ class AdamStep(NamedTuple):
     epsilon: np.float32
 
 
-def adam_step(settings: LearnerSettings, number: int, gradient_norm: float) -> AdamStep:
+def adam_step(settings: LearnerSettings, number: int, rate_share: float, gradient_norm: float) -> AdamStep:
     clipping = min(1.0, settings.max_gradient_norm / (gradient_norm + 1e-6))  # as in torch's clip_grad_norm_
-    size = settings.learning_rate / (1 - ADAM_BETAS[0] ** number)
+    size = settings.learning_rate * rate_share / (1 - ADAM_BETAS[0] ** number)
     second_correction = 1 / math.sqrt(1 - ADAM_BETAS[1] ** number)
     return AdamStep(*np.array([clipping, size, second_correction, settings.adam_epsilon], np.float32))
 

@@ -26,7 +26,7 @@ from rainbow.replay.memory import Batch, Future
 
 # The settings that this path follows at any value. It takes every other to be at its default, and inputs to be images.
 IMPLEMENTED = frozenset({
-    "torso", "hidden_units", "atoms", "value_min", "value_max", "noise_sigma",
+    "torso", "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
     "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
     "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
 })  # fmt: skip
@@ -87,12 +87,13 @@ class FastCpuPath:
         outputs = (stream.forward_few(self._acting_features) for stream in self._streams)
         return self._best_actions(dueling_logits(*(np.ascontiguousarray(each.T) for each in outputs)))
 
-    def start_update(self, batch: Batch, future: Future | None = None) -> PendingUpdate:
+    def start_update(self, batch: Batch, future: Future | None = None, rate_share: float = 1.0) -> PendingUpdate:
         if batch.actions.min() < 0 or batch.actions.max() >= self.learner.online.action_count:
             raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
         result = self._find_gradients(batch)
         self._adam_steps += 1  # all are equal, as every parameter moves in every update
-        self._move_weights(optimiser.adam_step(self._settings, int(self._adam_steps[0]), result.gradient_norm))
+        step = optimiser.adam_step(self._settings, int(self._adam_steps[0]), rate_share, result.gradient_norm)
+        self._move_weights(step)
         target_was_copied = self.learner.count_update()
         if target_was_copied:
             self._target_convolutions.refresh()
