@@ -17,6 +17,7 @@ _VALUES = {
     "update_period_steps": 5,
     "epsilon_end": 0.9,
     "epsilon_decay_steps": 50,
+    "epsilon_decay_share": 0.25,
     "init_from": "policy.safetensors",
     "replay_capacity": 60,
     "replay_storage": "compressed",

@@ -20,9 +20,9 @@ PendingUpdate = Callable[[], UpdateResult[np.ndarray, float]]  # call it to wait
 _OUTSIDE_THE_LEARNER = frozenset({
     *(each.name for group in (EnvSettings, EvaluationSettings) for each in fields(group)),
     "seed", "steps", "num_envs", "learning_starts", "update_period_steps", "epsilon_greedy", "epsilon_end",
-    "epsilon_decay_steps", "init_from", "replay_capacity", "replay_storage", "priority", "priority_exponent",
-    "beta_start", "multi_step", "n_step", "discount", "clip_rewards", "life_loss_terminal", "device", "threads",
-    "workers", "log_every", "checkpoint_every", "keep_replay", "track", "label", "preset",
+    "epsilon_decay_steps", "epsilon_decay_share", "init_from", "replay_capacity", "replay_storage", "priority",
+    "priority_exponent", "beta_start", "multi_step", "n_step", "discount", "clip_rewards", "life_loss_terminal",
+    "device", "threads", "workers", "log_every", "checkpoint_every", "keep_replay", "track", "label", "preset",
 })  # fmt: skip
 
 

@@ -6,8 +6,9 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from rainbow.settings.config import GROUPS, flag_name
+from rainbow.settings.config import GROUPS, Config, flag_name
 from rainbow.settings.files import Layer, read_layer
+from rainbow.settings.presets import presets
 from rainbow.settings.values import ALIASES
 
 
@@ -21,7 +22,7 @@ class _Setting(argparse.Action):
 
 def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str] = ()) -> None:
     parser.set_defaults(settings={})
-    parser.add_argument("--preset", action=_Setting, help="paper (the default), data-efficient, smoke, classic-control")
+    parser.add_argument("--preset", action=_Setting, help=f"{', '.join(presets())} (default: {Config.preset})")
     parser.add_argument("--config", type=Path, metavar="FILE", help="TOML settings: over the preset, under the flags")
     parser.add_argument(
         "--frames", action=_Setting, metavar="N", help="length of the run in frames, instead of --steps"

@@ -167,6 +167,7 @@ class ScheduleSettings:
     epsilon_greedy: bool = setting(False, "use the ε schedule beside the noise; always on without noise")
     epsilon_end: float = setting(0.01, "ε falls from 1 to this", "P", least=0, most=1)
     epsilon_decay_steps: int = setting(62_500, "time that ε takes to fall", "STEPS", least=1)
+    epsilon_decay_share: float = setting(0.0, "if not 0, that time as a share of the run", "P", least=0, most=1)
     init_from: str = setting("", "start from this policy's weights, network and preprocessing", "POLICY")
 
 

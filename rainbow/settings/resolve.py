@@ -41,6 +41,8 @@ def _override(chosen: Layer, layer: Layer) -> None:
         chosen.update(eval_frames=0, final_eval_episodes=0)
     if layer.get("eval_frames"):
         chosen.update(final_eval_episodes=0)
+    if "epsilon_decay_steps" in layer:
+        chosen.update(epsilon_decay_share=0.0)
     if layer.get("pal"):
         chosen.update(priority=False, distributional=False)
     if layer.get("env"):

@@ -18,7 +18,7 @@ from rainbow.runs.signals import StopRequest, catching_signals
 from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.parts import is_code, load_parts, part_flag
 from rainbow.training.events import Callbacks
-from rainbow.training.schedules import beta_at, rate_share_at
+from rainbow.training.schedules import beta_at, epsilon_at, rate_share_at
 
 
 @dataclass(frozen=True)
@@ -117,6 +117,8 @@ def _explain_extension(stored: Config, config: Config, step: int, progress: Prog
         if config.learning_rate_decay:
             before, after = (each.learning_rate * rate_share_at(each, step) for each in (stored, config))
             progress.say(f"So does the step size: it goes from {before:.3g} back up to {after:.3g}.")
+        if (before := epsilon_at(stored, step)) < (after := epsilon_at(config, step)):
+            progress.say(f"So does ε: it goes from {before:.3g} back up to {after:.3g}.")
 
 
 def _with_outlook(error: BaseException, saved_step: int | None) -> BaseException:

@@ -49,7 +49,7 @@ class Plan:
         if len(self.source.spaces.frame_shape) == 1 and config.preset != "classic-control":
             lines.append(f"The {config.preset} preset is tuned for Atari; --preset classic-control suits vectors.")
         elif hardware.device.type == "cpu" and config.total_updates >= _DAYS_OF_UPDATES_ON_A_CPU:
-            lines.append("On a CPU this will take days. --preset data-efficient takes under an hour.")
+            lines.append("On a CPU this will take days. --preset fast learns in minutes.")
         return "\n".join(lines)
 
 

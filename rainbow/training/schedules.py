@@ -22,4 +22,5 @@ def beta_at(config: Config, step: int) -> float:
 def epsilon_at(config: Config, step: int) -> float:
     if config.noisy and not config.epsilon_greedy:
         return 0.0
-    return max(config.epsilon_end, 1 - (1 - config.epsilon_end) * step / config.epsilon_decay_steps)
+    decay_steps = config.epsilon_decay_share * config.steps or config.epsilon_decay_steps
+    return max(config.epsilon_end, 1 - (1 - config.epsilon_end) * step / decay_steps)

@@ -121,6 +121,8 @@ def test_what_one_setting_implies_yields_to_what_is_said():
     assert config("--game", "ALE/Pong-v5").sticky_actions == 0.25
     assert config("--game", "ALE/Pong-v5", "--sticky-actions", 0).sticky_actions == 0
     assert config("--eval-episodes", 3).eval_frames == 0
+    assert config("--preset", "fast").epsilon_decay_share > 0
+    assert config("--preset", "fast", "--epsilon-decay-steps", 9).epsilon_decay_share == 0
     assert config("--preset", "data-efficient", "--eval-episodes", 3).final_eval_episodes == 0
     assert (
         config("--preset", "data-efficient", "--eval-episodes", 3, "--final-eval-episodes", 9).final_eval_episodes == 9

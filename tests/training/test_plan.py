@@ -26,7 +26,7 @@ PAPER = ["train", "--game", "Pong", "--device", "cpu"]
 
 def test_a_dry_run_shows_the_plan_and_writes_nothing(limits, command, tmp_path):
     said = command(*PAPER, "--no-prior", "--dry-run")
-    expected = ["200,000,000 frames, 50,000,000 steps, 12,495,000 updates", "raw: 7.10 GB", "days", "data-efficient"]
+    expected = ["200,000,000 frames, 50,000,000 steps, 12,495,000 updates", "raw: 7.10 GB", "days", "--preset fast"]
     assert all(part in said for part in [*expected, "results/runs/pong/paper-no-priority-seed1"])
     assert not list(tmp_path.iterdir())
 

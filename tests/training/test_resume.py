@@ -158,14 +158,15 @@ def test_more_steps_extend_a_finished_run(tmp_path, command, keep_replay, update
     assert (lines[-1]["updates"], lines[-1]["beta"]) == (updates, 1)
 
 
-def test_a_falling_step_size_resumes_and_follows_an_extension(tmp_path, command):
-    settings = VECTORS | {"learning_rate_decay": 0.9}
+def test_schedules_that_scale_with_the_run_resume_and_follow_an_extension(tmp_path, command):
+    settings = VECTORS | {"learning_rate_decay": 0.9, "epsilon_greedy": True, "epsilon_decay_share": 1}
     stop_at(133, tmp_path / "parts", **settings)
     for name in ("parts", "whole"):
         command("train", *flags(settings), "--run-dir", tmp_path / name)
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
     said = command("train", *flags(settings | {"steps": 356}), "--run-dir", tmp_path / "whole", "--dry-run")
     assert "from 0.0001 back up to 0.00055" in said
+    assert "ε: it goes from 0.01 back up to 0.444" in said
 
 
 def test_disk_use_is_bounded(stopped):

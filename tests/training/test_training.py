@@ -68,6 +68,7 @@ CONTEXTS = {
     "sticky_actions": {"epsilon_greedy": True},  # an untrained agent holds one action anyway
     "epsilon_end": {"epsilon_greedy": True},
     "epsilon_decay_steps": {"epsilon_greedy": True},
+    "epsilon_decay_share": {"epsilon_greedy": True},
     "pal": {"distributional": False, "priority": False},
     "pal_exponent": {"pal": True},
     "pal_threshold": {"pal": True},
@@ -158,6 +159,9 @@ def test_schedules():
     decaying = Config(learning_rate_decay=0.8)
     assert [rate_share_at(decaying, step) for step in (20_004, 25_010_002, 50_000_000)] == pytest.approx([1, 0.6, 0.2])
     assert [epsilon_at(Config(noisy=False), step) for step in (0, 31_250, 10**6)] == pytest.approx([1, 0.505, 0.01])
+    for steps in (100_000, 3_000_000):
+        scaled = Config(noisy=False, steps=steps, epsilon_decay_share=0.1)
+        assert [epsilon_at(scaled, steps // each) for each in (20, 10, 1)] == pytest.approx([0.505, 0.01, 0.01])
 
 
 def test_effective_sample_share():
