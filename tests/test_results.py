@@ -1,8 +1,16 @@
 import csv
+import json
 from pathlib import Path
 
 RESULTS = Path(__file__).parents[1] / "results"
 STUDY = RESULTS / "atari100k"
+
+
+def table_rows(heading):
+    """The cells of every table row in one section of the results page."""
+    page = (RESULTS / "README.md").read_text(encoding="utf-8").replace("\N{MINUS SIGN}", "-")
+    lines = page.split(f"## {heading}\n")[1].split("\n## ")[0].splitlines()
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|")]
 
 
 def test_the_published_runs_give_the_published_tables(tmp_path, command):
@@ -15,10 +23,24 @@ def test_the_published_runs_give_the_published_tables(tmp_path, command):
 
 def test_the_results_page_shows_every_run():
     shown, game = {}, ""
-    for line in (RESULTS / "README.md").read_text(encoding="utf-8").splitlines():
-        if line.startswith("|") and "`" in line:
-            named, variant, *scores = (cell.strip(" `") for cell in line.split("|")[1:6])
-            game = named or game
-            shown |= {(game, variant, seed): int(s.replace(",", "")) for seed, s in enumerate(scores, 1) if s}
+    for row in table_rows("Atari 100k")[2:]:
+        game, variant, scores = row[0] or game, row[1].strip("`"), row[2:5]
+        shown |= {(game, variant, seed): int(s.replace(",", "")) for seed, s in enumerate(scores, 1) if s}
     runs = csv.DictReader((STUDY / "report" / "runs.csv").read_text(encoding="utf-8").splitlines())
     assert shown == {(run["game"], run["variant"], int(run["seed"])): int(float(run["score"]) + 0.5) for run in runs}
+
+
+def test_the_results_page_shows_the_measured_baselines():
+    measured = json.loads((RESULTS / "baselines.json").read_text())
+    rows = table_rows("What no learning scores")[2:]
+    shown = {game: (float(random), float(held.split()[0])) for game, random, held in rows}
+    assert shown == {game: (each["random"], max(each["held"].values())) for game, each in measured.items()}
+
+
+def test_the_results_page_shows_every_early_evaluation():
+    shown = {row[0]: row[1:] for row in table_rows("The first frames of `paper`")}
+    logs = list(RESULTS.glob("paper-early/*/*/evaluations.jsonl"))
+    assert logs
+    for log in logs:
+        lines = [json.loads(line) for line in log.read_text().splitlines()]
+        assert [cell for cell in shown[lines[0]["game"]] if cell] == [f"{line['mean']:.1f}" for line in lines]
