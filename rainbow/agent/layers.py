@@ -1,6 +1,7 @@
 """The layers of the built-in network. Their first weights come from a generator that they are given."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +15,21 @@ def _uniform(shape: tuple[int, ...], fan_in: int, generator: torch.Generator) ->
 
 def noise_factors(normals: Tensor) -> Tensor:
     """f(x) = sign(x)·√|x|"""
-    return normals.sign() * normals.abs().sqrt()
+    return normals.abs().sqrt().copysign(normals)
+
+
+class _Perturbed(torch.autograd.Function):
+    """μ + σ·ε. The gradient of `torch.addcmul` itself makes a further pass over ε, to multiply it by 1."""
+
+    @staticmethod
+    def forward(context: Any, mean: Tensor, sigma: Tensor, noise: Tensor) -> Tensor:
+        context.save_for_backward(noise)
+        return torch.addcmul(mean, sigma, noise)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, None]:
+        (noise,) = context.saved_tensors
+        return gradient, gradient * noise, None
 
 
 class Convolution(nn.Module):
@@ -51,5 +66,9 @@ class Dense(nn.Module):
             return functional.linear(inputs, self.weight, self.bias)
         # W = μ + σ·(f_out f_inᵀ), and b = μ + σ·f_out
         input_factors, output_factors = factors[self.input_noise], factors[self.output_noise]
-        weight = torch.addcmul(self.weight, self.weight_sigma, torch.outer(output_factors, input_factors))
-        return functional.linear(inputs, weight, torch.addcmul(self.bias, self.bias_sigma, output_factors))
+        if not torch.is_grad_enabled():  # the same sum without forming W, which pays only if no gradient follows
+            noise = functional.linear(inputs * input_factors, self.weight_sigma, self.bias_sigma)
+            return torch.addcmul(functional.linear(inputs, self.weight, self.bias), noise, output_factors)
+        weight = _Perturbed.apply(self.weight, self.weight_sigma, torch.outer(output_factors, input_factors))
+        bias = _Perturbed.apply(self.bias, self.bias_sigma, output_factors)
+        return functional.linear(inputs, weight, bias)

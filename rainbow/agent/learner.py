@@ -1,14 +1,16 @@
 """The learner: two networks and their noise, an objective and an optimiser, and the update that joins them."""
 
 import copy
+from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor
 
 from rainbow.agent.batches import TensorBatch
+from rainbow.agent.layers import noise_factors
 from rainbow.agent.network import Network
-from rainbow.agent.objectives import Networks, Objective
+from rainbow.agent.objectives import Loss, Networks, Objective
 from rainbow.agent.optimiser import Optimiser
 from rainbow.agent.seeding import Seeding
 from rainbow.agent.weights import copy_arrays, to_arrays
@@ -38,6 +40,10 @@ def trained_parameters(network: Network, objective: Objective) -> dict[str, Tens
     return {name: parameter for parameter, name in names.items() if parameter.requires_grad}
 
 
+def best_actions(network: Network, stacks: Tensor, noise: Tensor) -> Tensor:
+    return network.q_values(network(stacks, noise)).argmax(1)
+
+
 class Learner:
     """All that learning changes. A path (see `paths`) feeds it arrays, or does the same maths on its tensors.
 
@@ -60,6 +66,9 @@ class Learner:
         self.updates = 0
         self._target_copied_at = 0
         self._seeding = seeding
+        # `compiling` may put compiled versions in their place.
+        self.compute_loss: Callable[[Networks, TensorBatch], Loss] = objective
+        self.compute_actions: Callable[[Network, Tensor, Tensor], Tensor] = best_actions
 
         self.noise = torch.zeros((2, network.noise_length), device=self.device)  # rows ONLINE and TARGET
         self._generator = torch.Generator(self.device)
@@ -71,22 +80,25 @@ class Learner:
     def greedy_actions(self, stacks: Tensor) -> Tensor:
         """The best action for each stack, under the current noise."""
         with self._seeding.next():
-            return self.online.q_values(self.online(stacks, self.noise[ONLINE])).argmax(1)
+            return self.compute_actions(self.online, stacks, self.noise[ONLINE])
 
-    def descend(self, batch: TensorBatch, rate_share: float = 1.0) -> UpdateResult[Tensor, Tensor]:
+    def descend(self, batch: TensorBatch, rate_share: float | Tensor = 1.0) -> UpdateResult[Tensor, Tensor]:
         """One optimiser step, with nothing read back to the host. `count_update` and `redraw_noise` follow it."""
         parameters = list(self.optimiser.parameters.values())
         for parameter in parameters:
             parameter.grad = None
+        factors = noise_factors(self.noise)
+        networks = Networks(self.online, self.target, factors[ONLINE], factors[TARGET])
+        shares = batch.weights / len(batch.weights)  # of each sample in the weighted mean loss
         with self._seeding.next():
             with torch.enable_grad():
-                loss = self.objective(Networks(self.online, self.target, self.noise[ONLINE], self.noise[TARGET]), batch)
-                mean_loss = (batch.weights * loss.per_sample).mean()
-                mean_loss.backward()
+                loss = self.compute_loss(networks, batch)
+                loss.per_sample.backward(shares)
             with torch.no_grad():
-                gradient_norm = torch.nn.utils.clip_grad_norm_(parameters, self.settings.max_gradient_norm)
-                self.optimiser.step(rate_share)
-        return UpdateResult(loss.priorities, mean_loss.detach(), gradient_norm, loss.metrics)
+                norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None])
+                excess = (norm / self.settings.max_gradient_norm).clamp(min=1)
+                self.optimiser.step(rate_share, excess)
+        return UpdateResult(loss.priorities, loss.per_sample.detach() @ shares, norm, loss.metrics)
 
     def count_update(self) -> bool:
         """Also copies the online network to the target if that is due, and says whether it was."""

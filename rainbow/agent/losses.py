@@ -4,17 +4,19 @@ import torch
 from torch import Tensor
 
 
-def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, support: Tensor) -> Tensor:
-    """The distribution of return + discount × Z on the fixed atoms, where Z has `probabilities` [batch, atoms].
+def project(probabilities: Tensor, returns: Tensor, discounts: Tensor, low: float, high: float) -> Tensor:
+    """The distribution of return + discount × Z, where Z has `probabilities` [batch, atoms] from `low` to `high`.
 
     Each shifted atom gives each fixed atom the share max(0, 1 − distance / spacing). No index is computed, so none
     can be off by one or overshoot.
     """
-    last = len(support) - 1
-    shifted = returns[:, None] + discounts[:, None] * support
-    positions = ((shifted - support[0]) * (last / (support[-1] - support[0]))).clamp(0, last)
-    distances = (positions[:, :, None] - torch.arange(last + 1, device=support.device)).abs_()
-    shares = distances.neg_().add_(1).clamp_(min=0)  # in place, as these hold atoms² values a transition
+    last = probabilities.shape[1] - 1
+    atoms = torch.arange(last + 1.0, device=probabilities.device)
+    # Positions are counted in atoms. The first atom moves to return + discount × low, and the rest follow it.
+    first_positions = (returns.add(discounts, alpha=low) - low) * (last / (high - low))
+    positions = torch.addcmul(first_positions[:, None], discounts[:, None], atoms).clamp(0, last)
+    distances = (positions[:, :, None] - atoms).abs_()
+    shares = (1 - distances).clamp_(min=0)
     return shares.mul_(probabilities[:, :, None]).sum(1)
 
 

@@ -66,19 +66,23 @@ class Network(nn.Module):
         return [stream for stream in (self.advantage, self.value) if stream]
 
     def forward(self, stacks: Tensor, noise: Tensor | None = None) -> Tensor:
-        """[batch, history, *frame_shape], uint8 for images → [batch, actions, atoms]"""
-        return self.head(self.torso(self.scale(stacks)), noise)
-
-    def scale(self, stacks: Tensor) -> Tensor:
-        """Stacks as the torso takes them: float32, with images in [0, 1]."""
-        return stacks.float() / 255 if self.reads_images else stacks
-
-    def head(self, features: Tensor, noise: Tensor | None = None) -> Tensor:
-        """[batch, feature_count] → [batch, actions, atoms]: logits, or Q-values in a single "atom".
+        """[batch, history, *frame_shape], uint8 for images → [batch, actions, atoms]
 
         `noise` is [noise_length] standard normals; without it the noise is off.
         """
-        factors = noise_factors(noise) if noise is not None and self.settings.noisy else None
+        factors = None if noise is None else noise_factors(noise)
+        return self.head(self.torso(self.scale(stacks)), factors)
+
+    def scale(self, stacks: Tensor) -> Tensor:
+        """Stacks as the torso takes them: float32, with images in [0, 1]."""
+        return stacks / 255 if self.reads_images else stacks
+
+    def head(self, features: Tensor, factors: Tensor | None = None) -> Tensor:
+        """[batch, feature_count] → [batch, actions, atoms]: logits, or Q-values in a single "atom".
+
+        `factors` are the `noise_factors` of the noise; without them it is off.
+        """
+        factors = factors if self.settings.noisy else None
         advantages = self.advantage(features, factors).reshape(-1, self.action_count, self.atoms)
         if self.value is None:
             return advantages
@@ -86,7 +90,7 @@ class Network(nn.Module):
 
     def q_values(self, outputs: Tensor) -> Tensor:
         """[..., atoms] → [...]"""
-        return (outputs.softmax(-1) * self.support).sum(-1) if self.settings.distributional else outputs.squeeze(-1)
+        return outputs.softmax(-1) @ self.support if self.settings.distributional else outputs.squeeze(-1)
 
     @torch.no_grad()
     def mean_sigma(self) -> float:

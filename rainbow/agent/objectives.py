@@ -1,5 +1,6 @@
 """What an update minimises. An objective takes the networks and a batch, and knows of no optimiser."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -18,7 +19,7 @@ MOST_FUTURE_STEPS = 100
 class Networks(NamedTuple):
     online: Network
     target: Network
-    online_noise: Tensor
+    online_noise: Tensor  # as `Network.head` takes it
     target_noise: Tensor
 
 
@@ -26,6 +27,10 @@ class Loss(NamedTuple):
     per_sample: Tensor  # [batch], before the importance weights
     priorities: Tensor  # [batch], before the replay's exponent
     metrics: dict[str, Tensor]  # scalars, by their names in the logs
+
+
+def in_turn(*passes: Callable[[], Tensor]) -> list[Tensor]:
+    return [each() for each in passes]
 
 
 class Objective(nn.Module):
@@ -41,19 +46,36 @@ class Objective(nn.Module):
         self.settings = settings
         self.augmentation = augmentation
         self.auxiliary_loss = auxiliary_loss
+        self.run_passes: Callable[..., list[Tensor]] = in_turn  # a path may run them side by side instead
         self.future_steps: int = getattr(auxiliary_loss, "future_steps", 0)
         if not (isinstance(self.future_steps, int) and 0 <= self.future_steps <= MOST_FUTURE_STEPS):
             raise BadInput(f"future_steps must be an int from 0 to {MOST_FUTURE_STEPS}, not {self.future_steps!r}")
 
     def forward(self, networks: Networks, batch: TensorBatch) -> Loss:
-        online = networks.online
+        online, target = networks.online, networks.target
         batch = self._prepare(online, batch)
-        next_outputs = self._bootstrap(networks, batch.next_obs)
-        # Only passes that are learned from drop units out and move BatchNorm's statistics.
-        online.torso.train()
-        features = online.torso(batch.obs)
-        outputs = _for_actions(online.head(features, networks.online_noise), batch.actions)
-        loss = self._q_learning_loss(online, outputs, next_outputs, batch)
+
+        def target_pass() -> Tensor:
+            with torch.no_grad():
+                return target.head(target.torso(batch.next_obs), networks.target_noise)
+
+        def choosing_pass() -> Tensor:
+            with torch.no_grad():
+                return online.torso(batch.next_obs)
+
+        def learning_pass() -> Tensor:
+            # Only passes that are learned from drop units out and move BatchNorm's statistics.
+            return online.torso.train()(batch.obs)
+
+        if self.settings.double:
+            target_outputs, next_features, features = self.run_passes(target_pass, choosing_pass, learning_pass)
+            # Both go through the head together, so that its noisy weights are formed once.
+            outputs, choosing = online.head(torch.cat([features, next_features]), networks.online_noise).chunk(2)
+        else:
+            target_outputs, features = self.run_passes(target_pass, learning_pass)
+            outputs, choosing = online.head(features, networks.online_noise), target_outputs
+        next_outputs = _for_actions(target_outputs, online.q_values(choosing.detach()).argmax(1))
+        loss = self._q_learning_loss(online, _for_actions(outputs, batch.actions), next_outputs, batch)
         loss = self._add_auxiliary_loss(loss, networks, batch._replace(features=features))
         online.torso.eval()
         return loss
@@ -75,21 +97,12 @@ class Objective(nn.Module):
         future_obs = prepared(batch.future_obs.flatten(0, 1))
         return batch._replace(future_obs=future_obs.reshape(batch.future_obs.shape))
 
-    @torch.no_grad()
-    def _bootstrap(self, networks: Networks, next_obs: Tensor) -> Tensor:
-        """[batch, atoms]: the target network's outputs for the best next action."""
-        online, target = networks.online, networks.target
-        target_outputs = target.head(target.torso(next_obs), networks.target_noise)
-        choosing = target_outputs
-        if self.settings.double:
-            choosing = online.head(online.torso(next_obs), networks.online_noise)
-        return _for_actions(target_outputs, online.q_values(choosing).argmax(1))
-
     def _q_learning_loss(self, network: Network, outputs: Tensor, next_outputs: Tensor, batch: TensorBatch) -> Loss:
         """From the outputs [batch, atoms] for the action taken, and for the next."""
         settings = self.settings
         if network.settings.distributional:
-            target = losses.project(next_outputs.softmax(-1), batch.returns, batch.discounts, network.support)
+            ends = network.settings.value_min, network.settings.value_max
+            target = losses.project(next_outputs.softmax(-1), batch.returns, batch.discounts, *ends)
             per_sample = priorities = losses.cross_entropy(outputs, target)
             if settings.priority_signal == "kl":
                 priorities = (per_sample - losses.entropy(target)).clamp(min=0)
@@ -117,6 +130,7 @@ def _for_actions(outputs: Tensor, actions: Tensor) -> Tensor:
 
 
 def _metrics(network: Network, outputs: Tensor) -> dict[str, Tensor]:
-    probabilities = outputs.softmax(-1)
-    end_atom_mass = (probabilities[:, 0] + probabilities[:, -1]).mean() * (network.atoms > 1)
-    return {"q_mean": network.q_values(outputs).mean(), "end_atom_mass": end_atom_mass}
+    if not network.settings.distributional:
+        return {"q_mean": outputs.mean(), "end_atom_mass": outputs.new_zeros(())}
+    probabilities = outputs.softmax(-1).mean(0)
+    return {"q_mean": probabilities @ network.support, "end_atom_mass": probabilities[0] + probabilities[-1]}

@@ -20,8 +20,8 @@ ADAM_BETAS = (0.9, 0.999)
 class Optimiser(Protocol):
     parameters: dict[str, Tensor]
 
-    def step(self, rate_share: float) -> None:
-        """At this share of the learning rate."""
+    def step(self, rate_share: float | Tensor, divisor: Tensor) -> None:
+        """At this share of the learning rate, with every gradient divided by `divisor` first."""
 
     def state_dict(self) -> State: ...
 
@@ -42,7 +42,7 @@ class Adam:
         self.steps = torch.zeros(len(parameters), device=next(iter(parameters.values())).device)
         self._steps_by_name = dict(zip(parameters, self.steps, strict=True))
 
-    def step(self, rate_share: float) -> None:
+    def step(self, rate_share: float | Tensor, divisor: Tensor) -> None:
         gradients = {name: each.grad for name, each in self.parameters.items() if each.grad is not None}
         adam(
             params=[self.parameters[name] for name in gradients],
@@ -59,6 +59,7 @@ class Adam:
             amsgrad=False,
             maximize=False,
             fused=True,
+            grad_scale=divisor,
             capturable=self.steps.is_cuda,
         )
 
@@ -89,10 +90,13 @@ class OwnOptimiser:
         if not isinstance(self._optimizer, torch.optim.Optimizer):
             raise BadInput(f"it must return a torch.optim.Optimizer, but it gave {describe_value(self._optimizer)}")
 
-    def step(self, rate_share: float) -> None:
+    def step(self, rate_share: float | Tensor, divisor: Tensor) -> None:
+        for parameter in self.parameters.values():
+            if parameter.grad is not None:
+                parameter.grad /= divisor
         if self._decays:  # otherwise the rates are the optimiser's own, to schedule as it likes
             for group in self._optimizer.param_groups:
-                group["lr"] = group.setdefault("initial_lr", group["lr"]) * rate_share
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * float(rate_share)
         self._optimizer.step()
 
     def state_dict(self) -> State:

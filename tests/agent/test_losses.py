@@ -12,7 +12,7 @@ def test_projection_equals_the_slow_loop(atoms, low, high):
     probabilities, support = generator.dirichlet(np.ones(atoms), 60), np.linspace(low, high, atoms)
     returns = np.concatenate([generator.normal(0, high / 3, 50), [0, 0, 0, 1, -1, high, low, 1e6, -1e6, 2 * high]])
     discounts = generator.choice([0, 0.5, 0.99**3, 1], 60)
-    projected = losses.project(*(torch.tensor(each).float() for each in (probabilities, returns, discounts, support)))
+    projected = losses.project(*(torch.tensor(each).float() for each in (probabilities, returns, discounts)), low, high)
     expected = [slow_projection(*row, support) for row in zip(probabilities, returns, discounts, strict=True)]
     np.testing.assert_allclose(projected, expected, atol=2e-5)
     np.testing.assert_allclose(projected.sum(1), 1, atol=1e-6)
@@ -20,8 +20,8 @@ def test_projection_equals_the_slow_loop(atoms, low, high):
 
 @pytest.mark.parametrize(("reward", "mass"), [(0, {25: 1}), (1, {27: 0.5, 28: 0.5}), (50, {50: 1}), (-50, {0: 1})])
 def test_worked_examples_of_a_terminal_reward(reward, mass):
-    uniform, support = torch.full((1, 51), 1 / 51), torch.linspace(-10, 10, 51)
-    projected = losses.project(uniform, torch.tensor([float(reward)]), torch.zeros(1), support)[0]
+    uniform = torch.full((1, 51), 1 / 51)
+    projected = losses.project(uniform, torch.tensor([float(reward)]), torch.zeros(1), -10, 10)[0]
     assert {atom: share for atom, share in enumerate(projected.tolist()) if share} == pytest.approx(mass)
 
 

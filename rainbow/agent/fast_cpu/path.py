@@ -87,6 +87,9 @@ class FastCpuPath:
         outputs = (stream.forward_few(self._acting_features) for stream in self._streams)
         return self._best_actions(dueling_logits(*(np.ascontiguousarray(each.T) for each in outputs)))
 
+    def stack_buffer(self) -> None:
+        return None
+
     def start_update(self, batch: Batch, future: Future | None = None, rate_share: float = 1.0) -> PendingUpdate:
         if batch.actions.min() < 0 or batch.actions.max() >= self.learner.online.action_count:
             raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
