@@ -103,7 +103,7 @@ def profile(config, steps):
         play(WARM_UP_STEPS + 40 * config.update_period_steps)
         for method, stage in LEARNER_STAGES.items():
             time_calls(path, method, stage)
-        for method in ("add", "sample", "update_priorities"):
+        for method in ("add", "sample_into", "update_priorities"):
             time_calls(trainer.memory, method, "replay")
         time_calls(trainer.envs, "collect", "emulator")
         total = median_seconds(lambda: play(steps), repeats=1)

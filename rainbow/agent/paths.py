@@ -43,6 +43,9 @@ class LearnerPath(Protocol):
     def act(self, stacks: np.ndarray) -> np.ndarray:
         """The best action for each stack, under the current noise."""
 
+    def stack_buffer(self) -> np.ndarray | None:
+        """Where the next batch's two stacks are best gathered to, if it matters."""
+
     def start_update(self, batch: Batch, future: Future | None = None, rate_share: float = 1.0) -> PendingUpdate:
         """One optimiser step, at this share of the learning rate; then a target copy if it is due, and fresh noise."""
 
@@ -63,6 +66,13 @@ class PlainPath:
 
     def act(self, stacks: np.ndarray) -> np.ndarray:
         return self.learner.greedy_actions(torch.from_numpy(stacks).to(self.learner.device)).cpu().numpy()
+
+    def stack_buffer(self) -> np.ndarray | None:
+        return None
+
+    def as_sampled(self, batch: Batch, future: Future | None) -> tuple[Batch, Future | None]:
+        """A made-up batch, in the form in which this path's replay would give it."""
+        return batch, future
 
     def start_update(self, batch: Batch, future: Future | None = None, rate_share: float = 1.0) -> PendingUpdate:
         result = self.learner.descend(to_tensors(batch, future, self.learner.device), rate_share)

@@ -54,7 +54,9 @@ class EnvPool:
             self._local.step()
         for worker in self._workers:
             worker.receive()
-        self.stacks[:, :-1] = self.stacks[:, 1:]
+        # One move for all. What it brings from the next environment into each newest frame is replaced below.
+        values, frame_size = self.stacks.reshape(-1), self.stacks[0, 0].size
+        values[:-frame_size] = values[frame_size:]
         self.stacks[self._table["terminated"] | self._table["truncated"]] = 0
         self.stacks[:, -1] = self._table["frame"]
         return self._table

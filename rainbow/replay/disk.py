@@ -9,12 +9,10 @@ import lz4.block
 import numpy as np
 
 from rainbow.archive import State, read_archive, read_state, write_archive, write_state
-from rainbow.replay.frames import CompressedFrames, RawFrames
+from rainbow.replay.frames import FrameStore
 
 CHUNK_BYTES = 8 << 20  # of raw frames: small enough not to show in peak memory
 _INDEX = "replay.safetensors"
-
-FrameStore = RawFrames | CompressedFrames
 
 
 class Chunk(NamedTuple):

@@ -1,7 +1,6 @@
-"""The newest `capacity` frames, as rows of bytes. Both stores take memory only as they fill.
+"""The newest `capacity` frames, as rows of bytes. The two stores here take memory only as they fill."""
 
-Frames are written in the order of their ids. In `gather`, a negative id gives a row of zeros.
-"""
+from typing import Protocol
 
 import numpy as np
 from numba import njit
@@ -9,6 +8,27 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.typed import List
 
 CLIP_FRAMES = 32  # longer clips are smaller, and slower to decode
+
+
+class FrameStore(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+    def write(self, first_id: int, rows: np.ndarray) -> None:
+        """Frames are written in the order of their ids."""
+
+    def gather(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        """uint8 [len(ids), frame_bytes], in `out` if that is given. A negative id gives a row of zeros."""
+
+
+class RemoteFrames(FrameStore, Protocol):
+    """A store on the learner's device. A batch names the places of its frames, and the learner gathers them there."""
+
+    def places(self, ids: np.ndarray) -> np.ndarray:
+        """int64, of the shape of `ids`. Place 0 holds zeros."""
+
+    def lend(self, rows: np.ndarray) -> np.ndarray:
+        """Places for frames that have no id, good for one batch."""
 
 
 class RawFrames:
@@ -24,8 +44,8 @@ class RawFrames:
         self._written = first_id + len(rows)
         self._rows[np.arange(first_id, self._written) % len(self._rows)] = rows
 
-    def gather(self, ids: np.ndarray) -> np.ndarray:
-        out = np.empty((len(ids), self._rows.shape[1]), np.uint8)
+    def gather(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        out = np.empty((len(ids), self._rows.shape[1]), np.uint8) if out is None else out
         _gather_raw(self._rows, ids, out)
         return out
 
@@ -59,10 +79,10 @@ class CompressedFrames:
                 for env in range(self._num_envs):
                     _encode(self._open[env :: self._num_envs], self._clips, self._open_first_id // CLIP_FRAMES + env)
 
-    def gather(self, ids: np.ndarray) -> np.ndarray:
-        out = np.empty((len(ids), self._open.shape[1]), np.uint64)
+    def gather(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        out = np.empty((len(ids), self._frame_bytes), np.uint8) if out is None else out
         _gather_compressed(self._clips, self._open, self._open_first_id, ids, out)
-        return np.ascontiguousarray(out.view(np.uint8)[:, : self._frame_bytes])
+        return out
 
 
 @njit(cache=True, inline="always")
@@ -134,13 +154,13 @@ def _gather_compressed(
     clips: List, open_frames: np.ndarray, open_first_id: int, ids: np.ndarray, out: np.ndarray
 ) -> None:
     num_envs = len(open_frames) // CLIP_FRAMES
-    frame = np.empty(out.shape[1], np.uint64)
+    frame = np.empty(open_frames.shape[1], np.uint64)
     current_clip, decoded, position = -1, 0, np.uint64(0)
     for index in range(len(ids)):
         if ids[index] < 0:
             out[index] = 0
         elif ids[index] >= open_first_id:
-            _copy(open_frames[ids[index] - open_first_id], out[index])
+            _copy(open_frames[ids[index] - open_first_id].view(np.uint8), out[index])
         else:
             step, env = divmod(ids[index], num_envs)
             clip_number, wanted = step // CLIP_FRAMES * num_envs + env, step % CLIP_FRAMES + 1
@@ -151,4 +171,4 @@ def _gather_compressed(
             for _ in range(wanted - decoded):
                 position = _apply_changes(clip, position, frame)
             decoded = wanted
-            _copy(frame, out[index])
+            _copy(frame.view(np.uint8), out[index])

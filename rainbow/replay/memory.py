@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from rainbow.replay import disk, tree, windows
-from rainbow.replay.frames import CompressedFrames, RawFrames
+from rainbow.replay.frames import CompressedFrames, FrameStore, RawFrames, RemoteFrames
 
 
 class Batch(NamedTuple):
@@ -65,7 +65,8 @@ class ReplayMemory:
         self._discount, self._exponent, self._storage = float(discount), float(priority_exponent), storage
 
         frame_bytes = math.prod(self._frame_shape) * self._frame_dtype.itemsize
-        self.frames = (
+        self._remote: RemoteFrames | None = None
+        self.frames: FrameStore = (
             RawFrames(capacity, frame_bytes) if storage == "raw" else CompressedFrames(capacity, frame_bytes, num_envs)
         )
         self._final_frames: dict[int, np.ndarray] = {}  # by the id of a transition that was cut short
@@ -129,16 +130,7 @@ class ReplayMemory:
         """Draw in proportion to priority, one transition from each of `batch_size` equal shares."""
         if batch_size < 1 or not 0 <= beta <= 1:
             raise ValueError(f"batch_size must be at least 1 and beta in [0, 1], not {batch_size} and {beta}")
-        if self._tree[tree.ROOT, tree.SUM] == 0:
-            raise ValueError(f"nothing can be sampled yet: no transition has its {self._n_step}-step window complete")
-        ids, weights = windows.draw(self._tree, self._generator.random(batch_size), self._added, float(beta))
-        actions, returns, discounts, frame_ids, cut_short = windows.read(
-            self._transitions, ids, self._num_envs, self._history, self._n_step, self._discount
-        )
-        obs, next_obs = self._gather(frame_ids)
-        for row, last_id in cut_short:
-            next_obs[row, -1] = self._final_frames[last_id]
-        return Batch(obs, actions, returns, discounts, next_obs, weights, ids)
+        return self.sample_into(None, batch_size, beta)
 
     def update_priorities(self, ids: ArrayLike, losses: ArrayLike) -> None:
         """Set priorities from raw losses. Ids that have left the memory since they were sampled are ignored."""
@@ -167,6 +159,22 @@ class ReplayMemory:
 
     # The rest is for the trainer, and is not public.
 
+    def keep_frames_in(self, store: RemoteFrames) -> None:
+        """Only for a memory that is still empty. Its stacks are from now on int64 [..., history]: places in `store`."""
+        self.frames = self._remote = store
+
+    def sample_into(self, stacks: np.ndarray | None, batch_size: int, beta: float) -> Batch:
+        """As `sample`. If `stacks` [2, batch, history, *frame_shape] is given, it receives `obs` and `next_obs`."""
+        if self._tree[tree.ROOT, tree.SUM] == 0:
+            raise ValueError(f"nothing can be sampled yet: no transition has its {self._n_step}-step window complete")
+        ids, weights = windows.draw(self._tree, self._generator.random(batch_size), self._added, float(beta))
+        actions, returns, discounts, frame_ids, cut_short = windows.read(
+            self._transitions, ids, self._num_envs, self._history, self._n_step, self._discount
+        )
+        obs, next_obs = self._stacks(frame_ids, stacks)
+        self._end_on_final_frames(next_obs, cut_short)
+        return Batch(obs, actions, returns, discounts, next_obs, weights, ids)
+
     def future(self, ids: np.ndarray, steps: int) -> Future:
         """For ids that have just been sampled. A step that is too new to be known counts as past the end."""
         known = windows.known_steps(self._transitions, self._tree, ids, self._num_envs, self._n_step, steps)
@@ -176,9 +184,8 @@ class ReplayMemory:
         actions, rewards, goes_on, (_, frame_ids), cut_short = windows.read(
             self._transitions, step_ids, self._num_envs, self._history, 1, 1.0
         )
-        obs = self._gather(frame_ids)
-        for row, last_id in cut_short:
-            obs[row, -1] = self._final_frames[last_id]
+        obs = self._stacks(frame_ids)
+        self._end_on_final_frames(obs, cut_short)
         columns = [column.reshape(*known.shape, *column.shape[1:]) for column in (actions, rewards, obs, goes_on)]
         for column in columns:
             column[~known] = 0
@@ -220,9 +227,19 @@ class ReplayMemory:
         self._final_frames = dict(zip(state["final_ids"], map(np.array, state["final_frames"]), strict=True))
         self._generator.bit_generator.state = state["generator"]
 
-    def _gather(self, frame_ids: np.ndarray) -> np.ndarray:
-        rows = self.frames.gather(frame_ids.reshape(-1))
-        return rows.view(self._frame_dtype).reshape(*frame_ids.shape, *self._frame_shape)
+    def _stacks(self, frame_ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        if self._remote:
+            return self._remote.places(frame_ids)
+        out = np.empty((*frame_ids.shape, *self._frame_shape), self._frame_dtype) if out is None else out
+        self.frames.gather(frame_ids.reshape(-1), out.reshape(frame_ids.size, -1).view(np.uint8))
+        return out
+
+    def _end_on_final_frames(self, stacks: np.ndarray, cut_short: list[tuple[int, int]]) -> None:
+        if cut_short:
+            frames = np.array([self._final_frames[last_id] for _, last_id in cut_short])
+            if self._remote:
+                frames = self._remote.lend(frames.reshape(len(frames), -1).view(np.uint8))
+            stacks[[row for row, _ in cut_short], -1] = frames
 
     def _arguments(self) -> dict[str, Any]:
         return {

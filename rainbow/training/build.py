@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from rainbow.agent import cuda
+from rainbow.agent.device_frames import DeviceFrames
 from rainbow.agent.devices import torch_set_up
 from rainbow.agent.fast_cpu import path as fast_cpu
 from rainbow.agent.learner import Learner, trained_parameters
@@ -53,8 +54,18 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
     cv2.setNumThreads(1)  # a frame is too small to share out
     envs = resources.enter_context(closing(EnvPool(source, config.num_envs, config.history, hardware.workers)))
     learner = build_learner(config, source.spaces, parts, hardware.device)
-    path = resources.enter_context(closing(build_path(config, source.spaces, learner)))
-    return Trainer(config, source.spaces, envs, build_memory(config, source.spaces, hardware.storage), path)
+    frames = build_device_frames(config, source.spaces, learner) if hardware.storage == "device" else None
+    path = resources.enter_context(closing(build_path(config, source.spaces, learner, frames)))
+    memory = build_memory(config, source.spaces, "raw" if frames else hardware.storage)
+    if frames:
+        memory.keep_frames_in(frames)
+    return Trainer(config, source.spaces, envs, memory, path)
+
+
+def build_device_frames(config: Config, spaces: Spaces, learner: Learner) -> DeviceFrames:
+    held = min(config.replay_capacity, config.steps + config.num_envs)
+    batch_frames = config.batch_size * (2 + learner.objective.future_steps) * config.history
+    return DeviceFrames(held, batch_frames, spaces.frame_shape, spaces.frame_dtype, learner.device)
 
 
 def build_memory(config: Config, spaces: Spaces, storage: str) -> ReplayMemory:
@@ -116,7 +127,7 @@ def choose_path(config: Config, spaces: Spaces, device: torch.device) -> PathCho
     return PathChoice(fast, "it implements every setting in use")
 
 
-def build_path(config: Config, spaces: Spaces, learner: Learner) -> LearnerPath:
+def build_path(config: Config, spaces: Spaces, learner: Learner, frames: DeviceFrames | None = None) -> LearnerPath:
     """Call this inside `torch_set_up`, whose threads the path shares out."""
     name = choose_path(config, spaces, learner.device).name
     if name == "plain":
@@ -125,7 +136,10 @@ def build_path(config: Config, spaces: Spaces, learner: Learner) -> LearnerPath:
         threads = torch.get_num_threads()
         torch.set_num_threads(fast_cpu.torch_threads_per_half(threads))
         return fast_cpu.FastCpuPath(learner, config.num_envs, threads)
-    return cuda.CudaPath(learner, config.num_envs, graphs=name == "cuda-graphs")
+    path = cuda.CudaPath(learner, config.num_envs, frames)
+    if name == "cuda-graphs":
+        path.switch_to_graphs()
+    return path
 
 
 def starting_weights(config: Config, spaces: Spaces, parts: Parts) -> Arrays:

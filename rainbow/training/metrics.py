@@ -27,18 +27,19 @@ class IntervalMetrics:
         """`outcomes` is from `EnvPool.collect`."""
         sums = self._sums
         sums["seconds"] += seconds
-        columns = (outcomes[name].tolist() for name in ("action", "reward", "score", "terminated", "truncated"))
-        for action, reward, score, terminated, truncated in zip(*columns, strict=True):
-            sums["steps"] += 1
-            sums[self._action_names[action]] += 1
-            sums["rewarded"] += reward != 0
-            if terminated or truncated:
-                sums.update(games=1, score=score, truncated=int(truncated))
+        sums["steps"] += len(outcomes)
+        sums["rewarded"] += int(np.count_nonzero(outcomes["reward"]))
+        for name, count in zip(self._action_names, np.bincount(outcomes["action"]).tolist(), strict=False):
+            sums[name] += count
+        for row in (outcomes["terminated"] | outcomes["truncated"]).nonzero()[0]:
+            sums.update(games=1, score=outcomes["score"][row].item(), truncated=int(outcomes["truncated"][row]))
 
     def add_update(self, result: UpdateResult[np.ndarray, float]) -> None:
         priorities = np.maximum(result.priorities, LEAST_LOSS, dtype=np.float64) ** self._priority_exponent
-        self._sums.update(updates=1, loss=result.loss, gradient_norm=result.gradient_norm)
-        self._sums.update(result.metrics, priority_ess=effective_sample_share(priorities))
+        figures = {"updates": 1, "loss": result.loss, "gradient_norm": result.gradient_norm, **result.metrics}
+        for name, figure in figures.items():
+            self._sums[name] += figure
+        self._sums["priority_ess"] += effective_sample_share(priorities)
 
     def take(self) -> dict[str, float]:
         """The interval's means. Those of games or updates are left out if there were none."""

@@ -36,17 +36,17 @@ class Trainer:
     def play_round(self) -> list[float]:
         """One step in every environment, and the updates that fall due. Returns the scores of games that ended."""
         config, started = self.config, time.perf_counter()
-        frames = self.envs.stacks[:, -1].copy()
-        self.envs.send(self._choose_actions())
+        actions = self._choose_actions()
 
         # The last round may overshoot the budget; nothing is learned from it, and the excess is not counted.
         before, self.step = self.step, min(self.step + config.num_envs, config.steps)
         period = config.update_period_steps
-        for due_step in range((before // period + 1) * period, self.step + 1, period):
-            if due_step > self._warm_up_end:
-                self._start_update(due_step)
-            else:
-                self.path.redraw_noise()
+        due_steps = range((before // period + 1) * period, self.step + 1, period)
+        head_start = 1 if self.path.runs_ahead else 0  # a GPU is set to work before the emulators are
+        self._learn(due_steps[:head_start])
+        frames = self.envs.stacks[:, -1].copy()
+        self.envs.send(actions)
+        self._learn(due_steps[head_start:])
 
         outcomes = self.envs.collect()
         self.memory.add(
@@ -117,8 +117,15 @@ class Trainer:
             actions = np.where(explore, self._exploration.integers(self._action_count, size=len(actions)), actions)
         return actions
 
+    def _learn(self, due_steps: range) -> None:
+        for step in due_steps:
+            if step > self._warm_up_end:
+                self._start_update(step)
+            else:
+                self.path.redraw_noise()
+
     def _start_update(self, step: int) -> None:
-        batch = self.memory.sample(self.config.batch_size, beta_at(self.config, step))
+        batch = self.memory.sample_into(self.path.stack_buffer(), self.config.batch_size, beta_at(self.config, step))
         future_steps = self.learner.objective.future_steps
         future = self.memory.future(batch.ids, future_steps) if future_steps else None
         pending = self.path.start_update(batch, future, rate_share_at(self.config, step))

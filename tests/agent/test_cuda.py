@@ -43,7 +43,10 @@ class Trace(TorchDispatchMode):
 
 
 def cuda_path(device="cpu", graphs=True, **changes):
-    return CudaPath(small_learner(device=device, **changes), num_envs=2, graphs=graphs)
+    path = CudaPath(small_learner(device=device, **changes), num_envs=2)
+    if graphs:
+        path.switch_to_graphs()
+    return path
 
 
 @pytest.mark.parametrize(
@@ -111,11 +114,13 @@ def test_a_users_parts_give_what_they_give_on_the_plain_path():
     assert same_state(path, plain)
 
 
-def test_the_eager_path_follows_a_falling_step_size():
-    path, plain = cuda_path(graphs=False), plain_path()
+def test_graphs_follow_a_falling_step_size(monkeypatch):
+    monkeypatch.setattr(cuda, "capture", pretend_capture)
+    changes = {"learning_rate": 2**-10, "learning_rate_decay": 1.0}  # exact in float32, which the device holds it in
+    path, plain = cuda_path(**changes), plain_path(**changes)
     for each in (path, plain):
-        update(each, random_batch(0), rate_share=0.3)
-    assert same_state(path, plain)
+        update(each, random_batch(0), rate_share=0.375)
+    assert path.name == "cuda-graphs" and same_state(path, plain)
 
 
 def failing_capture(work):

@@ -115,8 +115,10 @@ def test_deterministic_cuda_repeats(tmp_path):
 
 @pytest.mark.parametrize("num_envs", [1, 3, 7])
 def test_the_budget_does_not_depend_on_the_environments(tmp_path, monkeypatch, num_envs):
-    betas, sample = [], ReplayMemory.sample
-    monkeypatch.setattr(ReplayMemory, "sample", lambda *arguments: betas.append(arguments[2]) or sample(*arguments))
+    betas, sample = [], ReplayMemory.sample_into
+    monkeypatch.setattr(
+        ReplayMemory, "sample_into", lambda *arguments: betas.append(arguments[3]) or sample(*arguments)
+    )
     trained(tmp_path, **CATCH | {"steps": 250, "update_period_steps": 2, "eval_episodes": 0}, num_envs=num_envs)
     assert betas == pytest.approx(np.linspace(0.4, 1, 25))
     last = read_lines(tmp_path / "metrics.jsonl")[-1]
@@ -135,7 +137,7 @@ def test_noise_is_redrawn_once_an_update_period_in_warm_up_too(tmp_path, monkeyp
 def test_a_device_that_runs_ahead_samples_with_priorities_one_update_old(tmp_path, monkeypatch):
     calls = []
     monkeypatch.setattr(PlainPath, "runs_ahead", True)
-    for name in ("sample", "update_priorities"):
+    for name in ("sample_into", "update_priorities"):
         real = getattr(ReplayMemory, name)
         monkeypatch.setattr(ReplayMemory, name, lambda *args, real=real: calls.append(real.__name__[0]) or real(*args))
     trained(tmp_path, **CATCH | {"steps": 208, "eval_episodes": 0}, num_envs=4, fast_path=False)

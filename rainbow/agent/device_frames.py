@@ -1,0 +1,59 @@
+"""The replay's frames in a GPU's memory, so that a batch crosses as a few hundred places and not as pixels."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class DeviceFrames:
+    """A `RemoteFrames`. Its places are one for zeros, then `capacity` for the frames, then `spare` to lend in turn."""
+
+    def __init__(
+        self, capacity: int, spare: int, frame_shape: tuple[int, ...], frame_dtype: np.dtype, device: torch.device
+    ) -> None:
+        self._capacity, self._spare, self._frame_shape = capacity, spare, frame_shape
+        self._frame_dtype = torch.from_numpy(np.empty(0, frame_dtype)).dtype
+        frame_bytes = math.prod(frame_shape) * frame_dtype.itemsize
+        self._rows = torch.empty((1 + capacity + spare, frame_bytes), dtype=torch.uint8, device=device)
+        self._rows[0] = 0
+        self._written = self._lent = 0
+
+    @property
+    def nbytes(self) -> int:
+        return min(self._written, self._capacity) * self._rows.shape[1]
+
+    def write(self, first_id: int, rows: np.ndarray) -> None:
+        self._written = first_id + len(rows)
+        _write_round(self._rows[1 : 1 + self._capacity], first_id, rows)
+
+    def gather(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
+        out = np.empty((len(ids), self._rows.shape[1]), np.uint8) if out is None else out
+        places = torch.from_numpy(self.places(ids)).to(self._rows.device)
+        torch.from_numpy(out).copy_(self._rows.index_select(0, places))
+        return out
+
+    def places(self, ids: np.ndarray) -> np.ndarray:
+        return np.where(ids < 0, 0, 1 + ids % self._capacity)
+
+    def lend(self, rows: np.ndarray) -> np.ndarray:
+        # The device works in order, so an update that is under way has read these places before they change.
+        first, self._lent = self._lent, self._lent + len(rows)
+        _write_round(self._rows[1 + self._capacity :], first, rows)
+        return 1 + self._capacity + np.arange(first, self._lent) % self._spare
+
+    def stacks(self, places: Tensor) -> Tensor:
+        """[..., history] → [..., history, *frame_shape], on the device"""
+        rows = self._rows.index_select(0, places.flatten())
+        return rows.view(self._frame_dtype).view(*places.shape, *self._frame_shape)
+
+
+def _write_round(ring: Tensor, first: int, rows: np.ndarray) -> None:
+    """From `first` on, going round to the start as often as it takes."""
+    left = torch.from_numpy(np.require(rows, requirements="W"))  # torch takes no read-only array
+    while len(left):
+        start = first % len(ring)
+        fitting, left = left[: len(ring) - start], left[len(ring) - start :]
+        ring[start : start + len(fitting)].copy_(fitting, non_blocking=True)
+        first += len(fitting)

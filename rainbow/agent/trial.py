@@ -1,0 +1,51 @@
+"""The check that a quicker way to run the learner must pass before a run relies on it."""
+
+import copy
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+
+from rainbow.agent.batches import made_up_batch, made_up_stacks
+from rainbow.agent.paths import PlainPath
+from rainbow.archive import Arrays, State
+
+_TOLERANCE = 1e-2  # of the change that one update makes; cuDNN may add in another order each time
+
+
+def try_out(
+    path: PlainPath, num_envs: int, switch_on: Callable[[], None], switch_off: Callable[[], None], what: str
+) -> bool:
+    """Stays switched on only if `path` then acts and learns as it did before. Its state is left as it was."""
+    start = copy.deepcopy(path.learner.state_dict())
+    expected = _outcome(path, num_envs, start, seed=1)
+    try:
+        _outcome(path, num_envs, start, seed=0)  # so that whatever the switch freezes is the wrong value
+        switch_on()
+        actual = _outcome(path, num_envs, start, seed=1)
+        for name, change in expected.items():
+            if not np.linalg.norm(actual[name] - change) <= _TOLERANCE * np.linalg.norm(change) + 1e-7:
+                raise RuntimeError(f"its update differs from an eager one in {name}")
+        passed = True
+    except RuntimeError as error:
+        reason = str(error).strip().partition("\n")[0]
+        warnings.warn(f"training goes on without {what}, and is slower: {reason}", stacklevel=2)
+        switch_off()
+        passed = False
+    path.load_state_dict(start)
+    return passed
+
+
+def _outcome(path: PlainPath, num_envs: int, start: State, seed: int) -> Arrays:
+    """All that acting and one update give and change. The inputs, noise and step size all depend on `seed`."""
+    learner, generator = path.learner, np.random.default_rng(seed)
+    path.load_state_dict(start | {"noise_draws": start["noise_draws"] + seed})
+    actions = path.act(made_up_stacks(learner.online, (num_envs,), generator))
+    batch = made_up_batch(learner.online, learner.settings.batch_size, learner.objective.future_steps, generator)
+    rate_share = 1 - learner.settings.learning_rate_decay * seed / 2
+    result = path.start_update(*path.as_sampled(*batch), rate_share)()
+    outcome = {"the actions": actions, "the priorities": result.priorities}
+    after = learner.state_dict()
+    for group in after.keys() & {"online", "objective", "first_moments"}:
+        outcome |= {f"{group} {name}": after[group][name] - 1.0 * before for name, before in start[group].items()}
+    return outcome
