@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from distributed import Event, get_worker
 
 from rainbow.archive import write_atomically
-from rainbow.envs.worker import child_environment
+from rainbow.envs.process import child_environment
 from rainbow.runs.folder import RunFolder, last_lines
 from rainbow.runs.signals import STOP_WITH_STDIN
 from rainbow.study.folders import MANIFEST

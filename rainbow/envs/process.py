@@ -1,0 +1,89 @@
+"""A function in a process of its own, which talks to its parent over a socket.
+
+The child is a fresh interpreter, not a `multiprocessing` child: that would import the user's main module,
+and torch with it. It ends when its socket closes, so it cannot outlive the parent, however the parent dies.
+"""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from rainbow.errors import RunFailure
+
+
+def child_environment() -> dict[str, str]:
+    """The variables with which a Python child finds the same modules as this process."""
+    paths = [str(Path(__file__).parents[2])] if "site-packages" not in __file__ else []
+    return os.environ | {"PYTHONPATH": os.pathsep.join(paths + [path or str(Path.cwd()) for path in sys.path])}
+
+
+class Child:
+    """`name` opens its errors. `serve` runs there, with the other end of `connection` and these open files."""
+
+    def __init__(self, name: str, serve: Callable[[Connection], None], descriptors: tuple[int, ...] = ()) -> None:
+        self._name = name
+        self.connection, remote = Pipe()
+        with remote:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(remote.fileno()), name],
+                pass_fds=(remote.fileno(), *descriptors),
+                env=child_environment() | {"OPENBLAS_NUM_THREADS": "1"},
+                stdin=subprocess.DEVNULL,
+                start_new_session=True,  # Ctrl-C is for the parent, which still needs the games to save them
+            )
+        self.connection.send_bytes(cloudpickle.dumps(serve))
+
+    def send(self, *message: Any) -> None:
+        try:
+            self.connection.send(message)
+        except OSError:
+            raise self._death() from None
+
+    def receive(self) -> Any:
+        try:
+            reply = self.connection.recv()
+        except (EOFError, OSError):
+            raise self._death() from None
+        if isinstance(reply, RunFailure):
+            raise reply
+        return reply
+
+    def close(self) -> None:
+        self.connection.close()
+        try:
+            self._process.wait(timeout=2)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.wait()
+
+    def _death(self) -> RunFailure:
+        self.close()
+        return RunFailure(f"{self._name} (process {self._process.pid}) died with code {self._process.poll()}")
+
+
+def _main(connection: Connection, name: str) -> None:
+    # Batch schedulers signal every process of a job. This comes before the slow imports, which `recv` sets off.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+        signal.signal(number, signal.SIG_IGN)
+    try:
+        serve = connection.recv()
+        serve(connection)
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        with suppress(EOFError, ConnectionError):  # the usual end: the parent has hung up
+            connection.send(RunFailure(f"{name} failed: {type(error).__name__}: {first_line}"))
+            while True:  # or the parent's next message would find a dead process, and never learn why
+                connection.recv_bytes()
+
+
+if __name__ == "__main__":
+    _main(Connection(int(sys.argv[1])), sys.argv[2])
