@@ -51,6 +51,7 @@ _VALUES = {
     "eval_frames": 9,
     "final_eval_episodes": 4,
     "eval_epsilon": 0.5,
+    "eval_processes": 2,
     "device": "cpu",
     "threads": 2,
     "workers": 1,

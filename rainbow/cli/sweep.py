@@ -65,7 +65,11 @@ def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) 
 
     if scheduler:
         rehearse_variants(configs)
-        configs = [replace(config, threads=config.threads or 1) for config in configs]
+        # A job has one core, unless its settings ask for more.
+        configs = [
+            replace(config, threads=config.threads or 1, eval_processes=max(0, config.eval_processes))
+            for config in configs
+        ]
         return Placement(configs, most_jobs, 0, f"the cluster at {scheduler}, one job to a worker thread")
     for config in configs:
         check_installed(config)

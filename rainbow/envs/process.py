@@ -57,6 +57,9 @@ class Child:
             raise reply
         return reply
 
+    def kill(self) -> None:
+        self._process.kill()
+
     def close(self) -> None:
         self.connection.close()
         try:

@@ -88,7 +88,7 @@ class _Wandb:
             reinit="create_new",  # the caller may have a run of its own open
             settings=wandb.Settings(console="off"),
         )
-        # W&B drops what comes for a step of its own that is past, as an evaluation after a resume would.
+        # W&B drops what comes for a step of its own that is past, as an evaluation beside training would.
         self._run.define_metric("*", step_metric="step")
 
     def log(self, step: int, scalars: dict[str, float]) -> None:

@@ -181,6 +181,9 @@ class EvaluationSettings:
     final_eval_episodes: int = setting(0, "if not 0, games in the last evaluation", "N", least=0, resumable=True)
     eval_epsilon: float = setting(0.001, "chance of a random action", "P", least=0, most=1, resumable=True)
     eval_noise: bool = setting(False, "keep the noise on in evaluation", resumable=True)
+    eval_processes: int = setting(
+        -1, "processes that evaluate beside training; 0: in line; -1: by the cores free", "N", least=-1, resumable=True
+    )
 
 
 @dataclass(frozen=True)

@@ -3,23 +3,24 @@
 import hashlib
 import platform
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from importlib import metadata
 
 import rainbow
 from rainbow.agent.devices import describe_device
 from rainbow.agent.policy import Policy
-from rainbow.agent.policy_file import PolicyHeader
-from rainbow.errors import Diverged, Interrupted
-from rainbow.evaluation.evaluator import Evaluator, Protocol
+from rainbow.agent.policy_file import PolicyFile, PolicyHeader, write_policy_file
+from rainbow.errors import Diverged, Interrupted, RunFailure
+from rainbow.evaluation.snapshots import to_snapshot
 from rainbow.interop.trackers import Tracker
 from rainbow.runs.checkpoints import Checkpoints
+from rainbow.runs.folder import Record
 from rainbow.runs.logs import Logs, evaluation_scalars, metric_scalars
 from rainbow.runs.progress import Progress, summarize
 from rainbow.runs.signals import StopRequest
-from rainbow.seeds import derive_seed
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.games import rom_path
+from rainbow.training.backlog import Backlog
 from rainbow.training.build import build_trainer, starting_weights
 from rainbow.training.events import Callbacks, Event
 from rainbow.training.footprint import MOST_UNSAVED_STEPS
@@ -46,7 +47,7 @@ class Run:
         self._progress, self._stop = progress, stop
         self._callbacks, self._tracker = callbacks, tracker
         self._trainer = build_trainer(plan.config, plan.source, plan.parts, plan.hardware, resources)
-        self._evaluator = resources.enter_context(closing(Evaluator(plan.source, progress.say, plan.eval_workers)))
+        self._backlog = Backlog(plan, progress.say, self._attend, resources)
         self.checkpoints = Checkpoints(self._folder.resume)
 
         recorded_step = (self._folder.read_record() or {}).get("step", 0)
@@ -58,7 +59,10 @@ class Run:
             path, weights = self._trainer.path, starting_weights(plan.config, plan.source.spaces, plan.parts)
             path.load_state_dict(path.learner.state_dict() | {"online": weights, "target": weights})
         self._logged_step: int = state.get("logged_step", 0)
-        self._evaluated_step: int = state.get("evaluated_step", 0)
+        self._evaluated_step: int = state.get("evaluated_step", 0)  # or put in the backlog
+        for each in state.get("backlog", []) if self._config.eval_episodes else []:
+            self._backlog.snapshots.append(PolicyFile(self._header(each["step"]), each["weights"]))
+        self._has_unsaved_evaluation = False
         self._best_mean: float | None = state.get("best_mean")
         self._log_lengths: dict[str, int] = state.get("log_lengths", {})
         self._has_replay: bool = state.get("has_replay", True)
@@ -86,14 +90,16 @@ class Run:
 
     def _play_to_the_end(self) -> None:
         config = self._config
+        self._backlog.shorten_to(self._plan.evaluation.most_snapshots)  # the last start may have had more processes
         while True:
             if self._is_due(self._logged_step, config.log_every):
                 self._log_metrics()
             if config.eval_episodes and self._is_due(self._evaluated_step, config.eval_every):
                 self._evaluate()
             if self.step == config.steps:
+                self._backlog.shorten_to(0)
                 return
-            self._save_or_stop_if_due()
+            self._attend()
             scores = self._trainer.play_round()
             self._has_replay = True
             self._progress.advance(self.step, scores)
@@ -112,24 +118,43 @@ class Run:
         self._callbacks.send(Event("metrics", self.step, line))
 
     def _evaluate(self) -> None:
-        config, step, policy = self._config, self.step, self._policy()
-        final_episodes = config.final_eval_episodes if step == config.steps else 0
-        frame_budget = 0 if final_episodes else config.eval_frames
-        episodes = 0 if frame_budget else final_episodes or config.eval_episodes
-        seed = derive_seed(config.seed, "evaluation", step) % 2**31
-        protocol = Protocol(episodes, frame_budget, config.eval_epsilon, config.eval_noise, seed)
-        policy.save(self._folder.policy)
-        # A checkpoint taken meanwhile has this evaluation still due, so it is played again from its start.
-        evaluation = self._evaluator.evaluate(policy, protocol, lambda _: self._save_or_stop_if_due())
+        """A checkpoint taken before `_evaluated_step` moves has this evaluation still due."""
+        backlog, snapshot = self._backlog, to_snapshot(self._policy())
+        write_policy_file(self._folder.policy, *snapshot)
+        if self._plan.evaluation.processes and self.step < self._config.steps:
+            backlog.shorten_to(self._plan.evaluation.most_snapshots - 1)
+            backlog.snapshots.append(snapshot)
+        else:  # the last one too, as it can have training's cores for its emulators
+            evaluation = backlog.play_in_line(snapshot)
+            backlog.shorten_to(0)
+            self._log_evaluation(snapshot, evaluation)
+        self._evaluated_step = self.step
+
+    def _log_evaluation(self, snapshot: PolicyFile, evaluation: Record) -> None:
+        step = snapshot.header.step
         if self._best_mean is None or evaluation["mean"] > self._best_mean:
-            policy.save(self._folder.best)
+            write_policy_file(self._folder.best, *snapshot)
             self._best_mean = evaluation["mean"]
-        line = {"step": step, "frames": step * config.frames_per_step} | evaluation
+        line = {"step": step, "frames": step * self._config.frames_per_step} | evaluation
         self._logs.write_evaluation(line)
-        self._evaluated_step = step
+        self._has_unsaved_evaluation = True
         self._progress.say(f"Evaluation at step {step:,}: {summarize(evaluation)}")
         self._tracker.log(step, evaluation_scalars(line))
         self._callbacks.send(Event("evaluation", step, line))
+
+    def _attend(self) -> None:
+        """Between rounds, and while training waits. A stop comes first, so that no event follows the one it answers."""
+        while True:
+            self._save_or_stop_if_due()
+            try:
+                ended = self._backlog.take()
+            except RunFailure as error:
+                self._save(with_replay=True)
+                self._announce_checkpoint()
+                raise RunFailure(f"{error} (--eval-processes 0 evaluates in line)") from None
+            if not ended:
+                return
+            self._log_evaluation(*ended)
 
     def _save_or_stop_if_due(self) -> None:
         stop = self._stop
@@ -138,7 +163,7 @@ class Run:
         overdue = time.monotonic() - self._saved_at >= self._config.checkpoint_every
         is_due = unsaved_steps and (signalled or overdue or unsaved_steps >= MOST_UNSAVED_STEPS)
         # A callback's stop is saved even with no new step, or the event that it answered would come again.
-        if is_due or self._callback_wants_stop():
+        if is_due or (signalled and self._has_unsaved_evaluation) or self._callback_wants_stop():
             self._save(with_replay=True)
             self._announce_checkpoint()
         if signalled:
@@ -164,23 +189,28 @@ class Run:
         state = trainer.state_dict() | {
             "logged_step": self._logged_step,
             "evaluated_step": self._evaluated_step,
+            "backlog": [{"step": header.step, "weights": weights} for header, weights in self._backlog.snapshots],
             "best_mean": self._best_mean,
             "log_lengths": self._logs.sync(),
         }
         self.checkpoints.save(state, trainer.memory if with_replay else None)
         policy.save(self._folder.policy)
         self._folder.update_record(step=self.step, has_replay=with_replay)
+        self._has_unsaved_evaluation = False
         self._saved_at = time.monotonic()
 
     def _policy(self) -> Policy:
-        config, spaces, learner = self._config, self._plan.source.spaces, self._trainer.learner
+        learner = self._trainer.learner
         if not learner.is_finite():
             raise Diverged(f"training diverged at step {self.step:,}: the weights are not finite")
-        header = PolicyHeader(
-            config.only(EnvSettings), learner.online.settings, spaces.frame_shape, tuple(spaces.action_names),
-            self.step, config.eval_epsilon, config.eval_noise,
+        return Policy(learner.copy_network(), self._header(self.step))
+
+    def _header(self, step: int) -> PolicyHeader:
+        config, spaces, network = self._config, self._plan.source.spaces, self._trainer.learner.online
+        return PolicyHeader(
+            config.only(EnvSettings), network.settings, spaces.frame_shape, tuple(spaces.action_names),
+            step, config.eval_epsilon, config.eval_noise,
         )  # fmt: skip
-        return Policy(learner.copy_network(), header)
 
     def _record_start(self) -> None:
         config, hardware = self._config, self._plan.hardware

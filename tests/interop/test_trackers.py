@@ -1,6 +1,8 @@
 """The real libraries, offline and with their telemetry off: conftest.py sets that for every test."""
 
 import json
+import sys
+from unittest.mock import MagicMock, call
 
 import pytest
 
@@ -76,6 +78,18 @@ def test_wandb_gets_one_run_with_everything(tmp_path, monkeypatch, capsys):
     for name, expected in (("loss", ("metrics.jsonl", "loss")), ("evaluation/mean", ("evaluations.jsonl", "mean"))):
         assert [(line["step"], line[name]) for line in lines if name in line] == logged(tmp_path, *expected)
     assert "rainbow: warning" not in capsys.readouterr().err
+
+
+def test_wandb_is_told_to_take_an_evaluation_that_comes_after_later_metrics(tmp_path, monkeypatch):
+    wandb = MagicMock()
+    monkeypatch.setitem(sys.modules, "wandb", wandb)
+    service = trackers._Wandb(None, "name", {}, RunFolder(tmp_path))
+    service.log(30, {"evaluation/mean": 1.0})
+    # With `step=`, W&B would drop the line.
+    assert wandb.init.return_value.method_calls == [
+        call.define_metric("*", step_metric="step"),
+        call.log({"step": 30, "evaluation/mean": 1.0}),
+    ]
 
 
 @pytest.mark.filterwarnings("error")

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from rainbow.cli.main import main
 from rainbow.envs.pool import EnvPool
+from rainbow.evaluation.processes import EvaluationProcesses
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.logs import Logs
 from rainbow.training import run
@@ -20,6 +21,11 @@ CHECKPOINT_STEPS = 70
 MOMENTS = {
     "step": (EnvPool, "collect", lambda _: sys._getframe(2).f_code.co_name == "play_round"),
     "evaluation": (EnvPool, "collect", lambda _: sys._getframe(2).f_code.co_name == "evaluate"),
+    "backlog-full": (  # training waits, and a process is at work
+        EvaluationProcesses,
+        "collect",
+        lambda processes: processes._playing and sys._getframe(4).f_code.co_name == "shorten_to",
+    ),
     "between-logs": (Logs, "_write_scalars", lambda *_: True),
     "chunk": (Path, "replace", lambda _, target: target.name.startswith("frames")),
     "checkpoint": (Path, "replace", lambda _, target: target.name.startswith("checkpoint")),

@@ -5,6 +5,7 @@ import torch
 
 from rainbow.runs import machine
 from rainbow.settings.config import FIELDS, Config
+from rainbow.training import plan
 from rainbow.training.build import choose_path
 from tests.agent.builders import spaces
 from tests.other_values import OTHER_VALUES
@@ -71,6 +72,50 @@ def test_a_setting_that_no_path_has_heard_of_means_plain_pytorch(monkeypatch):
     monkeypatch.setitem(FIELDS, "weight_decay", fields(later)[-1])
     assert [path_for(later(), device) for device in ("cpu", "cuda")] == ["fast-cpu", "cuda-graphs"]
     assert [path_for(later(weight_decay=0.1), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
+
+
+@pytest.mark.parametrize(
+    ("device", "cores", "settings", "processes"),
+    [
+        ("cuda", 16, {"num_envs": 16}, 5),
+        ("cuda", 16, {"num_envs": 16, "workers": 13}, 2),
+        ("cuda", 16, {"num_envs": 16, "workers": 15}, "no core is free"),
+        ("cuda", 16, {"num_envs": 16, "steps": 750_000}, 2),
+        ("cuda", 64, {}, 8),
+        ("cuda", 2, {"num_envs": 16}, "no core is free"),
+        ("cpu", 4, {}, "no core is free"),
+        ("cpu", 5, {}, 1),
+        ("cpu", 16, {"num_envs": 16}, "no core is free"),
+        ("cpu", 1, {"eval_processes": 3, "torso": "a:b"}, 3),
+        ("cuda", 16, {"eval_processes": 0}, "asks for it"),
+        ("cuda", 16, {"eval_processes": 3, "steps": 250_000}, "none falls due"),
+        ("cuda", 16, {"eval_every": 0}, "none falls due"),
+        ("cuda", 16, {"eval_every": 100, "steps": 3000}, "the run is short"),
+        ("cuda", 16, {"torso": "a:b"}, "your own torso goes to other processes only with --eval-processes"),
+        ("cuda", 16, {"game": "", "env": "CartPole-v1"}, "--env goes to"),
+    ],
+)
+def test_evaluation_gets_the_cores_that_training_leaves(device, cores, settings, processes):
+    config = Config(**{"game": "pong"} | settings)
+    found = plan.plan_evaluation(config, torch.device(device), cores, threads=4, spare_ram=100e9, weights=6e6)
+    if isinstance(processes, str):
+        assert found.processes == 0 and processes in found.describe()
+    else:
+        assert (found.processes, found.device.type) == (processes, device)
+
+
+def test_the_plan_counts_the_cores_and_ram_of_evaluation(limits, command, monkeypatch):
+    def planned(*words):
+        said = command(*PAPER, "--replay-capacity", "10k", "--threads", "1", "--dry-run", *words)
+        return said, float(said.split("in all     about ")[1].split()[0])
+
+    monkeypatch.setattr(machine, "available_cores", lambda: 8)
+    (beside, more), (in_line, less) = planned(), planned("--eval-processes", "0")
+    assert "evaluation beside training, in up to 2 process(es) on cpu\n" in beside and 1 < more - less < 1.5
+    assert "evaluation in line, as --eval-processes 0 asks for it\n" in in_line
+    assert "4 worker process(es)" in planned("--num-envs", "16", "--eval-processes", "3")[0]
+    limits(ram=(less + 0.5) * 1e9)
+    assert "in line, as RAM is short" in planned()[0]
 
 
 def test_a_short_run_needs_only_what_it_fills(limits, command):

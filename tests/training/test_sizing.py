@@ -15,17 +15,24 @@ def share(monkeypatch):
         config = resolve({"game": "pong"} | settings)[0]
         shared = sizing.share_machine([config] * runs, jobs)
         config = shared.applied_to(config)
-        return shared.jobs, config.threads, config.workers, config.replay_storage
+        return shared.jobs, config.threads, config.workers, config.eval_processes, config.replay_storage
 
     return on
 
 
 def test_the_cluster_is_sized_to_the_machine(share):
-    assert share(cores=8, gigabytes=500) == (8, 1, -1, "raw")
-    assert share(cores=8, gigabytes=500, threads=4) == (2, 4, -1, "raw")
-    assert share(cores=8, gigabytes=500, runs=4) == (4, 2, -1, "raw")
-    assert share(cores=8, gigabytes=32) == (8, 1, -1, "compressed")
-    assert share(cores=8, gigabytes=32, replay_storage="raw") == (3, 2, -1, "raw")
-    assert share(cores=32, gigabytes=500, gpus=2, num_envs=16) == (4, 1, 7, "raw")
+    assert share(cores=8, gigabytes=500) == (8, 1, -1, 0, "raw")
+    assert share(cores=8, gigabytes=500, threads=4) == (2, 4, -1, 0, "raw")
+    assert share(cores=8, gigabytes=500, runs=4) == (4, 2, -1, 0, "raw")
+    assert share(cores=8, gigabytes=32) == (8, 1, -1, 0, "compressed")
+    assert share(cores=8, gigabytes=32, replay_storage="raw") == (3, 2, -1, 0, "raw")
+    assert share(cores=32, gigabytes=500, gpus=2, num_envs=16, eval_every=0) == (4, 1, 7, 0, "raw")
     with pytest.raises(ValueError, match="use --jobs 3"):
         share(cores=8, gigabytes=32, jobs=8, replay_storage="raw")
+
+
+def test_evaluation_processes_come_out_of_a_jobs_share(share):
+    assert share(cores=32, gigabytes=500, gpus=2, num_envs=16) == (4, 1, 5, 2, "raw")
+    assert share(cores=8, gigabytes=500, eval_processes=3) == (2, 1, -1, 3, "raw")
+    assert share(cores=32, gigabytes=50, gpus=2, num_envs=16, replay_storage="raw") == (4, 1, 7, 0, "raw")
+    assert share(cores=32, gigabytes=50, gpus=2, num_envs=16, replay_storage="raw", eval_processes=2)[0] == 2

@@ -1,0 +1,94 @@
+"""Processes that evaluate snapshots. Each plays one at a time, on one thread, with its games in that same process."""
+
+import pickle
+import sys
+from contextlib import closing
+from functools import partial
+from multiprocessing.connection import Connection, wait
+
+import cloudpickle
+import cv2
+import gymnasium
+import torch
+
+from rainbow.agent.devices import torch_set_up
+from rainbow.agent.policy_file import PolicyFile
+from rainbow.envs.pool import EnvPool
+from rainbow.envs.process import Child
+from rainbow.envs.source import EnvSource
+from rainbow.evaluation.evaluator import Evaluator, Protocol
+from rainbow.evaluation.snapshots import to_policy
+from rainbow.runs.folder import Record
+from rainbow.settings.config import Config
+from rainbow.settings.parts import Part
+
+
+def pack_code(source: EnvSource, torso: Part | None) -> bytes:
+    """What a process needs of the user's code. It comes from the running program, and is never stored."""
+    env_id = source.settings.env
+    registered = {env_id: gymnasium.registry[env_id]} if env_id in gymnasium.registry else {}  # perhaps by a script
+    return cloudpickle.dumps((source, torso, registered))
+
+
+class EvaluationProcesses:
+    """Up to `most` of them, each started when a snapshot would otherwise have to wait."""
+
+    def __init__(self, most: int, code: bytes, device: torch.device, config: Config) -> None:
+        self._most = most
+        self._serve = partial(_serve, code, device, config.deterministic, config.tf32)
+        self._starting: list[Child] = []
+        self._idle: list[Child] = []
+        self._playing: dict[Child, int] = {}  # → the step of its snapshot
+
+    def hand_out(self, snapshots: list[tuple[PolicyFile, Protocol]]) -> None:
+        """Give the first of these that are not being played to the idle processes, and start others for the rest."""
+        waiting = [each for each in snapshots if each[0].header.step not in self._playing.values()]
+        # One that is still starting would not read its snapshot for seconds, and training would stand still.
+        while waiting and self._idle:
+            snapshot, protocol = waiting.pop(0)
+            self._idle[-1].send(snapshot, protocol)
+            self._playing[self._idle.pop()] = snapshot.header.step
+        while len(self._starting) < len(waiting) and len(self._children()) < self._most:
+            self._starting.append(Child("an evaluation process", self._serve))
+
+    def collect(self) -> dict[int, Record]:
+        """The evaluations that have ended, by step. Raises `RunFailure` if a process has died or failed."""
+        children = self._children()
+        ready = wait([child.connection for child in children], timeout=0)
+        evaluations = {}
+        for child in children:
+            if child.connection in ready:
+                reply = child.receive()
+                if child in self._playing:
+                    evaluations[self._playing.pop(child)] = reply
+                else:
+                    self._starting.remove(child)
+                self._idle.append(child)
+        return evaluations
+
+    def close(self) -> None:
+        for child in self._starting:  # deaf until its imports are done, and with nothing to clean up
+            child.kill()
+        for child in self._children():  # first, so that they all end at once
+            child.connection.close()
+        for child in self._children():
+            child.close()
+
+    def _children(self) -> list[Child]:
+        return [*self._starting, *self._idle, *self._playing]
+
+
+def _serve(code: bytes, device: torch.device, deterministic: bool, tf32: bool, connection: Connection) -> None:
+    def end_if_hung_up(_: EnvPool) -> None:
+        if connection.poll():  # the parent sends nothing during an evaluation
+            raise EOFError
+
+    sys.path.append("")  # a torso's module is also looked for in the current folder
+    source, torso, registered = pickle.loads(code)
+    gymnasium.registry.update(registered)
+    cv2.setNumThreads(1)
+    with torch_set_up(device, 1, deterministic, tf32), closing(Evaluator(source, say=lambda line: None)) as evaluator:
+        connection.send("ready")
+        while True:
+            snapshot, protocol = connection.recv()
+            connection.send(evaluator.evaluate(to_policy(snapshot, device, torso), protocol, end_if_hung_up))

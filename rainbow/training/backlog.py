@@ -1,0 +1,75 @@
+"""The snapshots whose evaluations are not in the logs yet, and the playing of them, beside training or in line.
+
+An evaluation is a pure function of a snapshot and the settings. So a checkpoint holds only the snapshots, and
+whatever was under way is played again on resuming.
+"""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+
+from rainbow.agent.devices import torch_set_up
+from rainbow.agent.policy_file import PolicyFile
+from rainbow.evaluation.evaluator import Evaluator, Protocol
+from rainbow.evaluation.processes import EvaluationProcesses, pack_code
+from rainbow.evaluation.snapshots import to_policy
+from rainbow.runs.folder import Record
+from rainbow.seeds import derive_seed
+from rainbow.training.plan import Plan
+
+_SECONDS_BETWEEN_LOOKS = 0.05  # a round on a GPU is too short to ask the processes for news in each
+
+
+class Backlog:
+    """`attend` is the run's chance to save, to stop and to `take` results. Whatever lasts calls it often."""
+
+    def __init__(self, plan: Plan, say: Callable[[str], None], attend: Callable[[], None], resources: ExitStack):
+        self._config, self._say, self._attend = plan.config, say, attend
+        self._device, self._torso = plan.hardware.device, plan.parts.get("torso")
+        self._evaluator = resources.enter_context(closing(Evaluator(plan.source, say, plan.eval_workers)))
+        self._processes: EvaluationProcesses | None = None
+        if count := plan.evaluation.processes:
+            code = pack_code(plan.source, self._torso)
+            processes = EvaluationProcesses(count, code, plan.evaluation.device, plan.config)
+            self._processes = resources.enter_context(closing(processes))
+        self.snapshots: list[PolicyFile] = []  # oldest first
+        self._results: dict[int, Record] = {}  # by step, until they are taken
+        self._looked_at = 0.0
+
+    def take(self) -> tuple[PolicyFile, Record] | None:
+        """The oldest snapshot and its evaluation, if that has ended. This also keeps the processes at work."""
+        if not self.snapshots:
+            return None
+        if self._processes and time.monotonic() - self._looked_at >= _SECONDS_BETWEEN_LOOKS:
+            self._results |= self._processes.collect()
+            unplayed = [snapshot for snapshot in self.snapshots if snapshot.header.step not in self._results]
+            self._processes.hand_out([(snapshot, self._protocol(snapshot)) for snapshot in unplayed])
+            self._looked_at = time.monotonic()
+        result = self._results.pop(self.snapshots[0].header.step, None)
+        return (self.snapshots.pop(0), result) if result else None
+
+    def shorten_to(self, length: int) -> None:
+        if self._processes and len(self.snapshots) > length:
+            self._say(f"Waiting for the evaluation at step {self.snapshots[-length - 1].header.step:,}.")
+        while len(self.snapshots) > length:
+            if self._processes:
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+            else:  # they came with a checkpoint
+                oldest = self.snapshots[0]
+                self._results[oldest.header.step] = self.play_in_line(oldest)
+            self._attend()
+
+    def play_in_line(self, snapshot: PolicyFile) -> Record:
+        config = self._config
+        # One thread, as in the processes: a sum that is shared out is rounded differently, and may change an action.
+        with torch_set_up(self._device, 1, config.deterministic, config.tf32):
+            policy = to_policy(snapshot, self._device, self._torso)
+            return self._evaluator.evaluate(policy, self._protocol(snapshot), lambda _: self._attend())
+
+    def _protocol(self, snapshot: PolicyFile) -> Protocol:
+        config, step = self._config, snapshot.header.step
+        final_episodes = config.final_eval_episodes if step == config.steps else 0
+        frame_budget = 0 if final_episodes else config.eval_frames
+        episodes = 0 if frame_budget else final_episodes or config.eval_episodes
+        seed = derive_seed(config.seed, "evaluation", step) % 2**31
+        return Protocol(episodes, frame_budget, config.eval_epsilon, config.eval_noise, seed)
