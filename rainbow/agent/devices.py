@@ -31,6 +31,14 @@ def describe_device(device: torch.device) -> str:
     return f"{device} ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else str(device)
 
 
+def free_device_memory(device: torch.device) -> int:
+    """Of a CUDA device, with what torch holds in reserve for this process. Others have no memory of their own."""
+    if device.type != "cuda":
+        return 0
+    in_reserve = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + in_reserve
+
+
 @contextmanager
 def torch_set_up(device: torch.device, threads: int, deterministic: bool = False, tf32: bool = False) -> Iterator[None]:
     """Set torch's process-wide options, and put them back afterwards."""

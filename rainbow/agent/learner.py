@@ -76,6 +76,10 @@ class Learner:
         self._noise_draws = 0
         self._fill_noise()
 
+    @property
+    def is_compiled(self) -> bool:
+        return self.compute_loss is not self.objective
+
     @torch.no_grad()
     def greedy_actions(self, stacks: Tensor) -> Tensor:
         """The best action for each stack, under the current noise."""

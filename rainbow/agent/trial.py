@@ -15,7 +15,7 @@ _TOLERANCE = 1e-2  # of the change that one update makes; cuDNN may add in anoth
 
 def try_out(
     path: PlainPath, num_envs: int, switch_on: Callable[[], None], switch_off: Callable[[], None], what: str
-) -> bool:
+) -> None:
     """Stays switched on only if `path` then acts and learns as it did before. Its state is left as it was."""
     start = copy.deepcopy(path.learner.state_dict())
     expected = _outcome(path, num_envs, start, seed=1)
@@ -26,14 +26,11 @@ def try_out(
         for name, change in expected.items():
             if not np.linalg.norm(actual[name] - change) <= _TOLERANCE * np.linalg.norm(change) + 1e-7:
                 raise RuntimeError(f"its update differs from an eager one in {name}")
-        passed = True
     except RuntimeError as error:
         reason = str(error).strip().partition("\n")[0]
         warnings.warn(f"training goes on without {what}, and is slower: {reason}", stacklevel=2)
         switch_off()
-        passed = False
     path.load_state_dict(start)
-    return passed
 
 
 def _outcome(path: PlainPath, num_envs: int, start: State, seed: int) -> Arrays:

@@ -135,7 +135,10 @@ class ReplaySettings:
 
     replay_capacity: int = setting(1_000_000, "size of the replay", "TRANSITIONS", least=1)
     replay_storage: str = setting(
-        "auto", "auto compresses if raw frames would crowd RAM", choices=("auto", "raw", "compressed"), resumable=True
+        "auto",
+        "auto takes a GPU's memory if it has room, and compresses if raw frames would crowd RAM",
+        choices=("auto", "raw", "compressed", "device"),
+        resumable=True,
     )
     priority: bool = setting(True, "prioritized sampling; off: uniform")
     priority_exponent: float = setting(0.5, "a priority is the loss to this power", "X", least=0, most=4)
@@ -194,6 +197,7 @@ class MachineSettings:
     threads: int = setting(0, "CPU threads for the network; 0: up to 4", "N", least=0, most=1024, resumable=True)
     workers: int = setting(-1, "emulator processes; 0: none; -1: by the cores free", "N", least=-1, resumable=True)
     fast_path: bool = setting(True, "the tuned CPU update or CUDA graphs; off: plain PyTorch", resumable=True)
+    compile: bool = setting(False, "torch.compile the update and acting; starting takes a minute", resumable=True)
     deterministic: bool = setting(False, "use only repeatable CUDA kernels; a CPU always does", resumable=True)
     log_every: int = setting(1000, "time between lines of metrics", "STEPS", least=1, resumable=True)
     checkpoint_every: float = setting(300.0, "time between checkpoints", "SECONDS", least=0, resumable=True)

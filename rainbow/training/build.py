@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from rainbow.agent import cuda
+from rainbow.agent.compiling import compile_learner
 from rainbow.agent.device_frames import DeviceFrames
 from rainbow.agent.devices import torch_set_up
 from rainbow.agent.fast_cpu import path as fast_cpu
@@ -130,14 +131,14 @@ def choose_path(config: Config, spaces: Spaces, device: torch.device) -> PathCho
 def build_path(config: Config, spaces: Spaces, learner: Learner, frames: DeviceFrames | None = None) -> LearnerPath:
     """Call this inside `torch_set_up`, whose threads the path shares out."""
     name = choose_path(config, spaces, learner.device).name
-    if name == "plain":
-        return PlainPath(learner)
     if name == "fast-cpu":
         threads = torch.get_num_threads()
         torch.set_num_threads(fast_cpu.torch_threads_per_half(threads))
         return fast_cpu.FastCpuPath(learner, config.num_envs, threads)
-    path = cuda.CudaPath(learner, config.num_envs, frames)
-    if name == "cuda-graphs":
+    path = PlainPath(learner) if name == "plain" else cuda.CudaPath(learner, config.num_envs, frames)
+    if config.compile:
+        compile_learner(path, config.num_envs)
+    if isinstance(path, cuda.CudaPath) and name == "cuda-graphs":
         path.switch_to_graphs()
     return path
 

@@ -1,4 +1,4 @@
-"""The RAM and disk that a run will reach, worked out before it starts."""
+"""The RAM, disk and GPU memory that a run will reach, worked out before it starts."""
 
 import math
 from typing import NamedTuple
@@ -17,6 +17,7 @@ _RECORD_BYTES = 44  # of a transition: its record and its two tree nodes
 _SAVED_RECORD_BYTES = 19
 _PROCESS_BYTES = {"cpu": 0.55e9, "mps": 1e9, "cuda": 2.5e9}  # Python, the libraries and the emulators
 _WORKER_BYTES = 0.08e9
+_DEVICE_WORKSPACE_BYTES = 0.5e9  # cuDNN's, cuBLAS's and the graphs'
 RAM_BYTES_PER_WEIGHT = 40  # ten copies: two networks, Adam, gradients, noisy weights, and a checkpoint being written
 _DISK_BYTES_PER_WEIGHT = 60  # fifteen copies: three checkpoints of four, and three policy files
 _WORK_BYTES_PER_INPUT = 60  # activations and their gradients, for each value in a batch of stacks
@@ -36,10 +37,17 @@ class Footprint(NamedTuple):
     replay_bytes: int
     ram_bytes: int
     disk_bytes: int
+    device_bytes: int  # of a CUDA device's memory
 
 
 def estimate(
-    config: Config, source: EnvSource, size: LearnerSize, device: str, workers: int, ram_limit: int
+    config: Config,
+    source: EnvSource,
+    size: LearnerSize,
+    device: str,
+    workers: int,
+    ram_limit: int,
+    device_limit: int = 0,
 ) -> Footprint:
     """With `auto` storage, this is where the choice is made."""
     held = min(config.replay_capacity, config.steps + config.num_envs)
@@ -51,19 +59,30 @@ def estimate(
     stacks = config.batch_size * (1 + size.future_steps) + config.num_envs
     work = stacks * config.history * frame_values * _WORK_BYTES_PER_INPUT
     fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + size.weights * RAM_BYTES_PER_WEIGHT + work
+    on_device = _DEVICE_WORKSPACE_BYTES + size.weights * RAM_BYTES_PER_WEIGHT + work if device == "cuda" else 0
     storage = config.replay_storage
+    if storage == "device" and device != "cuda":  # so that the run can move to a machine with no GPU
+        storage = "raw"
+    if storage == "auto" and on_device + held * raw <= COMFORTABLE_SHARE * device_limit:
+        storage = "device"
     if storage == "auto":
         crowded = fixed + held * (raw + _RECORD_BYTES) > COMFORTABLE_SHARE * ram_limit
         storage = "compressed" if crowded and packed < raw else "raw"
-    replay = held * ((raw if storage == "raw" else packed) + _RECORD_BYTES)
+    replay = held * ({"raw": raw, "compressed": packed, "device": 0}[storage] + _RECORD_BYTES)
+    on_device += held * raw if storage == "device" else 0
     # While a third checkpoint is being written, the chunks of all three are there.
     saved_frames = min(config.steps, held + 2 * min(held, MOST_UNSAVED_STEPS))
     disk = saved_frames * on_disk + 3 * held * _SAVED_RECORD_BYTES + size.weights * _DISK_BYTES_PER_WEIGHT
     logs = config.steps / config.log_every * 2000
-    return Footprint(storage, int(replay), int(fixed + replay), int(disk + logs))
+    return Footprint(storage, int(replay), int(fixed + replay), int(disk + logs), int(on_device))
 
 
-def check_fits(footprint: Footprint, ram_limit: int, disk_limit: int) -> None:
+def check_fits(footprint: Footprint, ram_limit: int, disk_limit: int, device_limit: int) -> None:
+    if footprint.device_bytes > device_limit:
+        raise BadInput(
+            f"this run needs about {gigabytes(footprint.device_bytes)} of the GPU's memory, and "
+            f"{gigabytes(device_limit)} is free: {device_memory_remedy(footprint.storage)}"
+        )
     if footprint.ram_bytes > ram_limit:
         compress = "use --replay-storage compressed, " if footprint.storage == "raw" else ""
         raise BadInput(
@@ -75,6 +94,11 @@ def check_fits(footprint: Footprint, ram_limit: int, disk_limit: int) -> None:
             f"this run needs about {gigabytes(footprint.disk_bytes)} of disk, and {gigabytes(disk_limit)} is free: "
             "free some, lower --replay-capacity, or choose another --run-dir"
         )
+
+
+def device_memory_remedy(storage: str) -> str:
+    first = "use --replay-storage raw" if storage == "device" else "lower --batch-size"
+    return f"{first}, or end the other programs on that GPU"
 
 
 def gigabytes(size: float) -> str:

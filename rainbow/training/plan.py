@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from rainbow.agent.devices import describe_device, find_device
+from rainbow.agent.devices import describe_device, find_device, free_device_memory
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.evaluation.processes import pack_code
@@ -91,7 +91,8 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
     threads = config.threads or (machine.default_threads() if reads_images else 1)
     ram_limit = machine.available_memory()
     size = rehearse(config, source.spaces, parts, device)
-    footprint = estimate(config, source, size, device.type, max(_workers(config, cores, threads)), ram_limit)
+    device_limit, most_workers = free_device_memory(device), max(_workers(config, cores, threads))
+    footprint = estimate(config, source, size, device.type, most_workers, ram_limit, device_limit)
 
     evaluation = plan_evaluation(config, device, cores, threads, ram_limit - footprint.ram_bytes, size.weights)
     if evaluation.processes and (obstacle := _why_code_cannot_travel(source, parts)):
@@ -103,7 +104,7 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
     )
 
     already_saved = sum(path.stat().st_size for path in folder.resume.glob("*.safetensors"))
-    check_fits(footprint, ram_limit, machine.available_disk(folder.path) + already_saved)
+    check_fits(footprint, ram_limit, machine.available_disk(folder.path) + already_saved, device_limit)
     hardware = Hardware(device, threads, workers, footprint.storage)
     return Plan(config, folder, source, parts, hardware, evaluation, eval_workers, footprint)
 

@@ -222,6 +222,7 @@ class Run:
             device=describe_device(hardware.device),
             threads=hardware.threads,
             learner=self._trainer.path.name,
+            compiled=self._trainer.learner.is_compiled,
             replay_storage=hardware.storage,
             versions=versions | {name: metadata.version(name) for name in _RECORDED_PACKAGES},
             rom_sha256=hashlib.sha256(rom_path(config.game).read_bytes()).hexdigest() if config.game else None,
