@@ -26,6 +26,13 @@ def child_environment() -> dict[str, str]:
     return os.environ | {"PYTHONPATH": os.pathsep.join(paths + [path or str(Path.cwd()) for path in sys.path])}
 
 
+def pickle_code(value: object) -> bytes:
+    """For a child, which cannot import the user's script."""
+    # Under `multiprocessing` the script has another name than `__main__`, and would be taken for importable.
+    cloudpickle.register_pickle_by_value(sys.modules["__main__"])
+    return cloudpickle.dumps(value)
+
+
 class Child:
     """`name` opens its errors. `serve` runs there, with the other end of `connection` and these open files."""
 
@@ -40,7 +47,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 start_new_session=True,  # Ctrl-C is for the parent, which still needs the games to save them
             )
-        self.connection.send_bytes(cloudpickle.dumps(serve))
+        self.connection.send_bytes(pickle_code(serve))
 
     def send(self, *message: Any) -> None:
         try:

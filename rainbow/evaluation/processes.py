@@ -6,7 +6,6 @@ from contextlib import closing
 from functools import partial
 from multiprocessing.connection import Connection, wait
 
-import cloudpickle
 import cv2
 import gymnasium
 import torch
@@ -14,7 +13,7 @@ import torch
 from rainbow.agent.devices import torch_set_up
 from rainbow.agent.policy_file import PolicyFile
 from rainbow.envs.pool import EnvPool
-from rainbow.envs.process import Child
+from rainbow.envs.process import Child, pickle_code
 from rainbow.envs.source import EnvSource
 from rainbow.evaluation.evaluator import Evaluator, Protocol
 from rainbow.evaluation.snapshots import to_policy
@@ -27,7 +26,7 @@ def pack_code(source: EnvSource, torso: Part | None) -> bytes:
     """What a process needs of the user's code. It comes from the running program, and is never stored."""
     env_id = source.settings.env
     registered = {env_id: gymnasium.registry[env_id]} if env_id in gymnasium.registry else {}  # perhaps by a script
-    return cloudpickle.dumps((source, torso, registered))
+    return pickle_code((source, torso, registered))
 
 
 class EvaluationProcesses:

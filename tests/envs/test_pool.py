@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import textwrap
 from contextlib import closing
 
 import numpy as np
@@ -79,6 +80,26 @@ def test_workers_change_nothing_and_load_no_torch():
 
 
 @pytest.mark.slow
+@pytest.mark.slow
+def test_a_scripts_own_environment_reaches_workers_from_a_multiprocessing_child(tmp_path):
+    script = """
+        import concurrent.futures, multiprocessing, gymnasium
+        from rainbow.envs.pool import EnvPool, EnvSource
+        from rainbow.settings.config import EnvSettings
+
+        def make():
+            return gymnasium.make("CartPole-v1")
+
+        def start():
+            EnvPool(EnvSource(EnvSettings(env="own"), make), count=1, history=1, workers=1).reset({0: 0})
+
+        if __name__ == "__main__":
+            concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")).submit(start).result()
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
+
+
 def test_a_dead_worker_is_an_error():
     with started(2, workers=2) as pool, pytest.raises(RunFailure, match="died"):
         pool._workers[1]._process.kill()
