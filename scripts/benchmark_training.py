@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import median_seconds, report, start_trainer
+from measuring import median_seconds, report, start_trainer, time_calls
 from peers import pfrl_contender, tianshou_contender
 
 from rainbow.envs.atari import AtariEnv
@@ -85,27 +85,15 @@ def race(configs, turns, steps):
 def profile(config, steps):
     """Our milliseconds a step by stage, and what dense arithmetic at full rate, plus the emulator, would take."""
     spent = Counter()
-
-    def time_calls(owner, method, stage):
-        untimed = getattr(owner, method)
-
-        def timed(*arguments):
-            started = time.perf_counter()
-            result = untimed(*arguments)
-            spent[stage] += time.perf_counter() - started
-            return result
-
-        setattr(owner, method, timed)
-
     with ExitStack() as resources:
         trainer = start_trainer(config, resources)
         path, play = trainer.path, our_contender(trainer)
         play(WARM_UP_STEPS + 40 * config.update_period_steps)
         for method, stage in LEARNER_STAGES.items():
-            time_calls(path, method, stage)
+            time_calls(path, method, spent, stage)
         for method in ("add", "sample_into", "update_priorities"):
-            time_calls(trainer.memory, method, "replay")
-        time_calls(trainer.envs, "collect", "emulator")
+            time_calls(trainer.memory, method, spent, "replay")
+        time_calls(trainer.envs, "collect", spent, "emulator")
         total = median_seconds(lambda: play(steps), repeats=1)
         spent["the rest"] = total - spent.total()
 

@@ -1,148 +1,128 @@
-"""Test and time the CUDA path in under nine minutes, and write the figures as JSON.
+"""Test and time the CUDA path in under nine minutes, and write the figures as JSON. Exits with 1 on any fault.
 
     python scripts/gpu_check.py --out results/benchmarks/gpu.json
 
-It runs from a bare checkout, with the dependencies and pytest importable. Each part is a process of its own with a
-time limit, and the file is rewritten after each, so a crash or a hang costs only that part.
+It runs from a bare checkout, with the dependencies and pytest importable. Each part (see gpu_parts.py) is a process
+of its own with a time limit, and the file is rewritten after each, so a crash or a hang costs only that part.
 """
 
 import argparse
 import json
 import os
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))}
-SAVE_SECONDS = 15
-SPEED_CASES = {"eager, 1 environment": (1, False), "eager, 16 environments": (16, False)}
-SPEED_CASES |= {f"graphs, {count} environment(s)": (count, True) for count in (1, 2, 4, 8, 16)}
+LEAST_PONG_SCORE = -10  # random play scores -20.7, and the best held action -21
+
+# For each part: what must hold of its figures.
+CHECKS = {
+    "hardware": {},
+    "gpu_tests": {
+        "some tests pass": lambda figures: figures["passed"] > 0,
+        "no test fails": lambda figures: not figures["failed"],
+        "no test is skipped": lambda figures: figures["skipped"] == 0,
+    },
+    "graph_against_eager": {
+        "graphs are in use": lambda figures: figures["paths"] == ["cuda-graphs", "cuda-eager"],
+        "the losses agree": lambda figures: figures["largest_loss_difference"] <= 1e-4,
+        "the weights agree": lambda figures: figures["weight_difference_over_change"] <= 1e-2,
+    },
+    "kill_and_resume": {
+        "the kill comes part of the way": lambda figures: 0 < figures["resumed_from"] < figures["steps"],
+        "the results are identical": lambda figures: not figures["files_that_differ"],
+    },
+    "checkpoint_on_a_cpu": {
+        "the Q-values agree": lambda figures: figures["largest_q_difference"] <= 1e-4,
+        "training goes on": lambda figures: figures["updates_on_the_cpu"] > 0,
+    },
+    "own_torso": {
+        "it compiles": lambda figures: figures["compiled"],
+        "its policy plays on a CPU": lambda figures: len(figures["scores_on_the_cpu"]) > 0,
+    },
+    "learning": {
+        "graphs are in use": lambda figures: figures["path"] == "cuda-graphs",
+        "Pong is learned": lambda figures: figures["evaluation"] >= LEAST_PONG_SCORE,
+    },
+    "preset_speeds": {
+        "graphs are in use": lambda cases: all(each["path"] == "cuda-graphs" for each in cases.values()),
+    },
+    "paper_speeds": {
+        "graphs are in use": lambda cases: all(
+            each["path"] == "cuda-graphs" for flags, each in cases.items() if "--no-fast-path" not in flags
+        ),
+        "it compiles": lambda cases: all(each["compiled"] for flags, each in cases.items() if "--compile" in flags),
+    },
+    "pfrl_speed": {},
+}
+# The parts of a stage run side by side, so those that are timed have a stage each. Its limit is in seconds.
+STAGES = [
+    (60, ["hardware"]),
+    (200, ["gpu_tests", "graph_against_eager", "kill_and_resume", "checkpoint_on_a_cpu", "own_torso"]),
+    (120, ["learning"]),
+    (60, ["preset_speeds"]),
+    (150, ["paper_speeds"]),
+    (40, ["pfrl_speed"]),
+]
 
 
-def start_paper_trainer(device, resources, **changes):
-    from measuring import start_trainer
-
-    from rainbow.runs.request import resolve
-
-    shortened = {"game": "pong", "device": device, "learning_starts": 320, "replay_capacity": 100_000}
-    return start_trainer(resolve(shortened | changes).config, resources)
+def faults(part, figures):
+    if "error" in figures:
+        return [f"{part}: {figures['error'][-1]}"]
+    return [f"{part}: it is not true that {claim}" for claim, holds in CHECKS[part].items() if not holds(figures)]
 
 
-def describe(device):
-    from measuring import hardware
-
-    from rainbow.agent.devices import describe_device, find_device
-
-    return hardware() | {"device": describe_device(find_device(device))}
-
-
-def graph_against_eager(device):
-    """The same 20 updates on the same batches."""
-    from contextlib import ExitStack
-
-    import numpy as np
-
-    with ExitStack() as resources:
-        player, graphs, eager = (
-            start_paper_trainer(device, resources, fast_path=fast_path) for fast_path in (False, True, False)
-        )
-        while player.step < player.config.learning_starts:
-            player.play_round()
-        batches = [player.memory.sample(32) for _ in range(20)]
-        losses = np.array([[each.path.start_update(batch)().loss for each in (graphs, eager)] for batch in batches])
-        ours, theirs = (each.learner.state_dict()["online"] for each in (graphs, eager))
-        return {
-            "learners": [graphs.path.name, eager.path.name],
-            "largest_loss_difference": np.abs(losses[:, 0] - losses[:, 1]).max().item(),
-            "largest_weight_difference": max(np.abs(ours[name] - theirs[name]).max().item() for name in ours),
-        }
-
-
-def speed(device, case):
-    from contextlib import ExitStack
-
-    num_envs, fast_path = SPEED_CASES[case]
-    with ExitStack() as resources:
-        trainer, rates = start_paper_trainer(device, resources, num_envs=num_envs, fast_path=fast_path), []
-        while trainer.learner.updates < 20:
-            trainer.play_round()
-        for _ in range(5):
-            first_step, started = trainer.step, time.perf_counter()
-            while time.perf_counter() - started < 1:
-                trainer.play_round()
-            rates.append((trainer.step - first_step) / (time.perf_counter() - started))
-        return {"learner": trainer.path.name, "steps_per_second": round(statistics.median(rates))}
-
-
-def run_python(arguments, seconds):
-    """The exit code and output. When the time is up the process gets a SIGTERM, and then time to save."""
-    with tempfile.TemporaryFile("w+") as output:
+def run_part(part, device, seconds):
+    if seconds <= 0:
+        return {"error": ["no time was left"]}
+    environment = os.environ | {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+        command = [sys.executable, ROOT / "scripts" / "gpu_parts.py", part, device, folder]
         process = subprocess.Popen(
-            [sys.executable, *arguments], cwd=ROOT, env=ENVIRONMENT, stdout=output, stderr=output
+            command, cwd=ROOT, env=environment, stdout=output, stderr=output, start_new_session=True
         )
-        for stop, wait in ((process.terminate, max(1, seconds)), (process.kill, SAVE_SECONDS)):
-            try:
-                process.wait(wait)
-            except subprocess.TimeoutExpired:
-                stop()
-        code = process.wait()
+        try:
+            ending = f"it exited with {process.wait(seconds)}"
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            ending = f"it took over {seconds:.0f} s"
+        if process.returncode == 0:
+            return json.loads(Path(folder, "figures.json").read_text())
         output.seek(0)
-        return code, output.read().strip().splitlines()
-
-
-def run_part(function, seconds, *arguments):
-    code, lines = run_python([__file__, "--part", function.__name__, *arguments], seconds)
-    answers = [json.loads(line) for line in lines if line.startswith("{")]
-    return answers[-1] if code == 0 else {"failed": code, "output": lines[-15:]}
-
-
-def run_tests(seconds):
-    code, lines = run_python(["-m", "pytest", "-m", "gpu", "-q", "--tb=short", "-p", "no:cacheprovider"], seconds)
-    return {"summary": lines[-1]} if code == 0 else {"failed": code, "output": lines[-40:]}
-
-
-def run_pong(device, seconds):
-    with tempfile.TemporaryDirectory() as folder:
-        flags = ["--game", "pong", "--device", device, "--num-envs", "16", "--eval-episodes", "0", "--log-every", "10k"]
-        code, lines = run_python(["-m", "rainbow", "train", *flags, "--run-dir", folder], seconds)
-        if code != 128 + signal.SIGTERM:
-            return {"failed": code, "output": lines[-15:]}
-        log = Path(folder, "metrics.jsonl")
-        metrics = map(json.loads, log.read_text().splitlines() if log.exists() else [])
-        shown = ("step", "score", "q_mean", "steps_per_second")
-        return {"ended": lines[-1], "curve": [{name: line.get(name) for name in shown} for line in metrics]}
+        return {"error": [*output.read().splitlines()[-15:], ending]}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("gpu.json"))
-    parser.add_argument("--device", default="cuda", help="cpu tries this script out without a GPU")
-    parser.add_argument("--seconds", type=float, default=510, help="for everything")
+    parser.add_argument("--device", default="cuda", help="cpu tries this script out without a GPU, and so has faults")
+    parser.add_argument("--parts", nargs="+", choices=CHECKS, default=CHECKS)
+    parser.add_argument("--seconds", type=float, default=530, help="for everything")
     options = parser.parse_args()
-    deadline, device, results = time.monotonic() + options.seconds, options.device, {}
-
-    def record(name, most_seconds, part):
-        left = deadline - time.monotonic() - SAVE_SECONDS
-        results[name] = part(min(most_seconds, left)) if left > 0 else {"failed": "no time was left"}
-        print(name, json.dumps(results[name]), flush=True)
-        options.out.write_text(json.dumps(results, indent=2) + "\n")
-
     options.out.parent.mkdir(parents=True, exist_ok=True)
-    record("hardware", 60, lambda seconds: run_part(describe, seconds, device))
-    if "failed" in results["hardware"]:
-        sys.exit(f"gpu_check: {results['hardware']['output'][-1]}")
-    record("gpu tests", 150, run_tests)
-    record("graph against eager", 60, lambda seconds: run_part(graph_against_eager, seconds, device))
-    for case in SPEED_CASES:
-        record(case, 40, lambda seconds, case=case: run_part(speed, seconds, device, case))
-    record("pong", options.seconds, lambda seconds: run_pong(device, seconds))
-    sys.exit(any("failed" in result for result in results.values()))
+    started, results, found = time.monotonic(), {}, []
+    for limit, stage in STAGES:
+        seconds = min(limit, started + options.seconds - time.monotonic())
+        with ThreadPoolExecutor(len(stage)) as pool:
+            chosen = [part for part in stage if part in options.parts]
+            running = {pool.submit(run_part, part, options.device, seconds): part for part in chosen}
+            for ended in as_completed(running):
+                part, elapsed = running[ended], round(time.monotonic() - started)
+                results[part] = ended.result()
+                found += faults(part, results[part])
+                print(f"{elapsed} s, {part}: {json.dumps(results[part])}", flush=True)
+                options.out.write_text(json.dumps(results | {"seconds": elapsed, "faults": found}, indent=2) + "\n")
+        if "error" in results.get("hardware", {}):
+            break
+    sys.exit("\n".join(found) or 0)
 
 
 if __name__ == "__main__":
-    print(json.dumps(globals()[sys.argv[2]](*sys.argv[3:]))) if sys.argv[1:2] == ["--part"] else main()
+    main()

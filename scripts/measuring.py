@@ -5,6 +5,7 @@ import platform
 import re
 import statistics
 import time
+from collections import Counter
 from importlib import metadata
 from pathlib import Path
 
@@ -60,3 +61,44 @@ def start_trainer(config, resources):
     """The trainer that `rainbow train` would use. Nothing is written."""
     plan = make_plan(config, RunFolder(Path("unused")), EnvSource(config.only(EnvSettings)), parts={})
     return build_trainer(config, plan.source, plan.parts, plan.hardware, resources)
+
+
+def time_calls(owner, method, spent, stage):
+    """From now on, add the seconds of each call to `spent[stage]`."""
+    untimed = getattr(owner, method)
+
+    def timed(*arguments, **keywords):
+        started = time.perf_counter()
+        result = untimed(*arguments, **keywords)
+        spent[stage] += time.perf_counter() - started
+        return result
+
+    setattr(owner, method, timed)
+
+
+def rounds_per_second(trainer, seconds):
+    rounds, started = 0, time.perf_counter()
+    while time.perf_counter() - started < seconds:
+        trainer.play_round()
+        rounds += 1
+    return rounds / (time.perf_counter() - started)
+
+
+def round_by_stage(trainer, seconds):
+    """The host's microseconds in each stage of a round, its waits for the device and the emulators included."""
+    spent = Counter()
+    for owner, method, stage in (
+        (trainer.path, "act", "acting"),
+        (trainer.memory, "sample_into", "sampling"),
+        (trainer.path, "start_update", "starting updates"),
+        (trainer, "_finish_updates", "waiting for updates, and priorities"),
+        (trainer.envs, "send", "emulators"),
+        (trainer.envs, "collect", "emulators"),
+        (trainer.memory, "add", "storing"),
+    ):
+        time_calls(owner, method, spent, stage)
+    started = time.perf_counter()
+    rate = rounds_per_second(trainer, seconds)
+    elapsed = time.perf_counter() - started
+    spent["the rest"] = elapsed - spent.total()
+    return {stage: round(1e6 * each / elapsed / rate) for stage, each in spent.items()}

@@ -14,6 +14,8 @@ from torch import nn
 from rainbow.agent.torsos import CONVOLUTIONS
 from rainbow.envs.atari import AtariEnv
 
+CPU = torch.device("cpu")
+
 
 class PeerNetwork(nn.Module):
     """Scaled stacks → probabilities [batch, actions, atoms]."""
@@ -38,11 +40,11 @@ class PeerNetwork(nn.Module):
         return (self.value(features)[:, None] + advantages - advantages.mean(1, keepdim=True)).softmax(2)
 
 
-def pfrl_contender(config):
+def pfrl_contender(config, device=CPU):
     import pfrl
     from pfrl.wrappers.atari_wrappers import LazyFrames
 
-    support = torch.linspace(config.value_min, config.value_max, config.atoms)
+    support = torch.linspace(config.value_min, config.value_max, config.atoms, device=device)
 
     def noisy_layer(inputs, outputs):
         return pfrl.nn.FactorizedNoisyLinear(nn.Linear(inputs, outputs), sigma_scale=config.noise_sigma)
@@ -60,6 +62,7 @@ def pfrl_contender(config):
         network,
         torch.optim.Adam(network.parameters(), config.learning_rate, eps=config.adam_epsilon),
         replay,
+        gpu=device.index if device.type == "cuda" else None,
         gamma=config.discount,
         explorer=pfrl.explorers.Greedy(),
         replay_start_size=config.learning_starts,

@@ -1,0 +1,182 @@
+"""The measurements of gpu_check.py, which judges them. Each takes a device and an empty folder, and gives figures."""
+
+import json
+import statistics
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from xml.etree import ElementTree
+
+import measuring
+import numpy as np
+from peers import pfrl_contender
+from safetensors.numpy import load_file
+
+import rainbow
+from rainbow.agent.batches import made_up_batch, made_up_stacks
+from rainbow.agent.devices import describe_device, find_device
+from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.request import resolve
+from rainbow.settings.presets import presets
+from rainbow.settings.values import as_flag
+
+BRIEF = {"game": "pong", "num_envs": 8, "learning_starts": 640, "replay_capacity": 100_000, "eval_episodes": 0}
+PAPER_CASES = [
+    {"num_envs": 16},
+    {"num_envs": 64},
+    {"num_envs": 4},
+    {"num_envs": 16, "fast_path": False},
+    {"num_envs": 16, "replay_storage": "raw"},
+    {"num_envs": 16, "tf32": True},
+    {"num_envs": 16, "tf32": True, "compile": True},
+]
+
+
+def hardware(device, folder):
+    return measuring.hardware() | {"device": describe_device(find_device(device))}
+
+
+def gpu_tests(device, folder):
+    files = [path for path in Path("tests").rglob("test_*.py") if "mark.gpu" in path.read_text(encoding="utf-8")]
+    options = ["-m", "gpu", "-p", "no:cacheprovider", f"--junitxml={folder / 'tests.xml'}"]
+    options += ["--numprocesses", "3"] if find_spec("xdist") else []
+    subprocess.run([sys.executable, "-m", "pytest", *options, *files])
+    cases = list(ElementTree.parse(folder / "tests.xml").iter("testcase"))
+    failed = {
+        case.get("name"): fault.get("message")[:300]
+        for case in cases
+        for fault in (*case.findall("failure"), *case.findall("error"))
+    }
+    skipped = sum(case.find("skipped") is not None for case in cases)
+    return {"passed": len(cases) - len(failed) - skipped, "failed": failed, "skipped": skipped}
+
+
+def graph_against_eager(device, folder):
+    """The same 20 updates of `paper` on the same batches."""
+    with ExitStack() as resources:
+        settings = BRIEF | {"device": device, "workers": 0, "replay_storage": "raw"}
+        configs = [resolve(settings | {"fast_path": on}).config for on in (True, False)]
+        paths = [measuring.start_trainer(config, resources).path for config in configs]
+        start, generator, losses = _weights(paths[0]), np.random.default_rng(0), []
+        for _ in range(20):
+            batch = made_up_batch(paths[0].learner.online, configs[0].batch_size, 0, generator)
+            losses.append([path.start_update(*batch)().loss for path in paths])
+        graphs, eager = map(_weights, paths)
+        return {
+            "paths": [path.name for path in paths],
+            "largest_loss_difference": np.abs(np.diff(losses)).max().item(),
+            "weight_difference_over_change": (np.linalg.norm(graphs - eager) / np.linalg.norm(eager - start)).item(),
+        }
+
+
+def kill_and_resume(device, folder):
+    """A run that is killed after a checkpoint, and evaluates beside training; and a whole one that does so in line."""
+    settings = BRIEF | {"device": device, "steps": 12_000, "deterministic": True, "workers": 2, "checkpoint_every": 1}
+    settings |= {"eval_every": 2000, "eval_episodes": 1, "eval_frames": 0, "max_episode_frames": 1200}
+    whole, killed = RunFolder(folder / "whole"), RunFolder(folder / "killed")
+    command = [sys.executable, "-m", "rainbow", "train", *_flags(settings).split()]
+    uninterrupted = subprocess.Popen([*command, "--run-dir", whole.path, "--eval-processes", "0"])
+    command += ["--run-dir", killed.path, "--eval-processes", "1"]
+    process = subprocess.Popen(command)
+    while process.poll() is None and (killed.read_record() or {}).get("step", 0) <= settings["eval_every"]:
+        time.sleep(0.02)
+    process.kill()
+    process.wait()
+    resumed_from = killed.read_record()["step"]
+    subprocess.run(command, check=True)
+    uninterrupted.wait()
+
+    def contents(path):
+        is_log = path.suffix == ".jsonl"
+        return read_lines(path) if is_log else {name: each.tobytes() for name, each in load_file(path).items()}
+
+    names = ["policy.safetensors", "best.safetensors", "evaluations.jsonl"]
+    differing = [name for name in names if contents(whole.path / name) != contents(killed.path / name)]
+    return {"steps": settings["steps"], "resumed_from": resumed_from, "files_that_differ": differing}
+
+
+def checkpoint_on_a_cpu(device, folder):
+    settings = BRIEF | {"run_dir": folder / "run", "keep_replay": True, "workers": 0, "threads": 1}
+    run_dir = rainbow.train(**settings, steps=2000, device=device).run_dir
+    there, here = (rainbow.load_policy(run_dir, each) for each in (device, "cpu"))
+    stacks = made_up_stacks(here.network, (8,), np.random.default_rng(0))
+    rainbow.train(**settings, steps=2064, device="cpu", fast_path=False)
+    *_, before, after = read_lines(run_dir / "metrics.jsonl")
+    return {
+        "largest_q_difference": np.abs(there.q_values(stacks) - here.q_values(stacks)).max().item(),
+        "updates_on_the_cpu": after["updates"] - before["updates"],
+    }
+
+
+def own_torso(device, folder):
+    """With BatchNorm and dropout, under --compile."""
+    torso = "examples.own_torso:torso"
+    rainbow.train(**BRIEF, steps=2000, device=device, workers=0, torso=torso, compile=True, run_dir=folder / "run")
+    record = RunFolder(folder / "run").read_record()
+    evaluation = rainbow.evaluate(folder / "run", episodes=1, torso=torso, device="cpu", threads=1)
+    return {"path": record["learner"], "compiled": record["compiled"], "scores_on_the_cpu": evaluation["scores"]}
+
+
+def learning(device, folder):
+    started = time.monotonic()
+    result = rainbow.train(game="pong", preset="fast", steps=300_000, device=device, run_dir=folder / "run")
+    return {
+        "path": RunFolder(result.run_dir).read_record()["learner"],
+        "seconds": round(time.monotonic() - started),
+        "evaluation": result.evaluation["mean"],
+        "training_scores": [line.get("score") for line in read_lines(result.run_dir / "metrics.jsonl")],
+    }
+
+
+def preset_speeds(device, folder):
+    tasks = {preset: {"game": "space_invaders"} for preset in presets()}
+    tasks["classic-control"] = {"env": "CartPole-v1"}
+    return {preset: _speed(task | {"preset": preset, "device": device}) for preset, task in tasks.items()}
+
+
+def paper_speeds(device, folder):
+    return {_flags(case): _speed(case | {"game": "space_invaders", "device": device}) for case in PAPER_CASES}
+
+
+def pfrl_speed(device, folder):
+    """`paper`'s settings, with one environment."""
+    if not find_spec("pfrl"):
+        return {"installed": False}
+    config = resolve({"game": "space_invaders", "learning_starts": 640, "replay_capacity": 100_000}).config
+    play = pfrl_contender(config, find_device(device))
+    play(config.learning_starts + 100)
+    return {"steps_per_second": round(100 / measuring.median_seconds(lambda: play(100), repeats=7))}
+
+
+def _speed(settings):
+    """The median of five short turns just after warm-up, and then the stages of one more."""
+    shortened = {"learning_starts": 640, "replay_capacity": 100_000, "steps": 1_000_000, "eval_episodes": 0}
+    config = resolve(settings | shortened).config
+    with ExitStack() as resources:
+        trainer = measuring.start_trainer(config, resources)
+        while trainer.learner.updates < 20:
+            trainer.play_round()
+        rounds = statistics.median(measuring.rounds_per_second(trainer, 0.3) for _ in range(5))
+        return {
+            "path": trainer.path.name,
+            "compiled": trainer.learner.is_compiled,
+            "steps_per_second": round(rounds * config.num_envs),
+            "microseconds_a_round": measuring.round_by_stage(trainer, 0.5),
+        }
+
+
+def _flags(settings):
+    return " ".join(as_flag(name, value) for name, value in settings.items())
+
+
+def _weights(path):
+    return np.concatenate([each.ravel() for each in path.learner.state_dict()["online"].values()])
+
+
+if __name__ == "__main__":
+    part, device, folder = sys.argv[1:]
+    figures = globals()[part](device, Path(folder))
+    Path(folder, "figures.json").write_text(json.dumps(figures))
