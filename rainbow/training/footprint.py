@@ -1,14 +1,17 @@
 """The RAM, disk and GPU memory that a run will reach, worked out before it starts."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import lz4.block
 import numpy as np
+import torch
 
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
-from rainbow.errors import BadInput
+from rainbow.errors import BadInput, RunFailure
 from rainbow.replay.frames import CLIP_FRAMES, CompressedFrames
 from rainbow.settings.config import Config
 
@@ -81,7 +84,7 @@ def check_fits(footprint: Footprint, ram_limit: int, disk_limit: int, device_lim
     if footprint.device_bytes > device_limit:
         raise BadInput(
             f"this run needs about {gigabytes(footprint.device_bytes)} of the GPU's memory, and "
-            f"{gigabytes(device_limit)} is free: {device_memory_remedy(footprint.storage)}"
+            f"{gigabytes(device_limit)} is free: {_device_memory_remedy(footprint.storage)}"
         )
     if footprint.ram_bytes > ram_limit:
         compress = "use --replay-storage compressed, " if footprint.storage == "raw" else ""
@@ -96,7 +99,15 @@ def check_fits(footprint: Footprint, ram_limit: int, disk_limit: int, device_lim
         )
 
 
-def device_memory_remedy(storage: str) -> str:
+@contextmanager
+def explaining_a_full_gpu(storage: str = "") -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise RunFailure(f"the GPU ran out of memory: {_device_memory_remedy(storage)}") from None
+
+
+def _device_memory_remedy(storage: str) -> str:
     first = "use --replay-storage raw" if storage == "device" else "lower --batch-size"
     return f"{first}, or end the other programs on that GPU"
 

@@ -58,10 +58,12 @@ def _train(
     parts = load_parts(config, own.parts)
     # These load torch, which a finished or refused run should not wait for.
     from rainbow.training.build import starting_weights
+    from rainbow.training.footprint import explaining_a_full_gpu
     from rainbow.training.plan import make_plan
     from rainbow.training.run import Run
 
-    plan = make_plan(config, folder, EnvSource(config.only(EnvSettings), own.env), parts)
+    with explaining_a_full_gpu():
+        plan = make_plan(config, folder, EnvSource(config.only(EnvSettings), own.env), parts)
     is_new = run_state(config, folder) is RunState.NEW
     if is_new and config.init_from:
         starting_weights(config, plan.source.spaces, parts)  # a policy that does not fit is refused here
@@ -76,11 +78,13 @@ def _train(
         if run_state(config, folder) is RunState.FINISHED:  # by another process, while this one was planning
             return config.steps
         tracker = Tracker(config, folder, progress.warn)
-        run = Run(plan, progress, stop, own.callbacks, tracker, resources)
+        with explaining_a_full_gpu(plan.hardware.storage):
+            run = Run(plan, progress, stop, own.callbacks, tracker, resources)
         stop.deferred = True
         status = "failed"
         try:
-            status = run.train()
+            with explaining_a_full_gpu(plan.hardware.storage):
+                status = run.train()
         except BaseException as error:
             status = "interrupted" if isinstance(error, Interrupted) else "failed"
             with suppress(OSError):  # on a full disk, even this may fail

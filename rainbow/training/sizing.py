@@ -11,8 +11,8 @@ from rainbow.runs import machine
 from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.parts import load_parts
 from rainbow.settings.variants import variant_name
+from rainbow.training.cores import plan_evaluation
 from rainbow.training.footprint import COMFORTABLE_SHARE, LearnerSize, estimate, gigabytes
-from rainbow.training.plan import plan_evaluation
 from rainbow.training.rehearsal import rehearse
 
 _JOBS_PER_GPU = 2  # one job leaves a GPU idle while its emulators step
@@ -55,7 +55,8 @@ def share_machine(configs: list[Config], wanted_jobs: int | None) -> Share:
 
     sizes = rehearse_variants(configs)
     # Memory is taken as a replay fills, so no job can tell from what is free how much the others will need.
-    storage, need = "raw", _largest_need(configs, sizes, "raw", device)
+    storage = "device" if device.type == "cuda" and _frames_fit(sizes, device, -(-jobs // max(1, gpus))) else "raw"
+    need = _largest_need(configs, sizes, storage, device)
     if jobs * need > COMFORTABLE_SHARE * ram and (packed := _largest_need(configs, sizes, "compressed", device)) < need:
         storage, need = "compressed", packed
     if (fitting := ram // need) < (jobs if wanted_jobs else 1):
@@ -83,6 +84,15 @@ def rehearse_variants(configs: list[Config]) -> dict[Config, LearnerSize]:
     firsts = {variant_name(config): config for config in reversed(configs)}.values()
     cpu = torch.device("cpu")  # a GPU's memory is for the jobs
     return {each: rehearse(each, EnvSource(each.only(EnvSettings)).spaces, load_parts(each), cpu) for each in firsts}
+
+
+def _frames_fit(sizes: dict[Config, LearnerSize], device: torch.device, jobs_per_gpu: int) -> bool:
+    def need(config: Config, size: LearnerSize) -> int:
+        source = EnvSource(config.only(EnvSettings))
+        return estimate(replace(config, replay_storage="device"), source, size, "cuda", 0, ram_limit=0).device_bytes
+
+    total = torch.cuda.get_device_properties(device).total_memory
+    return jobs_per_gpu * max(need(*each) for each in sizes.items()) <= COMFORTABLE_SHARE * total
 
 
 def _largest_need(configs: list[Config], sizes: dict[Config, LearnerSize], storage: str, device: torch.device) -> int:

@@ -1,5 +1,7 @@
 """Those marked `gpu` need a device. The others check on a CPU what would break a graph, or be frozen into one."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -10,8 +12,10 @@ from rainbow.agent import cuda
 from rainbow.agent.batches import made_up_batch, to_tensors
 from rainbow.agent.cuda import CudaPath
 from rainbow.agent.devices import torch_set_up
+from rainbow.settings.config import Config
+from rainbow.training.build import build_device_frames, build_learner, build_memory
 from tests import parts
-from tests.agent.builders import flat_state, plain_path, random_batch, same_state, small_learner, update
+from tests.agent.builders import SMALL, flat_state, plain_path, random_batch, same_state, small_learner, spaces, update
 
 VARIANTS = [
     {},
@@ -27,7 +31,7 @@ class Trace(TorchDispatchMode):
 
     def __init__(self):
         super().__init__()
-        self.calls = []
+        self.calls, self.kernels = [], 0
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         name = operation.overloadpacket.__name__
@@ -39,6 +43,7 @@ class Trace(TorchDispatchMode):
         assert all(each.dtype != torch.float64 for each in tensors), f"{name} has float64 from the host"
         shapes = tree_map(lambda leaf: (*leaf.shape,) if isinstance(leaf, torch.Tensor) else leaf, (args, kwargs))
         self.calls.append((name, str(shapes)))
+        self.kernels += not operation.is_view
         return operation(*args, **kwargs or {})
 
 
@@ -82,10 +87,21 @@ def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
 def test_the_update_needs_no_values_and_no_tensor_on_the_host(changes, monkeypatch):
     monkeypatch.setattr("rainbow.agent.learner.Learner._fill_noise", lambda _: None)
     monkeypatch.setattr("rainbow.agent.optimiser.Adam.step", lambda *_: None)  # it has no meta kernel
-    monkeypatch.setattr("rainbow.agent.learner.torch.Generator", lambda *_, real=torch.Generator: real())
-    result = small_learner(device="meta", **changes).descend(to_tensors(random_batch(0), None, torch.device("meta")))
+    with monkeypatch.context() as briefly:  # the meta kernels import code that needs the real class
+        briefly.setattr(torch, "Generator", lambda *_, real=torch.Generator: real())
+        learner = small_learner(device="meta", **changes)
+    result = learner.descend(to_tensors(random_batch(0), None, torch.device("meta")))
     figures = torch.stack([result.loss, result.gradient_norm, *result.metrics.values()])
     assert (result.priorities.shape, figures.shape, figures.dtype) == ((5,), (4,), torch.float32)
+
+
+def test_an_update_of_paper_is_at_most_150_operations():
+    """Each that is not a view is a kernel on a GPU."""
+    learner = build_learner(Config(), spaces(), {}, torch.device("cpu"))
+    batch = to_tensors(random_batch(0, size=32), None, learner.device)
+    with Trace() as trace:
+        learner.descend(batch)
+    assert 100 < trace.kernels <= 150
 
 
 def pretend_capture(work):
@@ -112,6 +128,31 @@ def test_a_users_parts_give_what_they_give_on_the_plain_path():
         assert np.array_equal(path.act(batch.obs[:2]), plain.act(batch.obs[:2]))
         np.testing.assert_equal(*(update(each, batch, future)._asdict() for each in (path, plain)))
     assert same_state(path, plain)
+
+
+@pytest.mark.parametrize("storage", ["raw", "compressed", "device"])
+@pytest.mark.parametrize("own_parts", [{}, parts.ALL], ids=["built in", "own parts"])
+def test_every_store_feeds_the_path_what_the_plain_path_gets(storage, own_parts):
+    """Gathered straight into the upload, or on the device; while the replay wraps, and games end and are cut short."""
+    config = replace(SMALL, replay_capacity=40, num_envs=2)
+    learner, plain = small_learner(**own_parts), plain_path(**own_parts)
+    frames = build_device_frames(config, spaces(), learner) if storage == "device" else None
+    memory, plain_memory = (build_memory(config, spaces(), each) for each in ("raw" if frames else storage, "raw"))
+    if frames:
+        memory.keep_frames_in(frames)
+    path, generator = CudaPath(learner, 2, frames), np.random.default_rng(0)
+    for played in range(40):
+        frame, final_frame = generator.integers(256, size=(2, 2, 84, 84), dtype=np.uint8)
+        step = frame, generator.integers(3, size=2), generator.random(2), *(generator.random((2, 2)) < 0.15)
+        priorities = []
+        for each, source in ((path, memory), (plain, plain_memory)):
+            source.add(*step, final_frame)
+            if played > 5:
+                batch = source.sample_into(each.stack_buffer(), config.batch_size, beta=0.5)
+                future = source.future(batch.ids, learner.objective.future_steps) if own_parts else None
+                priorities.append(update(each, batch, future).priorities.tolist())
+        assert priorities[:1] == priorities[1:]
+    assert learner.updates == 34 and same_state(path, plain)
 
 
 def test_graphs_follow_a_falling_step_size(monkeypatch):

@@ -1,18 +1,21 @@
 import numpy as np
 import pytest
+import torch
 
+from rainbow.agent.device_frames import DeviceFrames
 from rainbow.replay import disk
 from rainbow.replay.frames import CompressedFrames, RawFrames
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_both_stores_give_back_what_was_written(seed):
+def test_every_store_gives_back_what_was_written(seed):
     generator = np.random.default_rng(seed)
     num_envs, capacity = int(generator.integers(1, 4)), int(generator.integers(20, 200))
     frame_bytes, changing = [5, 512, 521, 7056][seed % 4], [0.0, 0.01, 1.0][seed % 3]
     changes = generator.integers(256, size=(600, frame_bytes)) * (generator.random((600, frame_bytes)) < changing)
     frames = changes.cumsum(0).astype(np.uint8)
-    stores = RawFrames(capacity, frame_bytes), CompressedFrames(capacity, frame_bytes, num_envs)
+    on_device = DeviceFrames(capacity, 3, (frame_bytes,), frames.dtype, torch.device("cpu"))
+    stores = RawFrames(capacity, frame_bytes), CompressedFrames(capacity, frame_bytes, num_envs), on_device
     for end in range(num_envs, 601, num_envs):
         ids = np.array([-1, *generator.integers(max(0, end - capacity), end, 5), max(0, end - capacity), end - 1])
         for store in stores:

@@ -7,8 +7,12 @@ from rainbow.runs import machine
 from rainbow.settings.config import FIELDS, Config
 from rainbow.training import plan
 from rainbow.training.build import choose_path
+from rainbow.training.cores import plan_evaluation
+from rainbow.training.footprint import LearnerSize
+from rainbow.training.trainer import Trainer
 from tests.agent.builders import spaces
 from tests.other_values import OTHER_VALUES
+from tests.runs import VECTORS, flags
 
 
 @pytest.fixture
@@ -53,7 +57,7 @@ def test_the_settings_that_leave_each_fast_path():
         return {name for name, value in OTHER_VALUES.items() if path_for(Config(**{name: value}), device) != fast}
 
     own = {"auxiliary_loss", "optimizer", "augmentation", "fast_path"}
-    assert leaving("cuda", "cuda-graphs") == own | {"learning_rate_decay"}
+    assert leaving("cuda", "cuda-graphs") == own
     assert leaving("cpu", "fast-cpu") == own | {
         "noisy",
         "dueling",
@@ -62,6 +66,7 @@ def test_the_settings_that_leave_each_fast_path():
         "pal",
         "history",
         "first_padding",
+        "compile",
     }
     assert [path_for(Config(torso="a:b"), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
     assert path_for(Config(), "cpu", frame_shape=(4,)) == path_for(Config(), "mps") == "plain"
@@ -97,7 +102,7 @@ def test_a_setting_that_no_path_has_heard_of_means_plain_pytorch(monkeypatch):
 )
 def test_evaluation_gets_the_cores_that_training_leaves(device, cores, settings, processes):
     config = Config(**{"game": "pong"} | settings)
-    found = plan.plan_evaluation(config, torch.device(device), cores, threads=4, spare_ram=100e9, weights=6e6)
+    found = plan_evaluation(config, torch.device(device), cores, threads=4, spare_ram=100e9, weights=6e6)
     if isinstance(processes, str):
         assert found.processes == 0 and processes in found.describe()
     else:
@@ -115,7 +120,7 @@ def test_the_plan_counts_the_cores_and_ram_of_evaluation(limits, command, monkey
     assert "evaluation in line, as --eval-processes 0 asks for it\n" in in_line
     assert "4 worker process(es)" in planned("--num-envs", "16", "--eval-processes", "3")[0]
     limits(ram=(less + 0.5) * 1e9)
-    assert "in line, as RAM is short" in planned()[0]
+    assert "in line, as memory is short" in planned()[0]
 
 
 def test_a_short_run_needs_only_what_it_fills(limits, command):
@@ -140,6 +145,46 @@ def test_what_cannot_fit_is_refused(limits, refusal, tmp_path, limit, extra, par
     limits(**limit)
     line = refusal(*PAPER, *extra)
     assert all(part in line for part in parts) and not list(tmp_path.iterdir())
+
+
+@pytest.fixture
+def gpu_with(limits, monkeypatch):
+    """A pretended GPU, which is enough for a plan."""
+
+    def pretend(free):
+        monkeypatch.setattr(machine, "available_cores", lambda: 16)
+        monkeypatch.setattr(plan, "find_device", lambda _: torch.device("cuda", 0))
+        monkeypatch.setattr(plan, "describe_device", str)
+        monkeypatch.setattr(plan, "rehearse", lambda *_: LearnerSize(weights=6_900_000, future_steps=0))
+        monkeypatch.setattr(plan, "free_device_memory", lambda _: free)
+        return "train", "--game", "pong", "--dry-run"
+
+    return pretend
+
+
+@pytest.mark.parametrize(("free", "replay"), [(80e9, "with the frames on the GPU"), (12e9, "raw: 7.10 GB of RAM")])
+def test_frames_go_on_the_gpu_where_they_fit(gpu_with, command, free, replay):
+    assert f"1,000,000 transitions, {replay}\n" in command(*gpu_with(free))
+
+
+def test_a_gpu_that_would_wait_gets_a_hint(gpu_with, command):
+    assert "--num-envs 16 makes" in command(*gpu_with(80e9))
+    assert "--num-envs" not in command(*gpu_with(80e9), "--num-envs", "8")
+
+
+def test_a_small_gpu_evaluates_in_line_and_a_full_one_is_refused(gpu_with, command, refusal):
+    assert "in line, as memory is short" in command(*gpu_with(2e9))
+    assert "4.00 GB is free: use --replay-storage raw" in refusal(*gpu_with(4e9), "--replay-storage", "device")
+    assert "0.50 GB is free: lower --batch-size" in refusal(*gpu_with(0.5e9))
+
+
+@pytest.mark.parametrize("stage", ["__init__", "play_round"])
+def test_running_out_of_gpu_memory_is_one_line(limits, refusal, monkeypatch, stage):
+    def run_out(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.\nTried to allocate 20.00 MiB.")
+
+    monkeypatch.setattr(Trainer, stage, run_out)
+    assert "the GPU ran out of memory: lower --batch-size" in refusal("train", *flags(VECTORS), code=1)
 
 
 def test_a_missing_gpu_is_an_error(limits, refusal):

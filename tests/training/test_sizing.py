@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -7,11 +9,13 @@ from rainbow.training import sizing
 
 @pytest.fixture
 def share(monkeypatch):
-    def on(cores, gigabytes, gpus=0, jobs=None, runs=20, **settings):
+    def on(cores, gigabytes, gpus=0, gpu_gigabytes=16, jobs=None, runs=20, **settings):
         monkeypatch.setattr(sizing.machine, "available_cores", lambda: cores)
         monkeypatch.setattr(sizing.machine, "available_memory", lambda: int(gigabytes * 1e9))
         monkeypatch.setattr(sizing, "find_device", lambda name: torch.device("cuda" if gpus else "cpu"))
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+        properties = SimpleNamespace(total_memory=gpu_gigabytes * 1e9)
+        monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
         config = resolve({"game": "pong"} | settings)[0]
         shared = sizing.share_machine([config] * runs, jobs)
         config = shared.applied_to(config)
@@ -31,8 +35,13 @@ def test_the_cluster_is_sized_to_the_machine(share):
         share(cores=8, gigabytes=32, jobs=8, replay_storage="raw")
 
 
+def test_frames_go_on_the_gpu_only_if_those_of_all_its_jobs_fit(share):
+    assert share(cores=32, gigabytes=500, gpus=2, gpu_gigabytes=40)[::4] == (4, "device")
+    assert share(cores=32, gigabytes=500, gpus=2, gpu_gigabytes=40, jobs=6)[::4] == (6, "raw")
+
+
 def test_evaluation_processes_come_out_of_a_jobs_share(share):
     assert share(cores=32, gigabytes=500, gpus=2, num_envs=16) == (4, 1, 5, 2, "raw")
     assert share(cores=8, gigabytes=500, eval_processes=3) == (2, 1, -1, 3, "raw")
     assert share(cores=32, gigabytes=50, gpus=2, num_envs=16, replay_storage="raw") == (4, 1, 7, 0, "raw")
-    assert share(cores=32, gigabytes=50, gpus=2, num_envs=16, replay_storage="raw", eval_processes=2)[0] == 2
+    assert share(cores=32, gigabytes=45, gpus=2, num_envs=16, replay_storage="raw", eval_processes=2)[0] == 2
