@@ -10,6 +10,8 @@ import torch
 
 from rainbow.errors import BadInput
 
+_LARGE_BLOCK_BYTES = 32_000_000
+
 
 def find_device(name: str) -> torch.device:
     if name == "auto":
@@ -51,6 +53,8 @@ def torch_set_up(device: torch.device, threads: int, deterministic: bool = False
         change(torch.set_num_threads, torch.get_num_threads(), threads)
         # Adam's moments for an idle unit decay into denormals, which are up to 100 times slower.
         change(torch.set_flush_denormal, _flushes_denormals(), True)
+        # Once glibc has freed a block this large, it keeps freed memory instead of faulting it in for each update.
+        torch.empty(_LARGE_BLOCK_BYTES, dtype=torch.uint8)
         if device.type == "cuda":
             restore.enter_context(torch.cuda.device(device))
             for options, name, value in (

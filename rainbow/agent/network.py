@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from rainbow.agent.initial_weights import rescale
 from rainbow.agent.layers import Dense, noise_factors
-from rainbow.agent.torsos import convolutional_torso, dense_torso, own_torso
+from rainbow.agent.torsos import ReluLayers, convolutional_torso, dense_torso, own_torso
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import NetworkSettings
 from rainbow.settings.parts import Part
@@ -75,7 +75,11 @@ class Network(nn.Module):
 
     def scale(self, stacks: Tensor) -> Tensor:
         """Stacks as the torso takes them: float32, with images in [0, 1]."""
-        return stacks / 255 if self.reads_images else stacks
+        if not self.reads_images:
+            return stacks
+        if isinstance(self.torso, ReluLayers):  # channels last, like its weights, or each pass would rearrange floats
+            return (torch.stack(stacks.unbind(1), -1) / 255).movedim(-1, 1)
+        return stacks / 255
 
     def head(self, features: Tensor, factors: Tensor | None = None) -> Tensor:
         """[batch, feature_count] → [batch, actions, atoms]: logits, or Q-values in a single "atom".

@@ -70,7 +70,8 @@ class Objective(nn.Module):
         if self.settings.double:
             target_outputs, next_features, features = self.run_passes(target_pass, choosing_pass, learning_pass)
             # Both go through the head together, so that its noisy weights are formed once.
-            outputs, choosing = online.head(torch.cat([features, next_features]), networks.online_noise).chunk(2)
+            both = online.head(torch.cat([features, next_features]), networks.online_noise)
+            outputs, choosing = both[: len(features)], both[len(features) :]
         else:
             target_outputs, features = self.run_passes(target_pass, learning_pass)
             outputs, choosing = online.head(features, networks.online_noise), target_outputs
@@ -85,6 +86,8 @@ class Objective(nn.Module):
 
         def prepared(stacks: Tensor) -> Tensor:
             inputs = network.scale(stacks)
+            if self.augmentation is not None or self.auxiliary_loss is not None:
+                inputs = inputs.contiguous()  # a user's `view` calls may depend on the usual layout
             if self.augmentation is None:
                 return inputs
             augmented = self.augmentation(inputs)

@@ -8,7 +8,7 @@ import torch
 
 from rainbow.agent.batches import made_up_batch
 from tests import parts
-from tests.agent.builders import plain_path, random_batch, same_state
+from tests.agent.builders import plain_path, random_batch, same_state, update
 
 VECTOR = (3,)
 
@@ -96,3 +96,12 @@ def test_each_update_draws_afresh_and_only_its_learning_pass_is_in_training_mode
         path.act(batch.obs)
     assert [training for training, _ in calls] == [False, False, True, False] * 2
     assert len({draw for _, draw in calls}) == 8
+
+
+def test_a_users_parts_get_stacks_that_they_can_view():
+    class Flattening(torch.nn.Module):
+        def forward(self, stacks):
+            return stacks.view(len(stacks), -1).view(stacks.shape)
+
+    viewing, plain = plain_path(augmentation=lambda shape: Flattening()), plain_path()
+    assert update(viewing, random_batch(0)).loss == pytest.approx(update(plain, random_batch(0)).loss)

@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -32,3 +34,17 @@ def test_a_second_save_writes_only_the_new_frames_and_forgets_the_old(tmp_path, 
     second = disk.write_chunks(tmp_path, store, range(110, 1110), first)
     assert second[:9] == first[1:]
     assert [(chunk.first_id, chunk.end_id) for chunk in second[9:]] == [(1000, 1100), (1100, 1110)]
+
+
+@pytest.mark.parametrize(("saving", "loading"), list(itertools.permutations(range(3), 2)))
+def test_frames_saved_from_one_store_load_into_another(tmp_path, saving, loading):
+    stores = (
+        RawFrames(50, 8),
+        CompressedFrames(50, 8, 2),
+        DeviceFrames(50, 3, (8,), np.dtype("u1"), torch.device("cpu")),
+    )
+    frames = np.random.default_rng(0).integers(256, size=(130, 8), dtype=np.uint8)
+    for first in range(0, 130, 2):
+        stores[saving].write(first, frames[first : first + 2])
+    disk.read_chunks(tmp_path, disk.write_chunks(tmp_path, stores[saving], range(80, 130), []), stores[loading])
+    assert np.array_equal(stores[loading].gather(np.arange(80, 130)), frames[80:])
