@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from rainbow.envs.faults import as_it_was_raised
 from rainbow.envs.source import EnvFactory, factory_name
-from rainbow.evaluation.saved import evaluate
+from rainbow.evaluation import saved
 from rainbow.runs.request import resolve, with_config_file
 from rainbow.settings.config import PARTS
 from rainbow.settings.files import read_layer
@@ -19,7 +20,10 @@ if TYPE_CHECKING:
 
 __all__ = ["evaluate", "load_policy", "train"]
 
+evaluate = as_it_was_raised()(saved.evaluate)
 
+
+@as_it_was_raised()
 def train(
     *,
     game: str | None = None,

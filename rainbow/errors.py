@@ -26,6 +26,18 @@ class Diverged(RunFailure):
     exit_code = 3
 
 
+class EnvFault(RunFailure):
+    """A user's environment returned something that cannot be used."""
+
+
+class EnvRaised(Exception):
+    """Carries an environment's own exception past the handlers that are meant for ours."""
+
+    def __init__(self, error: BaseException) -> None:
+        super().__init__(error)
+        self.error = error
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the work, after it was saved."""
 

@@ -33,6 +33,13 @@ class Catch(gymnasium.Env):
         return cells.repeat(15, 0).repeat(15, 1)[:84, :84]
 
 
+class ColourCatch(Catch):
+    observation_space = spaces.Box(0, 255, (84, 84, 3), np.uint8)
+
+    def screen(self):
+        return super().screen()[:, :, None] // np.uint8([1, 2, 3])
+
+
 class Countdown(gymnasium.Env):
     """Lasts 1 or 40 steps, by a coin, and pays 5 a step."""
 
@@ -66,5 +73,5 @@ class Gated(Countdown):
         return super().step(action)
 
 
-for game in (Catch, Countdown, Unrepeatable, Gated):
+for game in (Catch, ColourCatch, Countdown, Unrepeatable, Gated):
     gymnasium.register(f"{game.__name__}-v0", game)

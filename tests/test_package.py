@@ -9,7 +9,7 @@ import pytest
 import rainbow
 
 ROOT = Path(rainbow.__file__).parents[1]
-BASE = {"archive", "errors", "seeds"}
+BASE = {"archive", "errors", "layout", "seeds"}
 # Each may import only those after it.
 LAYERS = ["cli", "study", "training", "evaluation", "interop", "runs", "agent", "replay", "envs", "settings"]
 BANNED = {

@@ -42,8 +42,16 @@ def to_tensors(batch: Batch, future: Future | None, device: torch.device) -> Ten
 
 def made_up_stacks(network: Network, shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
     """[*shape, history, *frame_shape], of the type that the network reads."""
-    pixels = generator.integers(256, size=(*shape, *network.input_shape), dtype=np.uint8)
-    return pixels if network.reads_images else (pixels / 255).astype(np.float32)
+    return network.layout.pack(made_up_inputs(network, shape, generator))
+
+
+def made_up_inputs(network: Network, shape: tuple[int, ...], generator: np.random.Generator) -> list[np.ndarray]:
+    arrays = []
+    for each in network.layout.inputs:
+        pixels = generator.integers(256, size=(*shape, network.settings.history, *each.shape), dtype=np.uint8)
+        values = {"image": pixels, "grid": pixels % 2, "vector": pixels / 255}[each.kind]
+        arrays.append(np.asarray(values, each.dtype))
+    return arrays
 
 
 def made_up_batch(

@@ -122,7 +122,7 @@ class CudaPath(PlainPath):
             return batch, future
 
         def lent(stacks: np.ndarray) -> np.ndarray:
-            shape = stacks.shape[: 1 - len(self.learner.online.input_shape)]
+            shape = stacks.shape[: -len(self.learner.online.layout.frame_shape)]
             return frames.lend(stacks.reshape(np.prod(shape), -1).view(np.uint8)).reshape(shape)
 
         batch = batch._replace(obs=lent(batch.obs), next_obs=lent(batch.next_obs))

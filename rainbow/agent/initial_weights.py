@@ -11,7 +11,7 @@ _CONTRAST_GAIN = 4
 
 
 @torch.no_grad()
-def rescale(scheme: str, hidden_layers: list[Convolution | Dense]) -> None:
+def rescale(scheme: str, hidden_layers: list[Convolution | Dense], reads_image: bool = False) -> None:
     """`hidden_layers` are the built-in layers that a ReLU follows, from the input on."""
     if scheme == "torch":
         return
@@ -19,7 +19,7 @@ def rescale(scheme: str, hidden_layers: list[Convolution | Dense]) -> None:
         layer.weight.mul_(_HE_GAIN)
         layer.bias.zero_()
     first = hidden_layers[0]
-    if scheme == "contrast" and isinstance(first, Convolution):
+    if scheme == "contrast" and reads_image:
         # A filter that sums to 0 is blind to a flat background, which is most of a screen, and sees only sprites.
         first.weight.sub_(first.weight.mean((1, 2, 3), keepdim=True))
         first.weight.mul_(_CONTRAST_GAIN)

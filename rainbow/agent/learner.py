@@ -40,8 +40,8 @@ def trained_parameters(network: Network, objective: Objective) -> dict[str, Tens
     return {name: parameter for parameter, name in names.items() if parameter.requires_grad}
 
 
-def best_actions(network: Network, stacks: Tensor, noise: Tensor) -> Tensor:
-    return network.q_values(network(stacks, noise)).argmax(1)
+def best_actions(network: Network, stacks: Tensor, noise: Tensor | None) -> Tensor:
+    return network.best_actions(network(stacks, noise), network.layout.allowed(stacks))
 
 
 class Learner:

@@ -1,11 +1,15 @@
 """The network, in plain PyTorch. This is the definition that the fast paths are tested against."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
 from rainbow.agent.initial_weights import rescale
+from rainbow.agent.inputs import Inputs, as_seen, by_key, unpack
 from rainbow.agent.layers import Dense, noise_factors
-from rainbow.agent.torsos import ReluLayers, convolutional_torso, dense_torso, own_torso
+from rainbow.agent.torsos import built_in_torso, own_torso
+from rainbow.layout import Layout
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import NetworkSettings
 from rainbow.settings.parts import Part
@@ -31,7 +35,7 @@ class Network(nn.Module):
     def __init__(
         self,
         settings: NetworkSettings,
-        frame_shape: tuple[int, ...],
+        layout: Layout,
         action_count: int,
         seed: int = 0,
         torso: Part | None = None,
@@ -39,26 +43,24 @@ class Network(nn.Module):
         super().__init__()
         generator = torch.Generator().manual_seed(seed)
         self.settings, self.action_count = settings, action_count
-        self.input_shape = (settings.history, *frame_shape)
-        self.reads_images = len(frame_shape) == 2
+        self.layout, self._has_own_torso = layout, torso is not None
+        self.input_shape = by_key(layout, [each.seen_shape(settings.history) for each in layout.inputs])
         self.atoms = settings.atoms if settings.distributional else 1
         support = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
         self.register_buffer("support", support, persistent=False)
 
         if torso:
             self.torso, self.feature_count = own_torso(torso, self.input_shape, derive_seed(seed, "torso"))
-        elif self.reads_images:
-            self.torso, self.feature_count = convolutional_torso(settings, self.input_shape, generator)
         else:
-            self.torso, self.feature_count = dense_torso(settings, self.input_shape, generator)
+            self.torso, self.feature_count = built_in_torso(settings, layout, generator)
 
         self.advantage = Stream(self.feature_count, action_count * self.atoms, settings, generator, 0)
         self.value = None
         if settings.dueling:
             self.value = Stream(self.feature_count, self.atoms, settings, generator, self.advantage.noise_end)
         self.noise_length = (self.value or self.advantage).noise_end if settings.noisy else 0
-        built_in_layers: list = [] if torso else list(self.torso.children())
-        rescale(settings.initial_weights, [*built_in_layers, *(stream.hidden for stream in self.streams)])
+        for stream in self.streams:
+            rescale(settings.initial_weights, [stream.hidden])
         self.eval()
 
     @property
@@ -66,20 +68,20 @@ class Network(nn.Module):
         return [stream for stream in (self.advantage, self.value) if stream]
 
     def forward(self, stacks: Tensor, noise: Tensor | None = None) -> Tensor:
-        """[batch, history, *frame_shape], uint8 for images → [batch, actions, atoms]
+        """[batch, history, *frame_shape], as stored → [batch, actions, atoms]
 
         `noise` is [noise_length] standard normals; without it the noise is off.
         """
         factors = None if noise is None else noise_factors(noise)
         return self.head(self.torso(self.scale(stacks)), factors)
 
-    def scale(self, stacks: Tensor) -> Tensor:
-        """Stacks as the torso takes them: float32, with images in [0, 1]."""
-        if not self.reads_images:
-            return stacks
-        if isinstance(self.torso, ReluLayers):  # channels last, like its weights, or each pass would rearrange floats
-            return (torch.stack(stacks.unbind(1), -1) / 255).movedim(-1, 1)
-        return stacks / 255
+    def scale(self, stacks: Tensor) -> Inputs:
+        """Stacks as the torso takes them: float32 [batch, *input_shape], with images in [0, 1]."""
+        return self.scale_unpacked(unpack(self.layout, stacks))
+
+    def scale_unpacked(self, stacks: Sequence[Tensor]) -> Inputs:
+        pairs = zip(self.layout.inputs, stacks, strict=True)
+        return by_key(self.layout, [as_seen(each, tensor, not self._has_own_torso) for each, tensor in pairs])
 
     def head(self, features: Tensor, factors: Tensor | None = None) -> Tensor:
         """[batch, feature_count] → [batch, actions, atoms]: logits, or Q-values in a single "atom".
@@ -95,6 +97,11 @@ class Network(nn.Module):
     def q_values(self, outputs: Tensor) -> Tensor:
         """[..., atoms] → [...]"""
         return outputs.softmax(-1) @ self.support if self.settings.distributional else outputs.squeeze(-1)
+
+    def best_actions(self, outputs: Tensor, allowed: Tensor | None) -> Tensor:
+        """[batch, actions, atoms] → [batch]"""
+        q_values = self.q_values(outputs)
+        return (q_values if allowed is None else q_values.where(allowed, -torch.inf)).argmax(1)
 
     @torch.no_grad()
     def mean_sigma(self) -> float:

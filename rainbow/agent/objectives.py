@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from rainbow.agent import losses
 from rainbow.agent.batches import TensorBatch
+from rainbow.agent.inputs import Inputs, each_input
 from rainbow.agent.network import Network
 from rainbow.agent.own_parts import check_output
 from rainbow.errors import BadInput
@@ -53,6 +54,7 @@ class Objective(nn.Module):
 
     def forward(self, networks: Networks, batch: TensorBatch) -> Loss:
         online, target = networks.online, networks.target
+        next_allowed = online.layout.allowed(batch.next_obs)
         batch = self._prepare(online, batch)
 
         def target_pass() -> Tensor:
@@ -75,7 +77,7 @@ class Objective(nn.Module):
         else:
             target_outputs, features = self.run_passes(target_pass, learning_pass)
             outputs, choosing = online.head(features, networks.online_noise), target_outputs
-        next_outputs = _for_actions(target_outputs, online.q_values(choosing.detach()).argmax(1))
+        next_outputs = _for_actions(target_outputs, online.best_actions(choosing.detach(), next_allowed))
         loss = self._q_learning_loss(online, _for_actions(outputs, batch.actions), next_outputs, batch)
         loss = self._add_auxiliary_loss(loss, networks, batch._replace(features=features))
         online.torso.eval()
@@ -84,21 +86,21 @@ class Objective(nn.Module):
     def _prepare(self, network: Network, batch: TensorBatch) -> TensorBatch:
         """The batch with every stack scaled and augmented."""
 
-        def prepared(stacks: Tensor) -> Tensor:
+        def prepared(stacks: Tensor) -> Inputs:
             inputs = network.scale(stacks)
             if self.augmentation is not None or self.auxiliary_loss is not None:
-                inputs = inputs.contiguous()  # a user's `view` calls may depend on the usual layout
+                inputs = each_input(Tensor.contiguous, inputs)  # for a user's `view` calls
             if self.augmentation is None:
                 return inputs
             augmented = self.augmentation(inputs)
-            check_output(augmented, inputs.shape)
+            check_output(augmented, each_input(Tensor.size, inputs))
             return augmented
 
         batch = batch._replace(obs=prepared(batch.obs), next_obs=prepared(batch.next_obs))
         if batch.future_obs is None:
             return batch
-        future_obs = prepared(batch.future_obs.flatten(0, 1))
-        return batch._replace(future_obs=future_obs.reshape(batch.future_obs.shape))
+        future_obs, leading = prepared(batch.future_obs.flatten(0, 1)), batch.future_obs.shape[:2]
+        return batch._replace(future_obs=each_input(lambda each: each.unflatten(0, leading), future_obs))
 
     def _q_learning_loss(self, network: Network, outputs: Tensor, next_outputs: Tensor, batch: TensorBatch) -> Loss:
         """From the outputs [batch, atoms] for the action taken, and for the next."""

@@ -5,6 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from rainbow.agent.inputs import InputShape, each_input
 from rainbow.errors import BadInput
 from rainbow.settings.parts import Part
 
@@ -21,9 +22,13 @@ def make_module(part: Part, argument: object) -> nn.Module:
     return copy.deepcopy(module, memo={id(each): each for each in shared})
 
 
-def check_output(output: object, shape: tuple[int, ...]) -> None:
+def check_output(output: object, shape: InputShape) -> None:
     """A tensor of another shape might be broadcast, and give wrong numbers without a word."""
-    if not (isinstance(output, Tensor) and output.dtype == torch.float32 and output.shape == shape):
+    if isinstance(shape, dict):
+        if not (isinstance(output, dict) and list(output) == list(shape)):
+            raise BadInput(f"it must give a dict with the keys {list(shape)}, but it gave {describe_value(output)}")
+        each_input(check_output, output, shape)
+    elif not (isinstance(output, Tensor) and output.dtype == torch.float32 and output.shape == shape):
         raise BadInput(f"it must give float32 {list(shape)}, but it gave {describe_value(output)}")
 
 

@@ -1,5 +1,7 @@
 """A network that plays: NumPy in, NumPy out."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,29 +9,39 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from rainbow.agent.learner import best_actions
 from rainbow.agent.network import Network
 from rainbow.agent.policy_file import PolicyHeader, read_policy_file, write_policy_file
 from rainbow.agent.weights import copy_arrays, to_arrays
 from rainbow.errors import BadInput
+from rainbow.layout import Input
 from rainbow.settings.parts import Part, how_to_name, is_code
+
+Stacks = ArrayLike | Mapping[str, ArrayLike]
 
 
 class Policy:
-    """Stacks are [N, history, *frame_shape], oldest frame first: uint8 for images, floats for vectors."""
+    """Stacks are [N, history, *shape], oldest frame first; for Dict observations, a dict of those."""
 
     def __init__(self, network: Network, header: PolicyHeader) -> None:
         self.network = network
         self.header = header
 
-    def q_values(self, stacks: ArrayLike) -> np.ndarray:
+    def q_values(self, stacks: Stacks) -> np.ndarray:
         """float32 [N, actions], with the noise off."""
-        return self.network.q_values(self._outputs(stacks)).cpu().numpy()
+        return self.network.q_values(self._outputs(self._packed(stacks))).cpu().numpy()
 
-    def act(self, stacks: ArrayLike) -> np.ndarray:
-        """int64 [N]: the actions with the highest Q-values."""
-        return self.q_values(stacks).argmax(1)
+    def act(self, stacks: Stacks, masks: ArrayLike | None = None) -> np.ndarray:
+        """int64 [N]: the environment's actions of highest Q-value, of those that `masks` [N, actions] allow."""
+        q_values = self.q_values(stacks)
+        if masks is not None:
+            allowed = np.asarray(masks, bool)
+            if allowed.shape != q_values.shape or not allowed.any(1).all():
+                raise ValueError(f"masks must have the shape {q_values.shape}, and allow an action in each row")
+            q_values[~allowed] = -np.inf
+        return q_values.argmax(1) + self.header.first_action
 
-    # The rest is for the package's own commands, and is not public.
+    # The rest is for the package's own commands, and is not public. It takes stacks of frames as they are stored.
 
     @property
     def device(self) -> torch.device:
@@ -38,24 +50,41 @@ class Policy:
     def save(self, path: Path) -> None:
         write_policy_file(path, self.header, to_arrays(self.network.state_dict()))
 
-    def act_with_noise(self, stacks: np.ndarray, generator: np.random.Generator) -> np.ndarray:
-        noise = torch.from_numpy(generator.standard_normal(self.network.noise_length, np.float32))
-        outputs = self._outputs(stacks, noise.to(self.device))
-        return self.network.q_values(outputs).argmax(1).cpu().numpy()
+    def choose(self, stacks: np.ndarray, noise_generator: np.random.Generator | None = None) -> np.ndarray:
+        """The best allowed actions, counted from 0."""
+        network, noise = self.network, None
+        if noise_generator:
+            noise = torch.from_numpy(noise_generator.standard_normal(network.noise_length, np.float32)).to(self.device)
+        tensor = torch.from_numpy(stacks).to(self.device)
+        with torch.no_grad():
+            return best_actions(network, tensor, noise).cpu().numpy()
 
     def distributions(self, stacks: np.ndarray) -> np.ndarray:
         """[N, actions, atoms]"""
         return self._outputs(stacks).softmax(-1).cpu().numpy()
 
     @torch.no_grad()
-    def _outputs(self, stacks: ArrayLike, noise: torch.Tensor | None = None) -> torch.Tensor:
-        network, array = self.network, np.asarray(stacks)
-        if array.shape[1:] != network.input_shape:
-            raise ValueError(f"stacks must have the shape [N, {str(network.input_shape)[1:-1]}], not {array.shape}")
-        if network.reads_images and array.dtype != np.uint8:
+    def _outputs(self, stacks: np.ndarray) -> torch.Tensor:
+        return self.network(torch.from_numpy(np.require(stacks, requirements=["C", "W"])).to(self.device))
+
+    def _packed(self, stacks: Stacks) -> np.ndarray:
+        layout = self.network.layout
+        given: Mapping = stacks if isinstance(stacks, Mapping) else {None: stacks}
+        if any(each.key not in given for each in layout.inputs):
+            wanted = f"a dict with the keys {[each.key for each in layout.inputs]}" if layout.is_dict else "an array"
+            raise ValueError(f"stacks must be {wanted}")
+        return layout.pack([self._checked(each, np.asarray(given[each.key])) for each in layout.inputs])
+
+    def _checked(self, each: Input, array: np.ndarray) -> np.ndarray:
+        shape = (self.network.settings.history, *each.shape)
+        name = "stacks" if each.key is None else f"stacks[{each.key!r}]"
+        if each.kind == "grid" and array.shape[1:] == (shape[0], math.prod(each.shape)):
+            array = array.reshape(-1, *shape)  # programs for the first release flatten a board
+        if array.shape[1:] != shape:
+            raise ValueError(f"{name} must have the shape [N, {str(shape)[1:-1]}], not {array.shape}")
+        if each.kind == "image" and array.dtype != np.uint8:
             raise ValueError(f"images must be uint8, from 0 to 255, not {array.dtype}")
-        array = np.require(array, np.uint8 if network.reads_images else np.float32, ["C", "W"])
-        return network(torch.from_numpy(array).to(self.device), noise)
+        return array
 
 
 def read_policy(path: Path, device: torch.device, torso: Part | None = None) -> Policy:
@@ -68,6 +97,6 @@ def read_policy(path: Path, device: torch.device, torso: Part | None = None) -> 
         raise BadInput(f"{path} has the built-in torso {settings.torso}, not {torso.name}; leave the torso out")
     if torso:
         settings = replace(settings, torso=torso.name)
-    network = Network(settings, header.frame_shape, len(header.action_names), torso=torso)
+    network = Network(settings, header.layout, len(header.action_names), torso=torso)
     copy_arrays(weights, network.state_dict(), f"{path} does not fit the torso {settings.torso}")
     return Policy(network.to(device), header)

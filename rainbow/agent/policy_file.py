@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from rainbow.archive import Arrays, State, read_archive, write_archive
 from rainbow.errors import BadInput, DamagedFile
+from rainbow.layout import Layout
 from rainbow.settings.config import FIELDS, EnvSettings, EvaluationSettings, NetworkSettings
 from rainbow.settings.parts import is_code
 from rainbow.settings.stored import to_store
@@ -17,11 +18,17 @@ POLICY_NAME = "policy.safetensors"
 class PolicyHeader:
     env: EnvSettings
     network: NetworkSettings
-    frame_shape: tuple[int, ...]
+    layout: Layout
     action_names: tuple[str, ...]
     step: int = 0
     eval_epsilon: float = EvaluationSettings.eval_epsilon
     eval_noise: bool = EvaluationSettings.eval_noise
+    first_release: bool = False  # it stored no layout, and read an environment in its own way
+
+    @property
+    def first_action(self) -> int:
+        """The environment's own number for the first action."""
+        return int(self.action_names[0]) if self.env.env else 0
 
 
 class PolicyFile(NamedTuple):
@@ -32,6 +39,9 @@ class PolicyFile(NamedTuple):
 def write_policy_file(path: Path, header: PolicyHeader, weights: Arrays) -> None:
     contents = asdict(header)
     contents |= {group: to_store(contents[group]) for group in ("env", "network")}
+    contents["frame_shape"] = header.layout.frame_shape
+    if contents.pop("first_release") or header.env.game:
+        del contents["layout"]
     write_archive(path, "policy", contents, weights)
 
 
@@ -40,10 +50,12 @@ def read_policy_file(path: Path) -> PolicyFile:
     path = path / POLICY_NAME if path.is_dir() else path
     contents, weights = read_archive(path, "policy")
     try:
+        env, frame_shape = EnvSettings(**contents["env"]), tuple(contents.pop("frame_shape"))
         parts: State = {
-            "env": EnvSettings(**contents["env"]),
+            "env": env,
             "network": NetworkSettings(**contents["network"]),
-            "frame_shape": tuple(contents["frame_shape"]),
+            "layout": Layout.from_json(contents["layout"]) if "layout" in contents else Layout.plain(frame_shape),
+            "first_release": "layout" not in contents and not env.game,
             "action_names": tuple(contents["action_names"]),
         }
         header = PolicyHeader(**contents | parts)

@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--epsilon", metavar="P", help="chance of a random action")
     parser.add_argument("--noise", action=argparse.BooleanOptionalAction, help="keep the noise on")
     parser.add_argument("--env", metavar="ID", help="the Gymnasium environment; needed if its id names a module")
+    parser.add_argument("--env-kwargs", metavar="JSON", help="the environment's arguments (default: as trained)")
+    parser.add_argument("--wrappers", nargs="+", metavar="MODULE:NAME", help="its wrappers, if it was trained with any")
     parser.add_argument("--torso", metavar="MODULE:FUNCTION", help="your own torso, if the policy has one")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     parser.add_argument("--threads", metavar="N", help="cores to use (default: up to 4)")

@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> None:
     if network.action_count != spaces.action_count:
         raise BadInput(f"{options.model} has {network.action_count} actions, and {game} has {spaces.action_count}")
     found = network.settings
-    Policy(network, PolicyHeader(env, found, spaces.frame_shape, tuple(spaces.action_names))).save(options.out)
+    Policy(network, PolicyHeader(env, found, spaces.layout, tuple(spaces.action_names))).save(options.out)
     print(
         f"Imported a {found.torso} network with {found.hidden_units} hidden units and padding {found.first_padding}, "
         "with Kaixhin/Rainbow's preprocessing.\n"

@@ -4,13 +4,14 @@ import argparse
 import os
 import re
 import sys
+import traceback
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
 import rainbow
 from rainbow.cli import compare, evaluate, export, import_weights, status, sweep, train
-from rainbow.errors import BadInput, Interrupted, RunFailure, suggestion
+from rainbow.errors import BadInput, EnvRaised, Interrupted, RunFailure, suggestion
 
 COMMANDS = {
     "train": train,
@@ -49,6 +50,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _report("rainbow: stopped by SIGINT", 130)
     except BrokenPipeError:  # as under `| head`; Python would complain again as it flushes on the way out
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except EnvRaised as carrier:
+        traceback.print_exception(carrier.error)
         return 1
     except (BadInput, RunFailure, OSError) as error:
         return _report(f"rainbow: error: {error}", getattr(error, "exit_code", 1))

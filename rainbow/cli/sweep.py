@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "rainbow sweep [FILE.toml] [--games GAME ...] [--variants NAME ...] [--seeds N] --out DIR [options]"
     parser.add_argument("file", nargs="?", type=Path, help="a sweep file, or a shipped one: no-priority or ablations")
     parser.add_argument("--games", nargs="+", metavar="GAME", help="Atari games, or the suites atari100k and atari57")
+    parser.add_argument("--envs", nargs="+", metavar="ID", help="Gymnasium environments")
     parser.add_argument(
         "--variants", nargs="+", metavar="NAME", help="full, no-priority, no-double, …, kl-priority, dqn or pal"
     )
@@ -42,11 +43,12 @@ def run(options: argparse.Namespace) -> None:
     for layer in grid.settings:
         refuse_stored_code(options.file, layer, flags)
     one_task = flags.keys() & {"game", "env"}
-    if options.games and one_task:
-        raise BadInput("give one of --games, --game and --env")
+    if (options.games or options.envs) and one_task:
+        raise BadInput("give one of --games, --game and --env; --envs is for several environments")
     grid.settings += [config_file, flags]
-    grid.games = options.games or ([] if one_task else grid.games)
-    if not grid.games and not any(layer.get("game") or layer.get("env") for layer in grid.settings):
+    if options.games or options.envs or one_task:
+        grid.games, grid.envs = options.games or [], options.envs or []
+    if not (grid.games or grid.envs) and not any(layer.get("game") or layer.get("env") for layer in grid.settings):
         raise BadInput("give --games, such as --games space_invaders, or --env, or a sweep file that names its games")
     grid.variants = options.variants or grid.variants
     grid.seeds = grid.seeds if options.seeds is None else read_count("seeds", options.seeds, least=1)

@@ -31,6 +31,9 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         max_episode_frames: int = EnvSettings.max_episode_frames,
         fire_on_reset: bool = False,
         preprocessing: str = "standard",
+        mode: int = EnvSettings.mode,
+        difficulty: int = EnvSettings.difficulty,
+        full_action_space: bool = False,
         render_mode: str | None = None,
     ) -> None:
         self._sticky_actions = implied_sticky_actions(game) if sticky_actions is None else sticky_actions
@@ -48,11 +51,13 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         # Stickiness is applied here, because ALE's snapshots leave out the action that it would repeat.
         self._ale.setFloat("repeat_action_probability", 0.0)
         self._ale.loadROM(rom_path(find_game(game)))
+        if (mode, difficulty) != (EnvSettings.mode, EnvSettings.difficulty):
+            self._choose_flavour(game, mode, difficulty)
         self._ale.act(_NOOP)  # snapshots are exact only once a frame has been played
         self._powered_on = self._ale.cloneState(include_rng=True)
 
-        self._actions = self._ale.getMinimalActionSet()
-        self._fire_on_reset = fire_on_reset and _FIRE in self._actions
+        self._actions = self._ale.getLegalActionSet() if full_action_space else self._ale.getMinimalActionSet()
+        self._fire_on_reset = fire_on_reset and _FIRE in self._ale.getMinimalActionSet()
         self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
         self._earlier_colours: np.ndarray | int = 0
         self._held_action = _NOOP
@@ -126,6 +131,15 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._lives = state["lives"]
         self._episode_frames = state["episode_frames"]
         return None
+
+    def _choose_flavour(self, game: str, mode: int, difficulty: int) -> None:
+        modes, difficulties = self._ale.getAvailableModes(), self._ale.getAvailableDifficulties()
+        if mode not in (EnvSettings.mode, *modes) or difficulty not in difficulties:
+            raise ValueError(f"{game} has the modes {modes} and the difficulties {difficulties}")
+        if mode != EnvSettings.mode:
+            self._ale.setMode(mode)
+        self._ale.setDifficulty(difficulty)
+        self._ale.reset_game()
 
     def _observe(self, pooled: bool) -> np.ndarray:
         """The screen; if `pooled`, its maximum with the one before, since sprites flicker on alternate frames."""

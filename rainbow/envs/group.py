@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rainbow.envs.source import EnvSource, Spaces
+from rainbow.envs.inspection import Spaces
+from rainbow.envs.source import EnvSource
 
 IDLE = -1  # the action of an environment that sits a step out
 

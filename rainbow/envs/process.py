@@ -17,7 +17,8 @@ from typing import Any
 
 import cloudpickle
 
-from rainbow.errors import RunFailure
+from rainbow.envs.faults import pack_error
+from rainbow.errors import EnvFault, EnvRaised, RunFailure
 
 
 def child_environment() -> dict[str, str]:
@@ -60,7 +61,7 @@ class Child:
             reply = self.connection.recv()
         except (EOFError, OSError):
             raise self._death() from None
-        if isinstance(reply, RunFailure):
+        if isinstance(reply, RunFailure | EnvRaised):
             raise reply
         return reply
 
@@ -89,8 +90,9 @@ def _main(connection: Connection, name: str) -> None:
         serve(connection)
     except Exception as error:
         first_line = str(error).strip().partition("\n")[0]
+        failure = RunFailure(f"{name} failed: {type(error).__name__}: {first_line}")
         with suppress(EOFError, ConnectionError):  # the usual end: the parent has hung up
-            connection.send(RunFailure(f"{name} failed: {type(error).__name__}: {first_line}"))
+            connection.send_bytes(pack_error(error if isinstance(error, EnvFault | EnvRaised) else failure))
             while True:  # or the parent's next message would find a dead process, and never learn why
                 connection.recv_bytes()
 

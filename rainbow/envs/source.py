@@ -1,69 +1,102 @@
 """Where environments come from: an Atari game, a Gymnasium id or a user's factory."""
 
+import importlib
+import json
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any
 
 import gymnasium
-import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from rainbow.envs.adapter import GymnasiumAdapter
-from rainbow.envs.atari import AtariEnv
+from rainbow.envs.atari import FRAME_SHAPE, AtariEnv
+from rainbow.envs.faults import users_code
+from rainbow.envs.inspection import Spaces, inspect_env
 from rainbow.errors import BadInput
+from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings, off_default
+from rainbow.settings.parts import blaming, import_function
 
 Env = AtariEnv | GymnasiumAdapter
-EnvFactory = Callable[[], gymnasium.Env]
+EnvFactory = Callable[..., gymnasium.Env]
 _FACTORY_PREFIX = "factory/"
-
-
-class Spaces(NamedTuple):
-    frame_shape: tuple[int, ...]
-    frame_dtype: np.dtype
-    action_names: list[str]
-
-    @property
-    def action_count(self) -> int:
-        return len(self.action_names)
 
 
 @dataclass(frozen=True)
 class EnvSource:
+    """What it has cached goes with it to other processes, which so neither inspect nor look up anything again."""
+
     settings: EnvSettings
     factory: EnvFactory | None = None
+    first_release: bool = False  # read observations as a run or policy of that release was trained to
 
     def make(self, render: bool = False) -> Env:
-        rendering: dict = {"render_mode": "rgb_array"} if render else {}
         if self.settings.game:
-            return AtariEnv(self.settings.game, **off_default(self.settings.rules), **rendering)
-        env = self.factory() if self.factory else _make_registered(self.settings.env, rendering)
-        if not isinstance(env, gymnasium.Env):
-            raise BadInput(f"the factory must return a gymnasium.Env, not a {type(env).__name__}")
-        return GymnasiumAdapter(env, self.settings.max_episode_frames)
+            return self._make_game(render)
+        return GymnasiumAdapter(self._make_own(render), self.settings, self.spaces.layout, self.first_release)
 
     @cached_property
     def spaces(self) -> Spaces:
-        env = self.make()
-        env.close()
-        space = env.observation_space
-        return Spaces(tuple(space.shape or ()), np.dtype(space.dtype), env.action_names)
+        if not self.settings.game:
+            return inspect_env(self._make_own, self.settings, self.first_release)
+        with closing(self._make_game()) as game:
+            return Spaces(Layout.plain(FRAME_SHAPE), game.action_names)
+
+    def _make_game(self, render: bool = False) -> AtariEnv:
+        try:
+            mode = "rgb_array" if render else None
+            return AtariEnv(self.settings.game, **off_default(self.settings.rules), render_mode=mode)
+        except ValueError as error:
+            raise BadInput(str(error)) from None
+
+    def _make_own(self, render: bool = False) -> gymnasium.Env:
+        keywords = json.loads(self.settings.env_kwargs or "{}")
+        if self.factory:
+            with users_code():
+                env = self.factory(**keywords)
+        else:
+            env = self._make_registered(keywords | ({"render_mode": "rgb_array"} if render else {}))
+        _check_is_env(env, "the factory")
+        for name in self.settings.wrappers.split():
+            with blaming("wrappers", name):
+                env = import_function(name)(env)
+                _check_is_env(env, "it")
+        return env
+
+    def _make_registered(self, keywords: dict[str, Any]) -> gymnasium.Env:
+        env_id = self.settings.env
+        if env_id.startswith(_FACTORY_PREFIX):
+            raise BadInput(
+                f"{env_id} was made by a Python function; name a registered environment with --env (in Python: env=...)"
+            )
+        try:
+            # The adapter checks every step, where Gymnasium's checker asserts on the first.
+            env = gymnasium.make(self._spec, **{"disable_env_checker": True} | keywords)
+        except (gymnasium.error.Error, ImportError, KeyError, ValueError, TypeError) as error:
+            raise BadInput(f"cannot make the environment {env_id!r}: {error}") from error
+        if type(env.unwrapped).__module__.startswith("ale_py"):
+            raise BadInput(f"{env_id} is an Atari game: use --game, which gives it the standard preprocessing")
+        return env
+
+    @cached_property
+    def _spec(self) -> EnvSpec | str:
+        """Another process would not know an id that the user's script has registered."""
+        env_id = self.settings.env
+        if env_id.startswith("MinAtar/") and env_id not in gymnasium.registry:
+            importlib.import_module("minatar.gym").register_envs()  # importing it is not enough
+        return gymnasium.registry.get(env_id, env_id)
 
 
 def factory_name(factory: EnvFactory) -> str:
-    """What stands for a factory in the `env` setting."""
+    """What stands for a factory in the `env` setting. Its identity tells it from others of that name."""
     return _FACTORY_PREFIX + getattr(factory, "__name__", type(factory).__name__).strip("<>")
 
 
-def _make_registered(env_id: str, options: dict) -> gymnasium.Env:
-    if env_id.startswith(_FACTORY_PREFIX):
-        raise BadInput(
-            f"{env_id} was made by a Python function; name a registered environment with --env (in Python: env=...)"
-        )
-    try:
-        env = gymnasium.make(env_id, **options)
-    except (gymnasium.error.Error, ImportError, ValueError, TypeError) as error:
-        raise BadInput(f"cannot make the environment {env_id!r}: {error}") from error
-    if type(env.unwrapped).__module__.startswith("ale_py"):
-        raise BadInput(f"{env_id} is an Atari game: use --game, which gives it the standard preprocessing")
-    return env
+def _check_is_env(env: object, maker: str) -> None:
+    if not isinstance(env, gymnasium.Env):
+        is_old = any(each.__module__.split(".")[0] == "gym" for each in type(env).__mro__)
+        remedy = ", which is of the old Gym; Shimmy converts it" if is_old else ""
+        raise BadInput(f"{maker} must return a gymnasium.Env, not a {type(env).__name__}{remedy}")

@@ -11,7 +11,7 @@ import numpy as np
 from rainbow.envs.group import EnvGroup, table_dtype
 from rainbow.envs.process import Child
 from rainbow.envs.source import EnvSource
-from rainbow.errors import RunFailure
+from rainbow.errors import EnvFault, EnvRaised, RunFailure
 
 
 class Worker(Child):
@@ -29,6 +29,8 @@ def _serve(source: EnvSource, table_descriptor: int, rows: range, connection: Co
             command, *arguments = connection.recv()
             try:
                 reply = getattr(group, command)(*arguments)
+            except (EnvFault, EnvRaised):
+                raise
             except Exception as error:
                 reply = RunFailure(f"an environment failed in {command}: {type(error).__name__}: {error}")
             connection.send(reply)

@@ -15,6 +15,7 @@ from rainbow.envs.published import human_normalized, published_scores
 from rainbow.envs.source import EnvSource
 from rainbow.runs.folder import Record
 from rainbow.seeds import derive_seed
+from rainbow.settings.config import EnvSettings
 from rainbow.settings.parts import is_code
 from rainbow.settings.stored import to_store
 
@@ -47,7 +48,7 @@ class Evaluator:
     def evaluate(
         self, policy: Policy, protocol: Protocol, before_step: Callable[[EnvPool], None] | None = None
     ) -> Record:
-        rows = self._games_at_once(protocol)
+        rows, spaces = self._games_at_once(protocol), self._source.spaces
         pool = self._pool_with(rows, policy.header.network.history)
         noise_generator = np.random.default_rng(derive_seed(protocol.seed, "noise"))
         has_own_torso = is_code(policy.header.network.torso)  # which may draw numbers even in eval mode
@@ -73,10 +74,11 @@ class Evaluator:
                 before_step(pool)
             actions, stacks = np.full(len(pool.stacks), IDLE), pool.stacks[list(playing)]
             with seeding.next():
-                greedy = policy.act_with_noise(stacks, noise_generator) if protocol.noise else policy.act(stacks)
+                greedy = policy.choose(stacks, noise_generator if protocol.noise else None)
             for (row, (_, generator)), action in zip(playing.items(), greedy, strict=True):
-                explore = generator.random() < protocol.epsilon
-                actions[row] = generator.integers(self._source.spaces.action_count) if explore else action
+                if generator.random() < protocol.epsilon:
+                    action = spaces.layout.random_action(pool.stacks[row], spaces.action_count, generator)
+                actions[row] = action
             pool.send(actions)
             outcomes = pool.collect()
             for row in list(playing):
@@ -107,13 +109,14 @@ class Evaluator:
 
     def _report(self, protocol: Protocol, games: list[tuple[float, bool]], frames: int) -> Record:
         env, scores = self._source.settings, [score for score, _ in games]
-        reference = published_scores().get(env.game)
+        usual_game = env.game if (env.mode, env.difficulty) == (EnvSettings.mode, EnvSettings.difficulty) else ""
+        reference = published_scores().get(usual_game)
         return {
             "game": env.task,
             "scores": scores,
             "mean": fmean(scores),
             "std": stdev(scores) if len(scores) > 1 else None,
-            "human_normalized": human_normalized(env.game, fmean(scores)),
+            "human_normalized": human_normalized(usual_game, fmean(scores)),
             "random_score": reference.random if reference else None,
             "truncated": sum(truncated for _, truncated in games),
             "frames_played": frames,

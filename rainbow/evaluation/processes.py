@@ -7,7 +7,6 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 
 import cv2
-import gymnasium
 import torch
 
 from rainbow.agent.devices import torch_set_up
@@ -24,9 +23,7 @@ from rainbow.settings.parts import Part
 
 def pack_code(source: EnvSource, torso: Part | None) -> bytes:
     """What a process needs of the user's code. It comes from the running program, and is never stored."""
-    env_id = source.settings.env
-    registered = {env_id: gymnasium.registry[env_id]} if env_id in gymnasium.registry else {}  # perhaps by a script
-    return pickle_code((source, torso, registered))
+    return pickle_code((source, torso))
 
 
 class EvaluationProcesses:
@@ -83,8 +80,7 @@ def _serve(code: bytes, device: torch.device, deterministic: bool, tf32: bool, c
             raise EOFError
 
     sys.path.append("")  # a torso's module is also looked for in the current folder
-    source, torso, registered = pickle.loads(code)
-    gymnasium.registry.update(registered)
+    source, torso = pickle.loads(code)
     cv2.setNumThreads(1)
     with torch_set_up(device, 1, deterministic, tf32), closing(Evaluator(source, say=lambda line: None)) as evaluator:
         connection.send("ready")

@@ -1,7 +1,7 @@
 """Evaluating a saved policy, for `rainbow evaluate` and `rainbow.evaluate`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -10,12 +10,13 @@ from typing import Any
 from rainbow.agent.policy_file import PolicyHeader, read_policy_file
 from rainbow.envs.source import EnvFactory, EnvSource, factory_name
 from rainbow.errors import BadInput
+from rainbow.layout import Layout
 from rainbow.runs import machine
 from rainbow.runs.folder import Record, RunFolder
 from rainbow.runs.progress import Progress
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import Layer, read_layer
-from rainbow.settings.parts import load_torso
+from rainbow.settings.parts import how_to_name, load_torso
 from rainbow.settings.values import read_count
 
 _DEFAULT_EPISODES = 10
@@ -29,6 +30,8 @@ def evaluate(
     step: int | str | None = None,
     seed: int | str = 0,
     env: str | EnvFactory | None = None,
+    env_kwargs: str | Mapping[str, Any] | None = None,
+    wrappers: str | Sequence[str] | None = None,
     torso: str | Callable[..., Any] | None = None,
     epsilon: float | None = None,
     noise: bool | None = None,
@@ -47,6 +50,8 @@ def evaluate(
     factory = env if callable(env) else None
     settings = {
         "env": factory_name(factory) if factory else env,
+        "env_kwargs": env_kwargs,
+        "wrappers": wrappers,
         "seed": seed,
         "eval_epsilon": epsilon,
         "eval_noise": noise,
@@ -62,6 +67,8 @@ def evaluate(
     file = Path(path) if step is None else _policy_at(Path(path), read_count("step", step, least=0))
     header = read_policy_file(file).header
     source = _source(header, given, factory)
+    for warning in source.spaces.warnings:
+        Progress().warn(warning)
 
     # These load torch, which a refusal should not wait for.
     from rainbow.agent.devices import find_device, torch_set_up
@@ -111,13 +118,23 @@ def _source(header: PolicyHeader, given: Layer, factory: EnvFactory | None) -> E
     # Making MODULE:ID imports the module, and a downloaded file must not choose what code runs.
     if ":" in trained.env and "env" not in given:
         raise BadInput(f"this policy's environment, {trained.env!r}, names a module; to import it, pass it as --env")
+    if trained.wrappers and "wrappers" not in given:
+        raise BadInput(f"this policy's environment has wrappers; {how_to_name({'wrappers': trained.wrappers})}")
     settings: EnvSettings = replace(trained, **{name: given[name] for name in asdict(trained) if name in given})
     settings.check_environment()
-    source = EnvSource(settings, factory)
+    source = EnvSource(settings, factory, header.first_release)
     spaces = source.spaces
-    if (spaces.frame_shape, spaces.action_count) != (header.frame_shape, len(header.action_names)):
-        raise BadInput(
-            f"the policy takes observations of shape {header.frame_shape} and has {len(header.action_names)} actions; "
-            f"{settings.task} has {spaces.frame_shape} and {spaces.action_count}"
-        )
+    trained_on, given_now = (
+        _describe(header.layout, len(header.action_names)),
+        _describe(spaces.layout, spaces.action_count),
+    )
+    if trained_on != given_now:
+        raise BadInput(f"the policy takes {trained_on}; {settings.task} has {given_now}")
     return source
+
+
+def _describe(layout: Layout, action_count: int) -> str:
+    inputs = [
+        f"{each.key or 'observations'} of shape {each.shape} ({each.dtype} {each.kind})" for each in layout.inputs
+    ]
+    return f"{', '.join(inputs)} and {action_count}{' masked' if layout.mask_size else ''} actions"

@@ -15,6 +15,6 @@ def to_snapshot(policy: Policy) -> PolicyFile:
 
 def to_policy(snapshot: PolicyFile, device: torch.device, torso: Part | None) -> Policy:
     header = snapshot.header
-    network = Network(header.network, header.frame_shape, len(header.action_names), torso=torso)
+    network = Network(header.network, header.layout, len(header.action_names), torso=torso)
     copy_arrays(snapshot.weights, network.state_dict(), f"the snapshot of step {header.step:,} does not fit")
     return Policy(network.to(device), header)

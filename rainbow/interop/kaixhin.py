@@ -9,6 +9,7 @@ from torch import Tensor
 from rainbow.agent.network import Network
 from rainbow.agent.torsos import CONVOLUTIONS
 from rainbow.errors import BadInput
+from rainbow.layout import Layout
 from rainbow.settings.config import NetworkSettings
 
 _FRAME_SHAPE = (84, 84)
@@ -46,7 +47,9 @@ def read_network(path: Path, value_min: float, value_max: float) -> Network:
         value_min=value_min,
         value_max=value_max,
     )
-    network = Network(settings, _FRAME_SHAPE, action_count=max(1, shape("fc_z_a.weight_mu", 2)[0] // atoms))
+    network = Network(
+        settings, Layout.plain(_FRAME_SHAPE), action_count=max(1, shape("fc_z_a.weight_mu", 2)[0] // atoms)
+    )
 
     renamed = {}
     for name, ours in network.state_dict().items():

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rainbow.agent.batches import made_up_stacks
+from rainbow.agent.batches import made_up_inputs
+from rainbow.agent.inputs import by_key
 from rainbow.agent.network import Network
 from rainbow.agent.policy import Policy
 from rainbow.agent.policy_file import PolicyHeader
@@ -26,7 +27,9 @@ _PREPROCESSING = {
     "then resize to 84x84 with OpenCV's INTER_AREA. Do not scale the pixels.",
     "kaixhin": "Repeat the action for 4 frames. Resize ALE's grey screens 3 and 4 to 84x84 with OpenCV's "
     "INTER_LINEAR, then take their pixel-wise maximum. Do not scale the pixels.",
-    "image": "Convert RGB to grey and resize to 84x84 with OpenCV's INTER_AREA. Do not scale the pixels.",
+    "image": "Convert RGB to grey, unless the shape has its channels, and resize with OpenCV's INTER_AREA. "
+    "Do not scale the pixels.",
+    "grid": "Take the observation as it is.",
     "vector": "Flatten the observation with gymnasium.spaces.flatten, as float32.",
 }
 
@@ -36,8 +39,8 @@ class _Outputs(nn.Module):
         super().__init__()
         self.network = network
 
-    def forward(self, stacks: Tensor) -> tuple[Tensor, ...]:
-        outputs = self.network(stacks)
+    def forward(self, stacks: list[Tensor]) -> tuple[Tensor, ...]:
+        outputs = self.network.head(self.network.torso(self.network.scale_unpacked(stacks)))
         q_values = self.network.q_values(outputs)
         return (q_values, outputs.softmax(-1)) if self.network.settings.distributional else (q_values,)
 
@@ -50,15 +53,16 @@ def export_onnx(policy: Policy, path: Path) -> float:
     import onnxruntime
 
     network = policy.network
-    stacks = made_up_stacks(network, (5,), np.random.default_rng(0))
+    layout, stacks = network.layout, made_up_inputs(network, (5,), np.random.default_rng(0))
+    names = [f"stacks.{each.key}" if layout.is_dict else "stacks" for each in layout.inputs]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the torchvision operators that it skips
     with warnings.catch_warnings(action="ignore"), blaming("torso", network.settings.torso):
         program = torch.onnx.export(
             _Outputs(network).eval(),
-            (torch.from_numpy(stacks[:2]),),
-            input_names=["stacks"],
+            ([torch.from_numpy(each[:2]) for each in stacks],),
+            input_names=names,
             output_names=["q_values", "probabilities"][: 1 + network.settings.distributional],
-            dynamic_shapes={"stacks": {0: "batch"}},
+            dynamic_shapes={"stacks": [{0: "batch"} for _ in stacks]},
             opset_version=_OPSET,
             verbose=False,
         )
@@ -70,8 +74,8 @@ def export_onnx(policy: Policy, path: Path) -> float:
     data = model.SerializeToString()
 
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
-    expected = policy.q_values(stacks)
-    error = np.abs(session.run(["q_values"], {"stacks": stacks})[0] - expected).max().item()
+    expected = policy.q_values(by_key(layout, stacks))
+    error = np.abs(session.run(["q_values"], dict(zip(names, stacks, strict=True)))[0] - expected).max().item()
     if not error <= _TOLERANCE * max(1.0, np.abs(expected).max()):
         raise RunFailure(f"onnxruntime's Q-values differ from the policy's by {error:g}, so nothing was written")
     write_atomically(path, data)
@@ -80,16 +84,18 @@ def export_onnx(policy: Policy, path: Path) -> float:
 
 def _metadata(header: PolicyHeader) -> dict[str, str]:
     env, network = header.env, header.network
-    kind = env.preprocessing if env.game else "image" if len(header.frame_shape) == 2 else "vector"
+    layout = header.layout
+    kinds = [env.preprocessing if env.game else each.kind for each in layout.inputs]
+    steps = [_PREPROCESSING[kind] for kind in dict.fromkeys(kinds)]
     values = {
         "game": env.task,
         "step": header.step,
         "action_names": header.action_names,
         "history": network.history,
-        "frame_shape": header.frame_shape,
+        "frame_shape": by_key(layout, [each.shape for each in layout.inputs]),
         "action_repeat": env.frames_per_step,
-        "preprocessing": kind,
-        "preprocessing_steps": _PREPROCESSING[kind] + " Stack oldest first, with zeros before the start of a game.",
+        "preprocessing": by_key(layout, kinds),
+        "preprocessing_steps": " ".join([*steps, "Stack oldest first, with zeros before the start of a game."]),
     }
     if env.game:
         values |= to_store(env.rules)

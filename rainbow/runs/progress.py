@@ -8,8 +8,11 @@ from statistics import fmean
 
 from tqdm import tqdm
 
+from rainbow.settings.config import Config
+
 _SECONDS_BETWEEN_LINES = 10
 _RECENT_GAMES = 10
+_PINNED_MASS = 0.3
 
 
 def duration(seconds: float) -> str:
@@ -27,6 +30,16 @@ def summarize(evaluation: dict) -> str:
         parts.append(f"human-normalized {evaluation['human_normalized']:.3f}")
         parts.append(f"random play {evaluation['random_score']:g}")
     return "; ".join([*parts, f"{evaluation['truncated']} cut by the frame cap"])
+
+
+def pinned_values(config: Config, end_atom_mass: float) -> str:
+    """Empty unless returns pile up on an end atom. An untrained network already has 2 / atoms there."""
+    if not config.distributional or end_atom_mass < max(_PINNED_MASS, 3 / config.atoms):
+        return ""
+    return (
+        f"Values are pinned at an end atom, with {end_atom_mass:.0%} of the mass: "
+        f"returns reach beyond [{config.value_min:g}, {config.value_max:g}]. Widen --value-min and --value-max."
+    )
 
 
 class Progress:

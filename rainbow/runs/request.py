@@ -8,7 +8,7 @@ from typing import NamedTuple
 from rainbow.agent.policy_file import read_policy_file
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
-from rainbow.settings.config import PARTS, Config, flag_name
+from rainbow.settings.config import PARTS, READING, Config, flag_name
 from rainbow.settings.files import Layer, read_config_file
 from rainbow.settings.parts import how_to_name, is_code
 from rainbow.settings.resolve import merge, to_config
@@ -42,7 +42,7 @@ def with_config_file(path: Path | None, flags: Layer) -> list[Layer]:
 def refuse_stored_code(path: Path, layer: Layer, flags: Layer) -> None:
     """A run's own config.toml is a stored file, so each part that it names must be named again in the flags."""
     folder = RunFolder(path.parent)
-    unnamed = {name: layer[name] for name in PARTS if is_code(layer.get(name, "")) and name not in flags}
+    unnamed = {name: layer[name] for name in (*PARTS, "wrappers") if is_code(layer.get(name, "")) and name not in flags}
     if unnamed and path == folder.config and folder.record.exists():
         raise BadInput(f"{path} names {', '.join(unnamed.values())}; {how_to_name(unnamed)}")
 
@@ -62,7 +62,7 @@ def _inherited(chosen: Layer) -> Layer:
     if not origin or not Path(origin).exists():
         return {}
     header = read_policy_file(Path(origin)).header
-    inherited = asdict(header.network) | {"preprocessing": header.env.preprocessing}
+    inherited = asdict(header.network) | {name: getattr(header.env, name) for name in READING}
     if is_code(header.network.torso):
         torso = inherited.pop("torso")  # any name will do, as the weights show whether its code fits
         if not is_code(chosen.get("torso", "")):

@@ -57,6 +57,21 @@ class EnvSettings:
         choices=("standard", "kaixhin"),
         only="game",
     )
+    mode: int = setting(-1, "Atari game mode; -1: the game's own", "N", least=-1, only="game")
+    difficulty: int = setting(0, "Atari difficulty switches", "N", least=0, only="game")
+    full_action_space: bool = setting(False, "all 18 Atari actions, instead of those that the game uses", only="game")
+    env_kwargs: str = setting("", "keyword arguments of the environment", "JSON", only="env")
+    wrappers: str = setting("", "wrappers around the environment, the innermost first", "MODULE:NAME", only="env")
+    observation: str = setting(
+        "auto",
+        "how observations of two or three axes are read",
+        choices=("auto", "image", "grid", "vector"),
+        only="env",
+    )
+    image_size: int = setting(
+        84, "side that images are resized to; 0: their own size", "PIXELS", least=0, most=2048, only="env"
+    )
+    colour: bool = setting(False, "keep the colour of images", only="env")
 
     @property
     def task(self) -> str:
@@ -90,7 +105,7 @@ class NetworkSettings:
 
     history: int = setting(4, "observations stacked into one input", "N", least=1, most=255)
     torso: str = part(
-        ("paper", "data-efficient", "small"), "from an input to features; built in: convolutions, or a vector's MLP"
+        ("paper", "data-efficient", "small"), "from an input to features; the built-in ones differ on images only"
     )
     first_padding: int = setting(0, "zero padding of the first convolution", "PIXELS", least=0, most=4)
     hidden_units: int = setting(512, "width of each stream", "N", least=1)
@@ -246,3 +261,4 @@ class Config(
 FIELDS = {each.name: each for each in fields(Config)}
 PARTS = [name for name, each in FIELDS.items() if each.metadata.get("part")]
 RULES = [each.name for each in fields(EnvSettings) if each.name not in ("game", "env")]
+READING = ("preprocessing", "observation", "image_size", "colour")  # the rules that belong to the agent, not the task

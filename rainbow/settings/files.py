@@ -10,7 +10,7 @@ from typing import Any
 
 from rainbow.errors import BadInput
 from rainbow.settings.config import flag_name
-from rainbow.settings.values import read_setting
+from rainbow.settings.values import field_name, read_setting
 
 Layer = dict[str, Any]  # field name → checked value
 
@@ -60,7 +60,7 @@ def read_layer(values: Mapping[str, object], locate: Callable[[str], str] | None
     layer: Layer = {}
     for key, raw in values.items():
         try:
-            if isinstance(raw, dict):
+            if isinstance(raw, dict) and field_name(key) != "env_kwargs":
                 raise BadInput(f"[{key}] starts a table, but settings are flat: remove that line")
             name, value = read_setting(key, raw)
             if layer.setdefault(name, value) != value:

@@ -68,7 +68,7 @@ def load_torso(given: str | Callable[..., Any] | None) -> Part | None:
 
 def _load_part(setting: str, name: str, function: Callable[..., Any] | None = None) -> Part:
     with blaming(setting, name):
-        return Part(setting, name, function or _import(name))
+        return Part(setting, name, function or import_function(name))
 
 
 @contextmanager
@@ -85,7 +85,8 @@ def blaming(setting: str, name: str) -> Iterator[None]:
 
 def part_flag(setting: str, name: str) -> str:
     """Safe to paste into a shell, whatever name a file holds."""
-    return f"--{flag_name(setting)} {name if _IMPORTABLE.fullmatch(name) else 'MODULE:FUNCTION'}"
+    is_safe = all(map(_IMPORTABLE.fullmatch, name.split(" ") if setting == "wrappers" else [name]))
+    return f"--{flag_name(setting)} {name if is_safe else 'MODULE:FUNCTION'}"
 
 
 def how_to_name(names: Mapping[str, str]) -> str:
@@ -95,7 +96,7 @@ def how_to_name(names: Mapping[str, str]) -> str:
     return f"a stored file never imports code, so add {' '.join(flags)} (in Python: {', '.join(keywords)})"
 
 
-def _import(name: str) -> Callable[..., Any]:
+def import_function(name: str) -> Callable[..., Any]:
     module, _, attributes = name.partition(":")
     if module.endswith(".py") or not _IMPORTABLE.fullmatch(name):
         raise BadInput("name a module and a function in it, such as ideas.small:torso for torso in ideas/small.py")

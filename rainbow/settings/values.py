@@ -1,5 +1,6 @@
 """Reading one setting, however a person wrote its name and value."""
 
+import json
 import math
 import operator
 import os
@@ -12,11 +13,12 @@ from rainbow.errors import BadInput, suggestion
 from rainbow.settings.config import FIELDS, flag_name
 from rainbow.settings.parts import is_code
 
-ALIASES = {"prior": "priority"}
+ALIASES = {"prior": "priority", "color": "colour"}
 # Settings that are no field of `Config`, each with a field that is read in the same way.
 EXTRA_KEYS = {"frames": "steps", "run_dir": "init_from"}
 
 _COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?([km]?)")
+_LONGEST_KEYWORDS = 100_000  # characters
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -92,6 +94,10 @@ def _read_number(name: str, value: object) -> float:
 
 
 def _read_text(name: str, field: Field, value: object) -> str:
+    if field.name == "env_kwargs":
+        return _read_keywords(value)
+    if field.name == "wrappers":
+        return _read_wrappers(value)
     if not isinstance(value, str | os.PathLike):
         raise BadInput(f"{name} must be text, not {value!r}")
     text = str(value).strip()
@@ -108,3 +114,28 @@ def _read_text(name: str, field: Field, value: object) -> str:
         if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", text):
             raise BadInput(f"device must be auto, cpu, cuda, cuda:N or mps, not {value!r}")
     return text
+
+
+def _read_keywords(value: object) -> str:
+    """As JSON in one spelling, so that equal arguments are an equal setting."""
+    try:
+        keywords = json.loads(value.strip() or "{}") if isinstance(value, str) else value
+        text = json.dumps(keywords, sort_keys=True, ensure_ascii=False)
+    except (ValueError, TypeError, RecursionError):
+        keywords = None
+    if not isinstance(keywords, dict):
+        raise BadInput(
+            f"""env-kwargs must be a JSON object, with straight double quotes, such as '{{"size": 5, "fog": true}}', """
+            f"not {value!r:.200}"
+        )
+    if len(text) > _LONGEST_KEYWORDS:
+        raise BadInput(f"env-kwargs has {len(text):,} characters, and the limit is {_LONGEST_KEYWORDS:,}")
+    return text if keywords else ""
+
+
+def _read_wrappers(value: object) -> str:
+    items = value if isinstance(value, list | tuple) else [value]
+    names = " ".join(map(str, items)).replace(",", " ").split()
+    if not all(isinstance(item, str) for item in items) or not all(map(is_code, names)):
+        raise BadInput(f"each wrapper must be a MODULE:NAME, such as minigrid.wrappers:ImgObsWrapper, not {value!r}")
+    return " ".join(names)

@@ -33,6 +33,7 @@ class Job(NamedTuple):
 @dataclass
 class Grid:
     games: list[str] = field(default_factory=list)
+    envs: list[str] = field(default_factory=list)
     variants: list[str] = field(default_factory=list)
     seeds: int = 1
     overrides: dict[str, Layer] = field(default_factory=dict)
@@ -42,7 +43,8 @@ class Grid:
         """Seed by seed and game by game, with the variants side by side, so that a part is already comparable."""
         variants = self._variant_layers()
         jobs = []
-        for task in [{"game": game} for game in self._expanded_games()] or [{}]:
+        tasks = [{"game": game} for game in self._expanded_games()] + [{"env": env} for env in self.envs]
+        for task in tasks or [{}]:
             configs = {name: resolve(*self.settings, task, layer).config for name, layer in variants.items()}
             _refuse_twins(configs)
             jobs += [
@@ -83,7 +85,7 @@ def read_sweep_file(path: Path) -> Grid:
     grid, settings = Grid(), {}
     for key, value in file.table.items():
         name, place = field_name(key), file.locate(key)
-        if name in ("games", "variants"):
+        if name in ("games", "envs", "variants"):
             setattr(grid, name, _located(place, partial(_read_names, name, value)))
         elif name == "seeds":
             grid.seeds = _located(place, partial(read_count, "seeds", value, least=1))

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
+from rainbow.envs import identity
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder, read_lines
-from rainbow.settings.config import FIELDS, Config, EnvSettings, flag_name
+from rainbow.settings.config import FIELDS, READING, Config, EnvSettings, flag_name
 from rainbow.settings.files import toml_value
 from rainbow.settings.games import implied_sticky_actions, rom_name
 from rainbow.settings.variants import variant_name
@@ -17,9 +18,9 @@ from rainbow.study.grid import VARIANTS
 from rainbow.study.score_file import read_score_file
 
 # All else in an evaluation's protocol must agree. The choice of games changes how noisy a score is, and not what it
-# measures; and preprocessing counts as the agent's.
-_NOT_PROTOCOL = ("episodes", "frame_budget", "seed", "preprocessing")
-_OF_THE_TASK = {each.name for each in fields(EnvSettings)} - {"preprocessing"} | {"seed"}
+# measures; and how observations are read counts as the agent's.
+_NOT_PROTOCOL = ("episodes", "frame_budget", "seed", *READING)
+_OF_THE_TASK = {each.name for each in fields(EnvSettings)} - set(READING) | {"seed"}
 AGENT_SETTINGS = [name for name, each in FIELDS.items() if not each.metadata["resumable"] and name not in _OF_THE_TASK]
 
 Curve = dict[int, float]  # by step
@@ -38,6 +39,7 @@ class Result:
     episodes: int = 0
     scores_along: Curve = field(default_factory=dict)
     priority_spread: Curve = field(default_factory=dict)
+    environment: identity.Identity = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,7 @@ def _read_run(run: RunStatus, best: bool) -> Result | None:
         len(chosen["scores"]),
         {each["step"]: each["mean"] for each in evaluations},
         {line["step"]: line["priority_ess"] for line in metrics if "priority_ess" in line},
+        (folder.read_record() or {}).get("environment", {}),
     )
 
 
@@ -134,9 +137,12 @@ def _refuse_mixtures(results: list[Result]) -> None:
             groups[each.config.env].append(each)
     for group in groups.values():
         first_of_variant: dict[str, Result] = {}
+        known = max(group, key=lambda each: len(each.environment))
         for each in group:
             if difference := _difference(group[0].protocol, each.protocol):
                 raise BadInput(f"{group[0].origin} and {each.origin} differ in budget or protocol: {difference}")
+            if fact := identity.difference(known.environment, each.environment):
+                raise BadInput(f"{known.origin} and {each.origin} are on different environments ({fact})")
             first = first_of_variant.setdefault(each.variant, each)
             if difference := _difference(agent_settings(first), agent_settings(each)):
                 raise BadInput(

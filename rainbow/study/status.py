@@ -5,14 +5,13 @@ from pathlib import Path
 from statistics import fmean
 
 from rainbow.runs.folder import Record, RunFolder, read_lines
-from rainbow.runs.progress import duration, summarize
+from rainbow.runs.progress import duration, pinned_values, summarize
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name
 from rainbow.study.folders import STATES, RunStatus, find_runs
 
 _RECENT_LINES = 10
 _NEARLY_ALL = 0.9
-_PINNED_MASS = 0.3
 
 
 def describe_folder(root: Path) -> str:
@@ -55,12 +54,8 @@ def diagnose(config: Config, metrics: list[Record], evaluations: list[Record]) -
                 f"One action nearly always: {name.split('/')[1]} is {recent(name):.0%} of recent steps. "
                 "--epsilon-greedy or a larger --noise-sigma explores more."
             )
-    # An untrained network already has 2 / atoms there.
-    if config.distributional and recent("end_atom_mass") >= max(_PINNED_MASS, 3 / config.atoms):
-        findings.append(
-            f"Values are pinned at an end atom, with {recent('end_atom_mass'):.0%} of the mass: "
-            f"returns reach beyond [{config.value_min:g}, {config.value_max:g}]. Widen --value-min and --value-max."
-        )
+    if finding := pinned_values(config, recent("end_atom_mass")):
+        findings.append(finding)
     capped = max([recent("truncated_share")] + [last["truncated"] / len(last["scores"]) for last in evaluations[-1:]])
     if config.game and capped >= 0.5:  # elsewhere, as in CartPole, lasting to the cap may be the aim
         findings.append(

@@ -23,9 +23,12 @@ from rainbow.agent.policy_file import read_policy_file
 from rainbow.agent.seeding import Seeding, seeded
 from rainbow.agent.weights import copy_arrays
 from rainbow.archive import Arrays
+from rainbow.envs.atari import FRAME_SHAPE
+from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
-from rainbow.envs.source import EnvSource, Spaces
+from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
+from rainbow.layout import Layout
 from rainbow.replay import ReplayMemory
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config, LearnerSettings, NetworkSettings
@@ -86,7 +89,7 @@ def build_memory(config: Config, spaces: Spaces, storage: str) -> ReplayMemory:
 
 def build_network(config: Config, spaces: Spaces, parts: Parts) -> Network:
     seed = derive_seed(config.seed, "weights")
-    return Network(config.only(NetworkSettings), spaces.frame_shape, spaces.action_count, seed, parts.get("torso"))
+    return Network(config.only(NetworkSettings), spaces.layout, spaces.action_count, seed, parts.get("torso"))
 
 
 def build_learner(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> Learner:
@@ -120,8 +123,8 @@ def choose_path(config: Config, spaces: Spaces, device: torch.device) -> PathCho
         return PathChoice("plain", f"there is no fast path for {device.type}")
     if not config.fast_path:
         return PathChoice(slow, "--no-fast-path asks for it")
-    if device.type == "cpu" and len(spaces.frame_shape) != 2:
-        return PathChoice(slow, f"{fast} is for images")
+    if device.type == "cpu" and spaces.layout != Layout.plain(FRAME_SHAPE):
+        return PathChoice(slow, f"{fast} is for grey 84×84 images with no action mask")
     if missing := not_implemented(config, {*implemented, "fast_path"}):
         flags = ", ".join(as_flag(name, getattr(config, name)) for name in missing)
         return PathChoice(slow, f"{fast} does not implement {flags}")

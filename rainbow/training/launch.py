@@ -7,8 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from rainbow.agent.policy_file import read_policy_file
+from rainbow.envs.identity import difference
 from rainbow.envs.source import EnvFactory, EnvSource
-from rainbow.errors import Interrupted, RunFailure
+from rainbow.errors import BadInput, Interrupted, RunFailure
 from rainbow.interop.trackers import Tracker, check_installed
 from rainbow.runs.folder import Record, RunFolder
 from rainbow.runs.progress import Progress
@@ -41,17 +43,43 @@ def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainR
     config, folder = request.config, RunFolder(request.run_dir)
     step = config.steps
     with catching_signals() as stop, closing(Progress(quiet)) as progress:
-        if run_state(config, folder) is RunState.FINISHED:
+        state = run_state(config, folder)
+        source = _source(config, folder, own.env, is_new=state is RunState.NEW, progress=progress)
+        if state is RunState.FINISHED:
             progress.say(f"{folder.path} is already finished, at step {step:,}. A larger --steps extends it.")
         else:
-            step = _train(config, folder, own, dry_run, progress, stop)
+            step = _train(config, folder, source, own, dry_run, progress, stop)
     if dry_run:
         return TrainResult(folder.path, 0, None)
     return TrainResult(folder.path, step, folder.final_evaluation())
 
 
+def _source(
+    config: Config, folder: RunFolder, factory: EnvFactory | None, is_new: bool, progress: Progress
+) -> EnvSource:
+    """Refuses an environment that only shares its name with the stored run's."""
+    settings = config.only(EnvSettings)
+    if is_new or config.game:
+        origin = Path(config.init_from)
+        is_old = bool(config.init_from) and origin.exists() and read_policy_file(origin).header.first_release
+        return EnvSource(settings, factory, first_release=is_old and not config.game)
+    stored = (folder.read_record() or {}).get("environment")
+    source = EnvSource(settings, factory, first_release=stored is None)
+    if stored is None and factory:
+        progress.warn(f"{folder.path} does not record what {config.env} made, so it is taken to be this environment")
+    if stored and (fact := difference(stored, source.spaces.identity or {})):
+        raise BadInput(f"{folder.path} holds a run on another environment ({fact}); choose another --run-dir")
+    return source
+
+
 def _train(
-    config: Config, folder: RunFolder, own: OwnCode, dry_run: bool, progress: Progress, stop: StopRequest
+    config: Config,
+    folder: RunFolder,
+    source: EnvSource,
+    own: OwnCode,
+    dry_run: bool,
+    progress: Progress,
+    stop: StopRequest,
 ) -> int:
     """Returns the step reached."""
     check_installed(config)
@@ -63,11 +91,13 @@ def _train(
     from rainbow.training.run import Run
 
     with explaining_a_full_gpu():
-        plan = make_plan(config, folder, EnvSource(config.only(EnvSettings), own.env), parts)
+        plan = make_plan(config, folder, source, parts)
     is_new = run_state(config, folder) is RunState.NEW
     if is_new and config.init_from:
-        starting_weights(config, plan.source.spaces, parts)  # a policy that does not fit is refused here
+        starting_weights(plan.config, plan.source.spaces, parts)  # a policy that does not fit is refused here
     progress.say(plan.describe())
+    for warning in source.spaces.warnings:
+        progress.warn(warning)
     if not is_new:
         _explain_extension(folder.read_config(), config, (folder.read_record() or {})["step"], progress)
     if dry_run:
@@ -104,7 +134,9 @@ def _train(
 
 def _say_what_next(config: Config, folder: RunFolder, progress: Progress) -> None:
     torso = f" {part_flag('torso', config.torso)}" if is_code(config.torso) else ""
-    progress.say(f"Done. To play the final network: rainbow evaluate {shlex.quote(str(folder.path))}{torso}")
+    code = f" --env {shlex.quote(config.env)}" if is_code(config.env) else ""
+    code += f" --wrappers {config.wrappers}" if config.wrappers else ""
+    progress.say(f"Done. To play the final network: rainbow evaluate {shlex.quote(str(folder.path))}{code}{torso}")
     if not config.keep_replay:
         progress.say(
             f"The replay was dropped (--keep-replay keeps it), so a larger --steps would first refill it "

@@ -44,12 +44,13 @@ class IntervalMetrics:
     def take(self) -> dict[str, float]:
         """The interval's means. Those of games or updates are left out if there were none."""
         sums, self._sums = self._sums, Counter()
-        line = {"steps_per_second": sums["steps"] / sums["seconds"], "reward_share": sums["rewarded"] / sums["steps"]}
+        steps = sums["steps"] or 1  # 0 if the interval's only round was lost to a failing environment
+        line = {"steps_per_second": sums["steps"] / (sums["seconds"] or 1), "reward_share": sums["rewarded"] / steps}
         per_update = [name for name in sums if name not in (*_TALLIES, *self._action_names)]
         line |= {name: sums[name] / sums["updates"] for name in per_update}
         if sums["games"]:
             line |= {"score": sums["score"] / sums["games"], "truncated_share": sums["truncated"] / sums["games"]}
-        return line | {f"action_share/{name}": sums[name] / sums["steps"] for name in self._action_names}
+        return line | {f"action_share/{name}": sums[name] / steps for name in self._action_names}
 
     def state_dict(self) -> dict[str, float]:
         return dict(self._sums)

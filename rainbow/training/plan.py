@@ -1,14 +1,16 @@
 """What a run will use on this machine. Making a plan checks everything that can be checked, and writes nothing."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from rainbow.agent.devices import describe_device, find_device, free_device_memory
 from rainbow.envs.source import EnvSource
+from rainbow.errors import BadInput
 from rainbow.evaluation.processes import pack_code
 from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder
-from rainbow.settings.config import Config
+from rainbow.settings.config import Config, off_default
 from rainbow.settings.parts import Parts
+from rainbow.settings.values import as_flag
 from rainbow.settings.variants import variant_name
 from rainbow.training.build import Hardware, choose_path
 from rainbow.training.cores import EvaluationPlan, count_workers, plan_evaluation
@@ -20,7 +22,8 @@ _DAYS_OF_UPDATES_ON_A_CPU = 3_000_000
 
 @dataclass(frozen=True)
 class Plan:
-    config: Config
+    requested: Config  # as it is stored
+    config: Config  # as it runs
     folder: RunFolder
     source: EnvSource
     parts: Parts
@@ -38,7 +41,8 @@ class Plan:
             replay = "with the frames on the GPU"
         on_gpu = f", {gigabytes(footprint.device_bytes)} of the GPU's memory" if footprint.device_bytes else ""
         rows = {
-            "game" if config.game else "env": f"{config.task} ({self.source.spaces.action_count} actions)",
+            "game" if config.game else "env": self._describe_task(),
+            "reads": self._describe_reading(),
             "agent": f"{variant_name(config)}, preset {config.preset}, seed {config.seed}",
             "device": f"{describe_device(hardware.device)}{threads}; "
             f"{config.num_envs} environment(s), {hardware.workers} worker process(es)",
@@ -52,7 +56,7 @@ class Plan:
             "run folder": str(self.folder.path),
         }
         lines = [f"{name:<11}{text}" for name, text in rows.items()]
-        if len(self.source.spaces.frame_shape) == 1 and config.preset != "classic-control":
+        if self.source.spaces.layout.kinds == {"vector"} and config.preset != "classic-control":
             lines.append(f"The {config.preset} preset is tuned for Atari; --preset classic-control suits vectors.")
         elif hardware.device.type == "cpu" and config.total_updates >= _DAYS_OF_UPDATES_ON_A_CPU:
             lines.append("On a CPU this will take days. --preset fast learns in minutes.")
@@ -63,10 +67,30 @@ class Plan:
             )
         return "\n".join(lines)
 
+    def _describe_task(self) -> str:
+        config, spaces = self.config, self.source.spaces
+        facts = [f"{spaces.action_count} actions" + (", masked" if spaces.layout.mask_size else "")]
+        facts += [f"sticky with chance {config.sticky_actions:g}"] if config.sticky_actions else []
+        shown = ("mode", "difficulty", "env_kwargs", "wrappers")
+        facts += [as_flag(name, value) for name, value in off_default(config.rules).items() if name in shown]
+        return f"{config.task} ({', '.join(facts)})"
+
+    def _describe_reading(self) -> str:
+        spaces, lines = self.source.spaces, []
+        for each in spaces.layout.inputs:
+            stored, seen = ("×".join(map(str, shape)) for shape in (each.shape, each.seen_shape(self.config.history)))
+            key, scale = "" if each.key is None else f"{each.key}: ", "÷ 255" if each.kind == "image" else "unscaled"
+            lines.append(f"{key}{each.kind}, {each.dtype} {stored}; the network sees {seen}, {scale}")
+        lines += [f"{key}: text, which is left out" for key in spaces.left_out]
+        if self.config.history != self.requested.history:
+            lines.append("the frames come stacked, so they are not stacked again")
+        return ("\n" + " " * 11).join(lines)
+
 
 def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts) -> Plan:
+    requested, config = config, replace(config, history=1) if source.spaces.layout.stacked else config
     device, cores = find_device(config.device), machine.available_cores()
-    reads_images = len(source.spaces.frame_shape) == 2
+    reads_images = "image" in source.spaces.layout.kinds
     threads = config.threads or (machine.default_threads() if reads_images else 1)
     ram_limit = machine.available_memory()
     size = rehearse(config, source.spaces, parts, device)
@@ -78,6 +102,8 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
     if evaluation.processes and (obstacle := _why_code_cannot_travel(source, parts)):
         evaluation = EvaluationPlan(0, device, obstacle)
     workers, eval_workers = count_workers(config, max(1, cores - evaluation.processes), threads)
+    if (workers or eval_workers) and (obstacle := _why_code_cannot_travel(source, {})):
+        raise BadInput(f"{obstacle}; use --workers 0")
     footprint = footprint._replace(
         ram_bytes=footprint.ram_bytes + evaluation.ram_bytes(size.weights),
         disk_bytes=footprint.disk_bytes + evaluation.disk_bytes(size.weights),
@@ -87,12 +113,12 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
     already_saved = sum(path.stat().st_size for path in folder.resume.glob("*.safetensors"))
     check_fits(footprint, ram_limit, machine.available_disk(folder.path) + already_saved, device_limit)
     hardware = Hardware(device, threads, workers, footprint.storage)
-    return Plan(config, folder, source, parts, hardware, evaluation, eval_workers, footprint)
+    return Plan(requested, config, folder, source, parts, hardware, evaluation, eval_workers, footprint)
 
 
 def _why_code_cannot_travel(source: EnvSource, parts: Parts) -> str:
     try:
         pack_code(source, parts.get("torso"))
     except Exception as error:
-        return f"the torso or environment cannot be sent to another process ({error})"
+        return f"your code cannot be sent to another process ({error})"
     return ""

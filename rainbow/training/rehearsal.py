@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from rainbow.agent.batches import made_up_batch
 from rainbow.agent.learner import Learner
 from rainbow.agent.paths import PlainPath
-from rainbow.envs.source import Spaces
+from rainbow.envs.inspection import Spaces
 from rainbow.errors import BadInput
 from rainbow.runs import machine
 from rainbow.settings.config import Config

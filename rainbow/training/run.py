@@ -10,13 +10,13 @@ import rainbow
 from rainbow.agent.devices import describe_device
 from rainbow.agent.policy import Policy
 from rainbow.agent.policy_file import PolicyFile, PolicyHeader, write_policy_file
-from rainbow.errors import Diverged, Interrupted, RunFailure
+from rainbow.errors import Diverged, EnvFault, EnvRaised, Interrupted, RunFailure
 from rainbow.evaluation.snapshots import to_snapshot
 from rainbow.interop.trackers import Tracker
 from rainbow.runs.checkpoints import Checkpoints
 from rainbow.runs.folder import Record
 from rainbow.runs.logs import Logs, evaluation_scalars, metric_scalars
-from rainbow.runs.progress import Progress, summarize
+from rainbow.runs.progress import Progress, pinned_values, summarize
 from rainbow.runs.signals import StopRequest
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.games import rom_path
@@ -62,7 +62,7 @@ class Run:
         self._evaluated_step: int = state.get("evaluated_step", 0)  # or put in the backlog
         for each in state.get("backlog", []) if self._config.eval_episodes else []:
             self._backlog.snapshots.append(PolicyFile(self._header(each["step"]), each["weights"]))
-        self._has_unsaved_evaluation = False
+        self._has_unsaved_evaluation = self._has_warned_of_end_atoms = False
         self._best_mean: float | None = state.get("best_mean")
         self._log_lengths: dict[str, int] = state.get("log_lengths", {})
         self._has_replay: bool = state.get("has_replay", True)
@@ -83,6 +83,9 @@ class Run:
         except _StoppedByCallback:
             self._folder.update_record(status="interrupted")
             return "interrupted"
+        except (EnvFault, EnvRaised):
+            self._save(with_replay=True)
+            raise
         self._save(with_replay=self._config.keep_replay and self._has_replay)
         self._folder.update_record(status="done")
         self._announce_checkpoint()
@@ -115,6 +118,9 @@ class Run:
         self._logs.write_metrics(line)
         self._logged_step = self.step
         self._tracker.log(self.step, metric_scalars(line))
+        if not self._has_warned_of_end_atoms and (finding := pinned_values(self._config, line.get("end_atom_mass", 0))):
+            self._progress.warn(finding)
+            self._has_warned_of_end_atoms = True
         self._callbacks.send(Event("metrics", self.step, line))
 
     def _evaluate(self) -> None:
@@ -148,6 +154,8 @@ class Run:
             self._save_or_stop_if_due()
             try:
                 ended = self._backlog.take()
+            except EnvFault:
+                raise
             except RunFailure as error:
                 self._save(with_replay=True)
                 self._announce_checkpoint()
@@ -208,12 +216,12 @@ class Run:
     def _header(self, step: int) -> PolicyHeader:
         config, spaces, network = self._config, self._plan.source.spaces, self._trainer.learner.online
         return PolicyHeader(
-            config.only(EnvSettings), network.settings, spaces.frame_shape, tuple(spaces.action_names),
-            step, config.eval_epsilon, config.eval_noise,
+            config.only(EnvSettings), network.settings, spaces.layout, tuple(spaces.action_names),
+            step, config.eval_epsilon, config.eval_noise, self._plan.source.first_release,
         )  # fmt: skip
 
     def _record_start(self) -> None:
-        config, hardware = self._config, self._plan.hardware
+        config, hardware, source = self._config, self._plan.hardware, self._plan.source
         versions = {"rainbow": rainbow.__version__, "python": platform.python_version()}
         self._folder.update_record(
             status="running",
@@ -227,4 +235,6 @@ class Run:
             versions=versions | {name: metadata.version(name) for name in _RECORDED_PACKAGES},
             rom_sha256=hashlib.sha256(rom_path(config.game).read_bytes()).hexdigest() if config.game else None,
         )
-        self._folder.write_config(config)
+        if config.env and not source.first_release:
+            self._folder.update_record(environment=source.spaces.identity)
+        self._folder.write_config(self._plan.requested)

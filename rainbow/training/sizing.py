@@ -26,11 +26,11 @@ class Share:
     gpus: int  # to deal the jobs out among; 0 leaves the choice to each job's device setting
     storage: str
     ram_bytes: int  # of the largest job
-    eval_processes: dict[str, int]  # by variant
+    eval_processes: dict[tuple[str, str], int]  # by variant and env
 
     def applied_to(self, config: Config) -> Config:
         """Settle what the user left automatic, as each job would otherwise take the whole machine."""
-        eval_processes = self.eval_processes[variant_name(config)]
+        eval_processes = self.eval_processes[variant_name(config), config.env]
         cores = self.cores - eval_processes
         spare_cores = cores - max(1, config.threads)
         workers = max(0, min(config.num_envs, spare_cores)) if config.game and config.num_envs > 1 else 0
@@ -69,7 +69,7 @@ def share_machine(configs: list[Config], wanted_jobs: int | None) -> Share:
     for config, size in sizes.items():
         threads = config.threads or min(machine.default_threads(), job_cores)
         evaluation = plan_evaluation(config, device, job_cores, threads, spare_ram, size.weights)
-        eval_processes[variant_name(config)] = evaluation.processes
+        eval_processes[variant_name(config), config.env] = evaluation.processes
         if config.eval_processes < 0:  # any other count is in `need` already
             added_ram = max(added_ram, evaluation.ram_bytes(size.weights))
     return Share(jobs, job_cores, gpus, storage, need + added_ram, eval_processes)
@@ -80,8 +80,8 @@ def _least_cores(config: Config) -> int:
 
 
 def rehearse_variants(configs: list[Config]) -> dict[Config, LearnerSize]:
-    """For each variant's first job. Refuses an environment or a user's part that cannot be used."""
-    firsts = {variant_name(config): config for config in reversed(configs)}.values()
+    """For each variant's first job on each env. Refuses an environment or a user's part that cannot be used."""
+    firsts = {(variant_name(config), config.env): config for config in reversed(configs)}.values()
     cpu = torch.device("cpu")  # a GPU's memory is for the jobs
     return {each: rehearse(each, EnvSource(each.only(EnvSettings)).spaces, load_parts(each), cpu) for each in firsts}
 

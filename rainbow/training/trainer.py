@@ -9,9 +9,9 @@ import numpy as np
 
 from rainbow.agent.paths import LearnerPath, PendingUpdate
 from rainbow.archive import State
+from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
-from rainbow.envs.source import Spaces
-from rainbow.errors import Diverged
+from rainbow.errors import Diverged, EnvFault, EnvRaised
 from rainbow.replay import ReplayMemory
 from rainbow.runs.machine import resident_memory
 from rainbow.seeds import derive_seed
@@ -27,7 +27,8 @@ class Trainer:
         self.step = 0
         self._games = 0
         self._warm_up_end = config.learning_starts
-        self._action_count = spaces.action_count
+        self._action_count, self._layout = spaces.action_count, spaces.layout
+        self._games_are_lost = False
         self._exploration = np.random.default_rng(derive_seed(config.seed, "exploration"))
         self._metrics = IntervalMetrics(spaces.action_names, config.sampling_exponent)
         self._under_way: deque[tuple[np.ndarray, PendingUpdate]] = deque()
@@ -48,7 +49,7 @@ class Trainer:
         self.envs.send(actions)
         self._learn(due_steps[head_start:])
 
-        outcomes = self.envs.collect()
+        outcomes = self._collect()
         self.memory.add(
             frames,
             outcomes["action"],
@@ -89,7 +90,7 @@ class Trainer:
             "exploration": self._exploration.bit_generator.state,
             "metrics": self._metrics.state_dict(),
             "learner": self.learner.state_dict(),
-            "envs": self.envs.state_dict(),
+            "envs": None if self._games_are_lost else self.envs.state_dict(),
         }
 
     def load_state_dict(self, state: State, say: Callable[[str], None]) -> None:
@@ -98,7 +99,7 @@ class Trainer:
         self._exploration.bit_generator.state = state["exploration"]
         self._metrics.load_state_dict(state["metrics"])
         self.path.load_state_dict(state["learner"])
-        if reason := self.envs.load_state_dict(state["envs"]):
+        if reason := self.envs.load_state_dict(state["envs"]) if state["envs"] else "an environment failed":
             say(f"The games in play restart: {reason}.")
             self._start_games()
             self.memory.abandon_games()
@@ -114,8 +115,22 @@ class Trainer:
         actions = self.path.act(self.envs.stacks)
         if epsilon := epsilon_at(self.config, self.step):
             explore = self._exploration.random(len(actions)) < epsilon
-            actions = np.where(explore, self._exploration.integers(self._action_count, size=len(actions)), actions)
+            actions = np.where(explore, self._random_actions(), actions)
         return actions
+
+    def _random_actions(self) -> np.ndarray:
+        if (allowed := self._layout.allowed(self.envs.stacks)) is None:
+            return self._exploration.integers(self._action_count, size=self.config.num_envs)
+        return np.where(allowed, self._exploration.random(allowed.shape), -1).argmax(1)
+
+    def _collect(self) -> np.ndarray:
+        """If an environment fails, the round's steps are dropped, and all else can still be saved."""
+        try:
+            return self.envs.collect()
+        except (EnvFault, EnvRaised):
+            self._games_are_lost = True
+            self._finish_updates(leave=0)
+            raise
 
     def _learn(self, due_steps: range) -> None:
         for step in due_steps:

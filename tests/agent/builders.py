@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from rainbow.agent.paths import PlainPath
-from rainbow.envs.source import Spaces
+from rainbow.envs.inspection import Spaces
+from rainbow.layout import Layout
 from rainbow.replay import Batch
 from rainbow.settings.config import Config
 from rainbow.settings.parts import load_parts, name_of
@@ -15,7 +16,7 @@ SMALL = Config(torso="data-efficient", hidden_units=24, batch_size=5, learning_r
 
 
 def spaces(frame_shape=(84, 84)):
-    return Spaces(frame_shape, np.dtype(np.uint8), [str(action) for action in range(ACTIONS)])
+    return Spaces(Layout.plain(frame_shape), [str(action) for action in range(ACTIONS)])
 
 
 def small_learner(frame_shape=(84, 84), device="cpu", **changes):

@@ -63,6 +63,7 @@ def test_solves_a_pixel_game(tmp_path, device, changes):
     assert rainbow.load_policy(tmp_path).q_values(starts).max(1) == pytest.approx(0.99**3, abs=0.2)
 
 
+NO_GAME = {"game": None, "sticky_actions": 0, "fire_on_reset": False}
 # What a setting needs before it can matter.
 CONTEXTS = {
     "sticky_actions": {"epsilon_greedy": True},  # an untrained agent holds one action anyway
@@ -72,8 +73,9 @@ CONTEXTS = {
     "pal": {"distributional": False, "priority": False},
     "pal_exponent": {"pal": True},
     "pal_threshold": {"pal": True},
-    "clip_rewards": {"game": None, "env": "tests.games:Countdown-v0", "sticky_actions": 0, "fire_on_reset": False},
-    "env": {"game": None, "env": "CartPole-v1", "sticky_actions": 0, "fire_on_reset": False},
+    "clip_rewards": NO_GAME | {"env": "tests.games:Countdown-v0"},
+    **{name: NO_GAME | {"env": "CartPole-v1"} for name in ("env", "env_kwargs", "wrappers")},
+    **{name: NO_GAME | {"env": "tests.games:ColourCatch-v0"} for name in ("observation", "image_size", "colour")},
 }
 
 

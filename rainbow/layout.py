@@ -1,0 +1,90 @@
+"""How an observation is stored as one frame, and what the network sees of it.
+
+A lone image, grid or vector is its own frame. The inputs of a Dict, and an action mask, are packed into a row of bytes,
+each in its own type, so the replay, the workers and the checkpoints need know nothing of them.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Input:
+    kind: str  # image, grid or vector
+    shape: tuple[int, ...]  # as stored
+    dtype: str
+    channels_last: bool = False
+    key: str | None = None  # in a Dict
+
+    def seen_shape(self, history: int) -> tuple[int, ...]:
+        """[history, size], or [planes, height, width] with every frame's channels in turn."""
+        if self.kind == "vector":
+            return (history, *self.shape)
+        height, width = self.shape[-3:-1] if self.channels_last else self.shape[-2:]
+        return history * math.prod(self.shape) // (height * width), height, width
+
+
+@dataclass(frozen=True)
+class Layout:
+    inputs: tuple[Input, ...]
+    mask_size: int = 0  # the number of actions, if the environment masks them
+    stacked: bool = False  # by the environment already
+
+    @classmethod
+    def plain(cls, frame_shape: tuple[int, ...]) -> "Layout":
+        """A grey image or a vector: Atari's frames, and all that the first release read."""
+        kind, dtype = ("image", "uint8") if len(frame_shape) == 2 else ("vector", "float32")
+        return cls((Input(kind, frame_shape, dtype),))
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Layout":
+        inputs = tuple(Input(**each | {"shape": tuple(each["shape"])}) for each in stored["inputs"])
+        return cls(inputs, stored["mask_size"], stored["stacked"])
+
+    @property
+    def is_dict(self) -> bool:
+        return self.inputs[0].key is not None
+
+    @property
+    def is_packed(self) -> bool:
+        return self.is_dict or self.mask_size > 0
+
+    @property
+    def kinds(self) -> set[str]:
+        return {each.kind for each in self.inputs}
+
+    @cached_property
+    def record(self) -> np.dtype:
+        """Of a packed frame: a field for each input, and then the mask."""
+        return np.dtype([*(("", each.dtype, each.shape) for each in self.inputs), ("mask", bool, (self.mask_size,))])
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return (self.record.itemsize,) if self.is_packed else self.inputs[0].shape
+
+    @property
+    def frame_dtype(self) -> np.dtype:
+        return np.dtype(np.uint8 if self.is_packed else self.inputs[0].dtype)
+
+    def pack(self, arrays: Sequence[np.ndarray], masks: np.ndarray | bool = True) -> np.ndarray:
+        """An array [..., *shape] for each input → frames [..., *frame_shape]"""
+        if not self.is_packed:
+            return np.asarray(arrays[0], self.frame_dtype, order="C")
+        leading = arrays[0].shape[: -len(self.inputs[0].shape)]
+        records = np.empty((*leading, 1), self.record)
+        for name, array in zip(self.record.names or (), [*arrays, masks], strict=True):
+            records[..., 0][name] = array
+        return records.view(np.uint8)
+
+    def allowed(self, stacks: Any) -> Any:
+        """[..., history, *frame_shape] → bool [..., actions], from the newest frame. For an array or a tensor."""
+        return stacks[..., -1, -self.mask_size :] > 0 if self.mask_size else None
+
+    def random_action(self, stack: np.ndarray, action_count: int, generator: np.random.Generator) -> int:
+        choices = np.flatnonzero(self.allowed(stack)) if self.mask_size else np.arange(action_count)
+        return int(choices[generator.integers(len(choices))])
