@@ -47,25 +47,6 @@ def capture(work: Work) -> Work:
     return replay
 
 
-class SideBySide:
-    """Runs the last pass on the current stream and each other on its own, as one pass fills little of a large GPU."""
-
-    def __init__(self) -> None:
-        self._streams = torch.cuda.Stream(), torch.cuda.Stream()
-
-    def __call__(self, *passes: Work) -> list[Tensor]:
-        current, outputs = torch.cuda.current_stream(), []
-        streams = self._streams[: len(passes) - 1]
-        for stream, each in zip(streams, passes, strict=False):
-            stream.wait_stream(current)
-            with torch.cuda.stream(stream):
-                outputs.append(each())
-        outputs.append(passes[-1]())
-        for stream in streams:
-            current.wait_stream(stream)
-        return outputs
-
-
 class CudaPath(PlainPath):
     """At most two updates may be under way: wait for the result of one before sampling for the second after it."""
 

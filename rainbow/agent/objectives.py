@@ -1,6 +1,5 @@
 """What an update minimises. An objective takes the networks and a batch, and knows of no optimiser."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -30,10 +29,6 @@ class Loss(NamedTuple):
     metrics: dict[str, Tensor]  # scalars, by their names in the logs
 
 
-def in_turn(*passes: Callable[[], Tensor]) -> list[Tensor]:
-    return [each() for each in passes]
-
-
 class Objective(nn.Module):
     """Rainbow's loss on augmented observations, plus an auxiliary loss. Its parameters train with the network's."""
 
@@ -47,7 +42,6 @@ class Objective(nn.Module):
         self.settings = settings
         self.augmentation = augmentation
         self.auxiliary_loss = auxiliary_loss
-        self.run_passes: Callable[..., list[Tensor]] = in_turn  # a path may run them side by side instead
         self.future_steps: int = getattr(auxiliary_loss, "future_steps", 0)
         if not (isinstance(self.future_steps, int) and 0 <= self.future_steps <= MOST_FUTURE_STEPS):
             raise BadInput(f"future_steps must be an int from 0 to {MOST_FUTURE_STEPS}, not {self.future_steps!r}")
@@ -57,26 +51,16 @@ class Objective(nn.Module):
         next_allowed = online.layout.allowed(batch.next_obs)
         batch = self._prepare(online, batch)
 
-        def target_pass() -> Tensor:
-            with torch.no_grad():
-                return target.head(target.torso(batch.next_obs), networks.target_noise)
-
-        def choosing_pass() -> Tensor:
-            with torch.no_grad():
-                return online.torso(batch.next_obs)
-
-        def learning_pass() -> Tensor:
-            # Only passes that are learned from drop units out and move BatchNorm's statistics.
-            return online.torso.train()(batch.obs)
-
-        if self.settings.double:
-            target_outputs, next_features, features = self.run_passes(target_pass, choosing_pass, learning_pass)
-            # Both go through the head together, so that its noisy weights are formed once.
+        with torch.no_grad():
+            target_outputs = target.head(target.torso(batch.next_obs), networks.target_noise)
+            next_features = online.torso(batch.next_obs) if self.settings.double else None
+        # Only passes that are learned from drop units out and move BatchNorm's statistics.
+        features = online.torso.train()(batch.obs)
+        if next_features is None:
+            outputs, choosing = online.head(features, networks.online_noise), target_outputs
+        else:  # both go through the head together, so that its noisy weights are formed once
             both = online.head(torch.cat([features, next_features]), networks.online_noise)
             outputs, choosing = both[: len(features)], both[len(features) :]
-        else:
-            target_outputs, features = self.run_passes(target_pass, learning_pass)
-            outputs, choosing = online.head(features, networks.online_noise), target_outputs
         next_outputs = _for_actions(target_outputs, online.best_actions(choosing.detach(), next_allowed))
         loss = self._q_learning_loss(online, _for_actions(outputs, batch.actions), next_outputs, batch)
         loss = self._add_auxiliary_loss(loss, networks, batch._replace(features=features))

@@ -53,13 +53,12 @@ def plan_evaluation(
     weights: int,
     spare_on_gpu: float = math.inf,
 ) -> EvaluationPlan:
-    """How many processes evaluate beside a run on `device`, and where their networks run."""
+    """How many processes evaluate beside a run on `device`."""
     if reason := _why_in_line(config):
         return EvaluationPlan(0, device, reason)
-    their_device = device
     due_before_the_end = (config.steps - 1) // config.eval_every
     if config.eval_processes > 0:
-        return EvaluationPlan(min(config.eval_processes, due_before_the_end), their_device)
+        return EvaluationPlan(min(config.eval_processes, due_before_the_end), device)
 
     workers, _ = count_workers(config, cores, threads)
     if device.type == "cpu":
@@ -68,13 +67,13 @@ def plan_evaluation(
         free_cores, most = cores - 1 - workers, 8
         if config.workers < 0:  # their automatic count gives way
             free_cores = max(free_cores, cores // 3)
-    room = spare_ram / EvaluationPlan(1, their_device).ram_bytes(weights)
-    if their_device.type == "cuda":
+    room = spare_ram / EvaluationPlan(1, device).ram_bytes(weights)
+    if device.type == "cuda":
         room = min(room, spare_on_gpu / _EVALUATION_PROCESS_DEVICE_BYTES)
     fitting = int(COMFORTABLE_SHARE * room)
     if min(free_cores, fitting) < 1:
         return EvaluationPlan(0, device, "no core is free" if free_cores < 1 else "memory is short")
-    return EvaluationPlan(min(free_cores, most, fitting, due_before_the_end), their_device)
+    return EvaluationPlan(min(free_cores, most, fitting, due_before_the_end), device)
 
 
 def _why_in_line(config: Config) -> str:
