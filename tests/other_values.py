@@ -10,7 +10,7 @@ _VALUES = {
     "noop_max_frames": 1,
     "max_episode_frames": 100,
     "preprocessing": "kaixhin",
-    "mode": 1,
+    "mode": 4,
     "difficulty": 1,
     "env_kwargs": '{"max_episode_steps": 3}',
     "wrappers": "gymnasium.wrappers:TimeAwareObservation",

@@ -15,7 +15,6 @@ from rainbow.envs.published import human_normalized, published_scores
 from rainbow.envs.source import EnvSource
 from rainbow.runs.folder import Record
 from rainbow.seeds import derive_seed
-from rainbow.settings.config import EnvSettings
 from rainbow.settings.parts import is_code
 from rainbow.settings.stored import to_store
 
@@ -109,7 +108,7 @@ class Evaluator:
 
     def _report(self, protocol: Protocol, games: list[tuple[float, bool]], frames: int) -> Record:
         env, scores = self._source.settings, [score for score, _ in games]
-        usual_game = env.game if (env.mode, env.difficulty) == (EnvSettings.mode, EnvSettings.difficulty) else ""
+        usual_game = env.flavour if env.game else ""
         reference = published_scores().get(usual_game)
         return {
             "game": env.task,

@@ -78,6 +78,12 @@ class EnvSettings:
         return self.game or self.env
 
     @property
+    def flavour(self) -> str:
+        """The task, with any mode and difficulty of its own. Published scores are only of the plain names."""
+        changed = off_default({"mode": self.mode, "difficulty": self.difficulty})
+        return ", ".join([self.task, *(f"{name} {value}" for name, value in changed.items())])
+
+    @property
     def frames_per_step(self) -> int:
         return ATARI_ACTION_REPEAT if self.game else 1
 

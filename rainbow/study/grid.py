@@ -33,11 +33,11 @@ class Job(NamedTuple):
 @dataclass
 class Grid:
     games: list[str] = field(default_factory=list)
-    envs: list[str] = field(default_factory=list)
     variants: list[str] = field(default_factory=list)
     seeds: int = 1
     overrides: dict[str, Layer] = field(default_factory=dict)
     settings: list[Layer] = field(default_factory=list)  # each overrides those before it
+    envs: list[str] = field(default_factory=list)
 
     def jobs(self) -> list[Job]:
         """Seed by seed and game by game, with the variants side by side, so that a part is already comparable."""

@@ -94,7 +94,7 @@ def _read_run(run: RunStatus, best: bool) -> Result | None:
     chosen = max(evaluations, key=lambda each: each["mean"]) if best else final
     return Result(
         variant_name(config),
-        config.task,
+        config.flavour,
         str(config.seed),
         chosen["mean"],
         str(run.path),

@@ -106,7 +106,7 @@ def test_every_shipped_preset_is_full():
 def test_an_atari_setting_is_refused_elsewhere(name):
     with pytest.raises(BadInput, match="is for Atari games, not for --env"):
         resolve({"env": "CartPole-v1", "noop_max_frames": 5, name: OTHER_VALUES[name]})
-    assert resolve({"env": "CartPole-v1", "noop_max_frames": 5}).config.rules == {"max_episode_frames": 108_000}
+    assert not resolve({"env": "CartPole-v1", "noop_max_frames": 5}).config.rules.keys() & {name, "noop_max_frames"}
 
 
 def test_preset_then_file_then_flags_and_the_last_flag_wins(file):

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from rainbow.settings.config import RULES
+from rainbow.settings.config import FIELDS, READING, RULES
 from rainbow.study.folders import write_manifest
 from rainbow.study.grid import Grid
 from tests.other_values import OTHER_VALUES
@@ -148,12 +148,18 @@ def test_published_scores_appear_only_where_the_protocol_matches(tmp_path, comma
     assert "van Hasselt" not in command("compare", write_run(tmp_path, seed=2, sticky_actions=0.25))
 
 
-@pytest.mark.parametrize("name", [name for name in RULES if name != "preprocessing"])
+@pytest.mark.parametrize("name", [name for name in RULES if name not in READING])
 def test_every_environment_setting_is_checked_even_if_an_evaluation_left_it_out(tmp_path, refusal, name):
+    task = {"env": "CartPole-v1"} if FIELDS[name].metadata.get("only") == "env" else {}
     for variant, changes in (("full", {}), ("no-priority", {name: OTHER_VALUES[name]})):
-        log = write_run(tmp_path, variant, **changes) / "evaluations.jsonl"
+        log = write_run(tmp_path, variant, **task, **changes) / "evaluations.jsonl"
         log.write_text(log.read_text() if changes else re.sub(rf', "{name}": [^,}}]+', "", log.read_text()))
     assert f"differ in budget or protocol: {name.replace('_', '-')} " in refusal("compare", tmp_path)
+
+
+def test_another_mode_has_no_human_score(tmp_path, compare):
+    result = compare(write_run(tmp_path, mode=1))
+    assert result["aggregated_games"] == [] and list(result["scores"]) == ["pong, mode 1"]
 
 
 def test_names_stay_text(scores, tmp_path, command):

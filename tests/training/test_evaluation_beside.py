@@ -183,7 +183,7 @@ def test_code_that_cannot_be_sent_is_evaluated_in_line(tmp_path, capsys):
     lock = threading.Lock()
     settings = OFTEN | {"env": lambda: lock and gymnasium.make("CartPole-v1"), "steps": 44}
     rainbow.train(**settings, eval_processes=1, run_dir=tmp_path)
-    assert "evaluation in line, as the torso or environment cannot be sent" in capsys.readouterr().out
+    assert "evaluation in line, as your code cannot be sent" in capsys.readouterr().out
     assert [line["step"] for line in read_lines(tmp_path / "evaluations.jsonl")] == [30, 44]
 
 
