@@ -42,6 +42,14 @@ def test_the_page_on_extending_runs(tmp_path, monkeypatch, command):
     assert "10 to start" in command("sweep", "sweep.toml", "--out", "out", "--dry-run")
 
 
+@pytest.mark.slow
+def test_the_page_on_environments_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("\n".join(blocks("environments.md", "python")), names)
+    assert max(names["result"].evaluation["scores"]) <= 100
+
+
 def test_the_example_files_are_read(tmp_path, command):
     def saved(name, language):
         (tmp_path / name).write_text(blocks(name, language)[0])

@@ -40,6 +40,11 @@ def test_own_auxiliary_loss(run):
     assert 0 < second < first
 
 
+def test_own_environment(run):
+    (trained,) = run("own_environment", steps=12_000)
+    assert read_lines(trained.path / "evaluations.jsonl")[-1]["mean"] >= 0.9
+
+
 def test_optuna_search(run, monkeypatch, capsys):
     monkeypatch.setattr(optuna.Trial, "should_prune", lambda trial: trial.number == 1)
     runs = run("optuna_search", trials=2, steps=1200)
