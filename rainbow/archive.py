@@ -6,6 +6,7 @@ version, a SHA-256 over everything else, and the contents that are not arrays.
 
 import hashlib
 import json
+import mmap
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from safetensors import SafetensorError, safe_open
 
 from rainbow.errors import BadInput, DamagedFile
 
-FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "frames": 1, "replay": 1, "run": 1, "sweep": 1}
+FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "frames": 1, "replay": 1, "run": 1, "sweep": 1, "report": 1}
 PARTIAL_SUFFIX = ".partial"
 
 Arrays = dict[str, np.ndarray]
@@ -49,10 +50,14 @@ def write_atomically(path: Path, data: bytes | str) -> None:
         partial.write_bytes(data.encode() if isinstance(data, str) else data)
 
 
-def check_destination(path: Path) -> None:
-    """Refuse, before any work, a file that could not be written after it."""
+def check_destination(path: Path, mark: bytes | None = None) -> None:
+    """Refuse, before any work, a file that could not be written after it. One that holds `mark` is ours to replace."""
     if not path.parent.is_dir() or path.is_dir():
         raise BadInput(f"cannot write {path}: it must be a file in a folder that exists")
+    if path.exists() and path.stat().st_size:
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if mark is None or data.rfind(mark) < 0:
+                raise BadInput(f"{path} exists, and is not this command's to replace; move it, or choose another name")
 
 
 def check_version(path: Path, kind: str, version: object) -> None:
@@ -85,7 +90,7 @@ def read_archive(path: Path, kind: str, checksum: str | None = None) -> tuple[St
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
         stored = header.pop("sha256")
         stored_kind, version, contents = header["kind"], header["version"], header["contents"]
-    except (SafetensorError, KeyError, ValueError, TypeError, AttributeError) as error:
+    except (SafetensorError, KeyError, ValueError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedFile(f"{path} is damaged, or is not a rainbow {kind} file") from error
     if stored != _checksum(header, arrays) or checksum not in (None, stored):
         raise DamagedFile(f"{path} is damaged: it fails its checksum")

@@ -3,6 +3,9 @@
 import difflib
 from collections.abc import Iterable
 
+ECHO_SECONDS = 0.3  # launchers pass a Ctrl-C on, so one press may arrive twice
+ENDED_AT_ONCE = "ended by a second Ctrl-C, without saving; the same command continues from the last checkpoint"
+
 
 class BadInput(ValueError):
     """A setting or file that cannot be used."""
@@ -39,7 +42,7 @@ class EnvRaised(Exception):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the work, after it was saved."""
+    """A signal stopped the work. It was saved first, unless the message says otherwise."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)

@@ -12,6 +12,10 @@ from typing import Any
 
 import numpy as np
 
+from rainbow.errors import BadInput
+
+_MOST_STACK_VALUES = 100_000_000
+
 
 @dataclass(frozen=True)
 class Input:
@@ -70,6 +74,11 @@ class Layout:
     @property
     def frame_dtype(self) -> np.dtype:
         return np.dtype(np.uint8 if self.is_packed else self.inputs[0].dtype)
+
+    def check_size(self, history: int) -> None:
+        values = history * sum(math.prod(each.shape) for each in self.inputs)
+        if values > _MOST_STACK_VALUES:
+            raise BadInput(f"a stack of observations has {values:,} values, and the limit is {_MOST_STACK_VALUES:,}")
 
     def pack(self, arrays: Sequence[np.ndarray], masks: np.ndarray | bool = True) -> np.ndarray:
         """An array [..., *shape] for each input → frames [..., *frame_shape]"""

@@ -23,7 +23,7 @@ from measuring import random_play, report
 from rainbow.cli.main import main as rainbow_command
 from rainbow.replay import ReplayMemory
 from rainbow.runs import machine
-from rainbow.runs.folder import read_lines
+from rainbow.runs.records import read_lines
 from rainbow.training.footprint import MOST_UNSAVED_STEPS
 from rainbow.training.trainer import Trainer
 

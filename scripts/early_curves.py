@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import read_lines
 from rainbow.study.folders import find_runs
 
 # The baselines of Dopamine (Castro et al. 2018), TensorFlow Rainbow. For each of the first three million frames: the

@@ -18,7 +18,8 @@ from safetensors.numpy import load_file
 import rainbow
 from rainbow.agent.batches import made_up_batch, made_up_stacks
 from rainbow.agent.devices import describe_device, find_device
-from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import read_lines
 from rainbow.runs.request import resolve
 from rainbow.settings.presets import presets
 from rainbow.settings.values import as_flag

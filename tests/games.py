@@ -1,8 +1,10 @@
 """Small Gymnasium environments. `--env tests.games:Catch-v0` finds them."""
 
+import hashlib
 import os
 import random
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import gymnasium
@@ -73,5 +75,21 @@ class Gated(Countdown):
         return super().step(action)
 
 
-for game in (Catch, ColourCatch, Countdown, Unrepeatable, Gated):
+class Hanging(Countdown):
+    """If $HANG says how, its 61st step makes the file $HANG_SIGN and never ends."""
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        while self.steps > 60 and (how := os.environ.get("HANG")):
+            Path(os.environ["HANG_SIGN"]).touch()
+            if how == "in C":
+                hashlib.pbkdf2_hmac("sha256", b"", b"", 2**31 - 1)
+            with suppress(KeyboardInterrupt if how == "swallowing" else ()):
+                time.sleep(1000)
+        return super().step(action)
+
+
+for game in (Catch, ColourCatch, Countdown, Unrepeatable, Gated, Hanging):
     gymnasium.register(f"{game.__name__}-v0", game)

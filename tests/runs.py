@@ -3,7 +3,7 @@
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from rainbow.agent.policy_file import read_policy_file
-from rainbow.runs.folder import read_lines
+from rainbow.runs.records import read_lines
 
 # Wraps the replay, copies the target, cuts games at the cap and evaluates twice, in about a second.
 TINY = {

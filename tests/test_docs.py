@@ -3,8 +3,9 @@ from pathlib import Path
 
 import pytest
 
-from rainbow.runs.folder import read_lines
+from rainbow.runs.records import read_lines
 from rainbow.settings.config import FIELDS
+from tests.runs import MACHINE_DEPENDENT
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -78,3 +79,8 @@ def test_every_metric_is_explained(tiny_run):
 def test_links_lead_somewhere(path):
     targets = re.findall(r"\]\((?!http)([^)#]+)", path.read_text(encoding="utf-8"))
     assert [target for target in targets if not (path.parent / target).exists()] == []
+
+
+def test_the_promise_of_equal_logs_leaves_out_what_its_tests_do():
+    left_out = re.search(r"but for the metrics that measure the machine:(.*?)\.\s", page("resume.md"), re.DOTALL)[1]
+    assert set(re.findall(r"`(\w+)`", left_out)) == set(MACHINE_DEPENDENT)

@@ -6,7 +6,7 @@ from pathlib import Path
 import optuna
 import pytest
 
-from rainbow.runs.folder import read_lines
+from rainbow.runs.records import read_lines
 from rainbow.study.folders import find_runs
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -1,12 +1,16 @@
 import ast
+import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 import rainbow
+from tests.runs import VECTORS
 
 ROOT = Path(rainbow.__file__).parents[1]
 BASE = {"archive", "errors", "layout", "seeds"}
@@ -61,7 +65,7 @@ def test_a_leading_underscore_means_this_module_only():
             defined.add((path.name, node.name))
         elif isinstance(node, ast.Attribute) and is_private(node.attr):
             (defined if isinstance(node.ctx, ast.Store) else used).add((path.name, node.attr))
-    of_libraries = {"_asdict", "_replace", "_option_string_actions"}
+    of_libraries = {"_asdict", "_replace", "_option_string_actions", "_exit"}
     assert {(file, name) for file, name in used - defined if name not in of_libraries} == set()
     assert [name for name in imports("") if is_private(name[-1])] == []
 
@@ -96,3 +100,22 @@ def test_an_installed_copy_has_its_presets_and_data(tmp_path):
     assert {path for path in wanted if not (target / path).exists()} == set()
     arguments = ["-m", "rainbow", "train", "--game", "pong", "--preset", "smoke", "--dry-run"]
     assert "3,000 steps" in subprocess.check_output([sys.executable, *arguments], cwd=target, text=True)
+
+
+@pytest.mark.slow
+def test_a_read_only_install_with_no_home_trains(tmp_path):
+    shutil.copytree(ROOT / "rainbow", tmp_path / "rainbow", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "configs", tmp_path / "configs")
+    # A file in the way stops root too, which permissions would not.
+    for path in (tmp_path / "rainbow").rglob("__init__.py"):
+        path.with_name("__pycache__").touch()
+    (tmp_path / "home").touch()
+    environment = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"]}
+    program = f"import rainbow, rainbow.agent.fast_cpu.path; rainbow.train(**{VECTORS}, run_dir='run'); print(rainbow)"
+    said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True)
+    assert "Done." in said and str(tmp_path) in said
+
+
+def test_every_dependency_declares_a_lowest_version():
+    requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    assert [each for each in requirements if not re.fullmatch(r"[\w-]+>=[\d.]+", each)] == []

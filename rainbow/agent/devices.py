@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from rainbow.agent.idle_gpu import why_the_gpu_is_idle
 from rainbow.errors import BadInput
 
 _LARGE_BLOCK_BYTES = 32_000_000
@@ -20,7 +21,8 @@ def find_device(name: str) -> torch.device:
     if kind == "cuda":
         count = torch.cuda.device_count() if torch.cuda.is_available() else 0
         if int(index or 0) >= count:
-            raise BadInput(f"device {name} is not available: torch {torch.__version__} sees {count} CUDA device(s)")
+            reason = why_the_gpu_is_idle() or f"torch {torch.__version__} sees {count} CUDA device(s)"
+            raise BadInput(f"device {name} is not available: {reason}")
         return torch.device("cuda", int(index or 0))
     if name == "mps" and not torch.backends.mps.is_available():
         raise BadInput("device mps is not available here")
@@ -45,27 +47,34 @@ def free_device_memory(device: torch.device) -> int:
 def torch_set_up(device: torch.device, threads: int, deterministic: bool = False, tf32: bool = False) -> Iterator[None]:
     """Set torch's process-wide options, and put them back afterwards."""
     with ExitStack() as restore:
-
-        def change(setter: Callable[[Any], object], old: object, new: object) -> None:
-            restore.callback(setter, old)
-            setter(new)
-
-        change(torch.set_num_threads, torch.get_num_threads(), threads)
+        _change(restore, torch.set_num_threads, torch.get_num_threads(), threads)
         # Adam's moments for an idle unit decay into denormals, which are up to 100 times slower.
-        change(torch.set_flush_denormal, _flushes_denormals(), True)
+        _change(restore, torch.set_flush_denormal, _flushes_denormals(), True)
         # Once glibc has freed a block this large, it keeps freed memory instead of faulting it in for each update.
         torch.empty(_LARGE_BLOCK_BYTES, dtype=torch.uint8)
         if device.type == "cuda":
             restore.enter_context(torch.cuda.device(device))
-            for options, name, value in (
-                (torch.backends.cudnn, "benchmark", not deterministic),
-                (torch.backends.cudnn, "allow_tf32", tf32),
-                (torch.backends.cuda.matmul, "allow_tf32", tf32),
-            ):
-                change(partial(setattr, options, name), getattr(options, name), value)
-            if deterministic:
-                change(torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled(), True)
+            restore.enter_context(cuda_options(deterministic, tf32))
         yield
+
+
+@contextmanager
+def cuda_options(deterministic: bool, tf32: bool) -> Iterator[None]:
+    # Never `allow_tf32`: once a caller has set `fp32_precision`, torch raises on reading it.
+    cudnn: Any = torch.backends.cudnn
+    with ExitStack() as restore:
+        for options in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
+            setter = partial(setattr, options, "fp32_precision")
+            _change(restore, setter, options.fp32_precision, "tf32" if tf32 else "ieee")
+        _change(restore, partial(setattr, cudnn, "benchmark"), cudnn.benchmark, not deterministic)
+        if deterministic:
+            _change(restore, torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled(), True)
+        yield
+
+
+def _change(restore: ExitStack, setter: Callable[[Any], object], old: object, new: object) -> None:
+    restore.callback(setter, old)
+    setter(new)
 
 
 def _flushes_denormals() -> bool:

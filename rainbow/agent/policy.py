@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,7 @@ from numpy.typing import ArrayLike
 from rainbow.agent.learner import best_actions
 from rainbow.agent.network import Network
 from rainbow.agent.policy_file import PolicyHeader, read_policy_file, write_policy_file
-from rainbow.agent.weights import copy_arrays, to_arrays
+from rainbow.agent.weights import check_shapes, copy_arrays, to_arrays
 from rainbow.errors import BadInput
 from rainbow.layout import Input
 from rainbow.settings.parts import Part, how_to_name, is_code
@@ -97,6 +98,10 @@ def read_policy(path: Path, device: torch.device, torso: Part | None = None) -> 
         raise BadInput(f"{path} has the built-in torso {settings.torso}, not {torso.name}; leave the torso out")
     if torso:
         settings = replace(settings, torso=torso.name)
-    network = Network(settings, header.layout, len(header.action_names), torso=torso)
-    copy_arrays(weights, network.state_dict(), f"{path} does not fit the torso {settings.torso}")
+    build = partial(Network, settings, header.layout, len(header.action_names), torso=torso)
+    mismatch = f"{path} does not fit the torso {settings.torso}"
+    with torch.device("meta"):  # allocates nothing, whatever size the header asks for
+        check_shapes(weights, build().state_dict(), mismatch)
+    network = build()
+    copy_arrays(weights, network.state_dict(), mismatch)
     return Policy(network.to(device), header)

@@ -8,6 +8,7 @@ from rainbow.archive import Arrays, State, read_archive, write_archive
 from rainbow.errors import BadInput, DamagedFile
 from rainbow.layout import Layout
 from rainbow.settings.config import FIELDS, EnvSettings, EvaluationSettings, NetworkSettings
+from rainbow.settings.files import read_layer
 from rainbow.settings.parts import is_code
 from rainbow.settings.stored import to_store
 
@@ -59,9 +60,24 @@ def read_policy_file(path: Path) -> PolicyFile:
             "action_names": tuple(contents["action_names"]),
         }
         header = PolicyHeader(**contents | parts)
-    except (KeyError, TypeError) as error:
+        torso = header.network.torso
+        lacks_torso = not is_code(torso) and torso not in FIELDS["torso"].metadata["choices"]
+        _check_values(header)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DamagedFile(f"{path} has a header that this release cannot read: {error}") from error
-    torso = header.network.torso
-    if not is_code(torso) and torso not in FIELDS["torso"].metadata["choices"]:
+    if lacks_torso:
         raise BadInput(f"{path} has the torso {torso!r}, which this release lacks: upgrade rainbow-dqn")
     return PolicyFile(header, weights)
+
+
+def _check_values(header: PolicyHeader) -> None:
+    """A header is held to the limits of the flags, since it chooses how much is built."""
+    settings = asdict(header.env) | asdict(header.network) | {"eval_epsilon": header.eval_epsilon}
+    del settings["torso"]
+    for name, value in read_layer(settings).items():
+        if isinstance(value, str) != isinstance(settings[name], str):
+            raise BadInput(f"{name} is text")
+    sides = [side for each in header.layout.inputs for side in each.shape]
+    if not (header.action_names and all(isinstance(count, int) and count > 0 for count in [*sides, header.step + 1])):
+        raise BadInput("its shapes, actions or step are not counts")
+    header.layout.check_size(header.network.history)

@@ -22,6 +22,7 @@ CONVOLUTIONS = {
     "data-efficient": ((32, 5, 5), (64, 5, 5)),
     "small": ((32, 4, 4), (64, 3, 3), (64, 3, 2)),
 }
+GRID_FILTERS = 16
 _MOST_GRID_CELLS = 200
 _PROBE_BATCH = 3
 
@@ -67,7 +68,7 @@ def _encoder(settings: NetworkSettings, reads: Input, generator: torch.Generator
 
 def _grid_convolutions(sides: tuple[int, ...]) -> list[tuple[int, ...]]:
     """One layer that sees each cell's neighbours, as in MinAtar's paper; then halvings, if the grid is large."""
-    layers: list[tuple[int, ...]] = [(16, 3, 1, 1)]
+    layers: list[tuple[int, ...]] = [(GRID_FILTERS, 3, 1, 1)]
     while math.prod(sides) > _MOST_GRID_CELLS:
         layers.append((32, 3, 2, 1))
         sides = tuple((side + 1) // 2 for side in sides)

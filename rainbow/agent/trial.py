@@ -1,14 +1,16 @@
-"""The check that a quicker way to run the learner must pass before a run relies on it."""
+"""The check that another way to run the learner must pass before a run relies on it."""
 
 import copy
 import warnings
 from collections.abc import Callable
 
 import numpy as np
+from torch import Tensor
 
 from rainbow.agent.batches import made_up_batch, made_up_stacks
 from rainbow.agent.paths import PlainPath
 from rainbow.archive import Arrays, State
+from rainbow.errors import BadInput
 
 _TOLERANCE = 1e-2  # of the change that one update makes; cuDNN may add in another order each time
 
@@ -22,10 +24,8 @@ def try_out(
     try:
         _outcome(path, num_envs, start, seed=0)  # so that whatever the switch freezes is the wrong value
         switch_on()
-        actual = _outcome(path, num_envs, start, seed=1)
-        for name, change in expected.items():
-            if not np.linalg.norm(actual[name] - change) <= _TOLERANCE * np.linalg.norm(change) + 1e-7:
-                raise RuntimeError(f"its update differs from an eager one in {name}")
+        if name := _difference(_outcome(path, num_envs, start, seed=1), expected):
+            raise RuntimeError(f"its update differs from an eager one in {name}")
     except RuntimeError as error:
         reason = str(error).strip().partition("\n")[0]
         warnings.warn(f"training goes on without {what}, and is slower: {reason}", stacklevel=2)
@@ -33,10 +33,33 @@ def try_out(
     path.load_state_dict(start)
 
 
-def _outcome(path: PlainPath, num_envs: int, start: State, seed: int) -> Arrays:
+def check_against_the_cpu(path: PlainPath, on_cpu: PlainPath, num_envs: int) -> None:
+    """For a device with nothing to fall back to. Both learners are spent afterwards."""
+    start, noise = copy.deepcopy(on_cpu.learner.state_dict()), on_cpu.learner.noise.clone()
+    expected = _outcome(on_cpu, num_envs, start, seed=1, noise=noise)
+    try:
+        name = _difference(_outcome(path, num_envs, start, seed=1, noise=noise), expected)
+        fault = name and f"its update differs from the CPU's in {name}"
+    except (RuntimeError, TypeError) as error:
+        fault = str(error).strip().partition("\n")[0]
+    if fault:
+        raise BadInput(f"device {path.learner.device} cannot train this agent ({fault}); use --device cpu")
+
+
+def _difference(actual: Arrays, expected: Arrays) -> str:
+    """The first name whose arrays differ by more than rounding."""
+    for name, change in expected.items():
+        if not np.linalg.norm(actual[name] - change) <= _TOLERANCE * np.linalg.norm(change) + 1e-7:
+            return name
+    return ""
+
+
+def _outcome(path: PlainPath, num_envs: int, start: State, seed: int, noise: Tensor | None = None) -> Arrays:
     """All that acting and one update give and change. The inputs, noise and step size all depend on `seed`."""
     learner, generator = path.learner, np.random.default_rng(seed)
     path.load_state_dict(start | {"noise_draws": start["noise_draws"] + seed})
+    if noise is not None:  # each kind of device draws its own numbers from a seed
+        learner.noise.copy_(noise)
     actions = path.act(made_up_stacks(learner.online, (num_envs,), generator))
     batch = made_up_batch(learner.online, learner.settings.batch_size, learner.objective.future_steps, generator)
     rate_share = 1 - learner.settings.learning_rate_decay * seed / 2

@@ -17,6 +17,12 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 @torch.no_grad()
 def copy_arrays(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) -> None:
     """In place, as the fast paths hold the tensors' addresses. `mismatch` opens the error if they do not fit."""
+    check_shapes(arrays, tensors, mismatch)
+    for name, tensor in tensors.items():
+        tensor.copy_(torch.from_numpy(arrays[name]))
+
+
+def check_shapes(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) -> None:
     stored = {name: list(array.shape) for name, array in arrays.items()}
     wanted = {name: list(tensor.shape) for name, tensor in tensors.items()}
     for name in wanted | stored:
@@ -25,5 +31,3 @@ def copy_arrays(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) ->
                 f"{mismatch}: {name} is {stored.get(name, 'missing')} in the file, "
                 f"and {wanted.get(name, 'absent')} in the code"
             )
-    for name, tensor in tensors.items():
-        tensor.copy_(torch.from_numpy(arrays[name]))

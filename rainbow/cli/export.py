@@ -18,7 +18,7 @@ def run(options: argparse.Namespace) -> None:
 
     if options.out.suffix.lower() != ".onnx":
         raise BadInput(f"--out must end in .onnx, not {options.out.name!r}")
-    check_destination(options.out)
+    check_destination(options.out, mark=b"preprocessing_steps")  # a key of our metadata
     policy = load_policy(options.policy, torso=options.torso)
 
     from rainbow.interop.onnx_export import export_onnx

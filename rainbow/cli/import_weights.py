@@ -30,8 +30,6 @@ def run(options: argparse.Namespace) -> None:
     game, sticky_actions = find_game(options.game), implied_sticky_actions(options.game)
     env = EnvSettings(game=game, sticky_actions=sticky_actions, preprocessing="kaixhin")
     check_destination(options.out)
-    if options.out.exists():
-        raise BadInput(f"{options.out} exists; remove it, or choose another --out")
 
     from rainbow.agent.policy import Policy
     from rainbow.agent.policy_file import PolicyHeader

@@ -11,6 +11,7 @@ from typing import NoReturn
 
 import rainbow
 from rainbow.cli import compare, evaluate, export, import_weights, status, sweep, train
+from rainbow.cli.last_resort import ending_at_a_second_ctrl_c
 from rainbow.errors import BadInput, EnvRaised, Interrupted, RunFailure, suggestion
 
 COMMANDS = {
@@ -43,19 +44,21 @@ def main(arguments: Sequence[str] | None = None) -> int:
     with suppress(AttributeError):  # β and ± must not stop a run whose log is not UTF-8
         sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        return _dispatch(arguments)
+        with ending_at_a_second_ctrl_c():
+            return _dispatch(arguments)
     except Interrupted as error:
         return _report(f"rainbow: {error}", error.exit_code)
     except KeyboardInterrupt:
         return _report("rainbow: stopped by SIGINT", 130)
-    except BrokenPipeError:  # as under `| head`; Python would complain again as it flushes on the way out
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as under `| head`
         return 1
     except EnvRaised as carrier:
         traceback.print_exception(carrier.error)
         return 1
     except (BadInput, RunFailure, OSError) as error:
         return _report(f"rainbow: error: {error}", getattr(error, "exit_code", 1))
+    finally:
+        _drop_unwritable_output()
 
 
 def _dispatch(arguments: Sequence[str] | None) -> int:
@@ -73,7 +76,18 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
         parser.print_help()
         return 0
     COMMANDS[options.command].run(options)
+    if options.command not in ("train", "sweep"):  # whose result is their folder, whoever still reads along
+        sys.stdout.flush()
     return 0
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try again on its way out, and turn any exit code into 120."""
+    for stream in (sys.stdout, sys.stderr):
+        try:
+            stream.flush()
+        except OSError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _report(message: str, exit_code: int) -> int:

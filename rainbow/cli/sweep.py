@@ -59,6 +59,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) -> "Placement":
     """Check the jobs, and share this machine out among them. This is all that a sweep needs torch for."""
+    from rainbow.agent.idle_gpu import warn_of_an_idle_gpu
     from rainbow.interop.trackers import check_installed
     from rainbow.runs.progress import Progress
     from rainbow.study.sweep import Placement
@@ -75,6 +76,7 @@ def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) 
         return Placement(configs, most_jobs, 0, f"the cluster at {scheduler}, one job to a worker thread")
     for config in configs:
         check_installed(config)
+    warn_of_an_idle_gpu(configs[0].device, Progress().warn)
     if len({config.task for config in configs}) > _MANY_GAMES:
         Progress().say("Sizing the jobs. For compressed replays, that means playing each game for about a second.")
     share = share_machine(configs, most_jobs)

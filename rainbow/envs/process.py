@@ -8,6 +8,8 @@ import os
 import signal
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
@@ -19,6 +21,8 @@ import cloudpickle
 
 from rainbow.envs.faults import pack_error
 from rainbow.errors import EnvFault, EnvRaised, RunFailure
+
+_CLOSE_SECONDS = 2
 
 
 def child_environment() -> dict[str, str]:
@@ -71,7 +75,7 @@ class Child:
     def close(self) -> None:
         self.connection.close()
         try:
-            self._process.wait(timeout=2)
+            self._process.wait(timeout=_CLOSE_SECONDS)
         except subprocess.TimeoutExpired:
             self._process.kill()
             self._process.wait()
@@ -83,8 +87,9 @@ class Child:
 
 def _main(connection: Connection, name: str) -> None:
     # Batch schedulers signal every process of a job. This comes before the slow imports, which `recv` sets off.
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
         signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
     try:
         serve = connection.recv()
         serve(connection)
@@ -95,6 +100,14 @@ def _main(connection: Connection, name: str) -> None:
             connection.send_bytes(pack_error(error if isinstance(error, EnvFault | EnvRaised) else failure))
             while True:  # or the parent's next message would find a dead process, and never learn why
                 connection.recv_bytes()
+
+
+def _end_with_parent(parent_id: int) -> None:
+    """A child whose environment hangs would never see its socket close."""
+    while os.getppid() == parent_id:
+        time.sleep(_CLOSE_SECONDS)
+    time.sleep(_CLOSE_SECONDS)
+    os._exit(1)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from rainbow.envs.group import IDLE
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.envs.source import EnvSource
-from rainbow.runs.folder import Record
+from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
 from rainbow.settings.parts import is_code
 from rainbow.settings.stored import to_store

@@ -16,7 +16,7 @@ from rainbow.envs.process import Child, pickle_code
 from rainbow.envs.source import EnvSource
 from rainbow.evaluation.evaluator import Evaluator, Protocol
 from rainbow.evaluation.snapshots import to_policy
-from rainbow.runs.folder import Record
+from rainbow.runs.records import Record
 from rainbow.settings.config import Config
 from rainbow.settings.parts import Part
 

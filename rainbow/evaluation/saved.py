@@ -12,8 +12,9 @@ from rainbow.envs.source import EnvFactory, EnvSource, factory_name
 from rainbow.errors import BadInput
 from rainbow.layout import Layout
 from rainbow.runs import machine
-from rainbow.runs.folder import Record, RunFolder
+from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import Progress
+from rainbow.runs.records import Record
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import Layer, read_layer
 from rainbow.settings.parts import how_to_name, load_torso

@@ -18,6 +18,8 @@ from rainbow.errors import BadInput, RunFailure
 
 # The codecs that both OpenCV's wheels can write and browsers can play.
 _CODECS = {".webm": "VP80", ".mp4": "vp09"}
+_MARK = b"Recorded by rainbow evaluate"  # in a part that players skip, so that a later recording may replace the file
+_SKIPPED_HEADERS = {".webm": bytes([0xEC, 0x80 | len(_MARK)]), ".mp4": (8 + len(_MARK)).to_bytes(4) + b"free"}
 _LEAST_HEIGHT = 400  # pixels, for legible labels and for codecs that halve the colour resolution
 _PANEL_WIDTH, _LABEL_WIDTH, _AXIS_HEIGHT = 340, 150, 20
 _PLAIN, _CHOSEN = (150, 150, 150), (255, 196, 60)
@@ -31,7 +33,7 @@ def recording(
     suffix = path.suffix.lower()
     if suffix not in (*_CODECS, ".gif"):
         raise BadInput(f"a video's name must end in .webm, .mp4 or .gif, not {path.name!r}")
-    check_destination(path)
+    check_destination(path, _MARK)
     if distributions and not policy.header.network.distributional:
         raise BadInput("--distributions needs a distributional policy, and this one has a single value an action")
     frames_per_second = _frame_rate(source)
@@ -93,6 +95,7 @@ def _draw_returns(policy: Policy, stack: np.ndarray, height: int) -> np.ndarray:
 
 class _Film:
     def __init__(self, path: Path, example: np.ndarray, frames_per_second: float) -> None:
+        self._path = path
         self._height, self._width = (size // 2 * 2 for size in example.shape[:2])  # the codecs want even sizes
         codec = cv2.VideoWriter.fourcc(*_CODECS[path.suffix.lower()])
         with _silenced_stderr():  # FFmpeg complains of a codec tag that WebM has no use for
@@ -105,6 +108,8 @@ class _Film:
 
     def close(self) -> None:
         self._writer.release()
+        with self._path.open("ab") as file:
+            file.write(_SKIPPED_HEADERS[self._path.suffix.lower()] + _MARK)
 
 
 class _Gif:
@@ -130,7 +135,7 @@ class _Gif:
 
     def close(self) -> None:
         with self._file:
-            self._file.write(b";")  # the trailer
+            self._file.write(b"!\xfe" + bytes([len(_MARK)]) + _MARK + b"\0;")  # a comment, and the trailer
 
 
 @contextmanager

@@ -3,9 +3,10 @@
 from typing import Protocol
 
 import numpy as np
-from numba import njit
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.typed import List
+
+from rainbow.replay.compiling import compiled
 
 CLIP_FRAMES = 32  # longer clips are smaller, and slower to decode
 
@@ -85,13 +86,13 @@ class CompressedFrames:
         return out
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     for index in range(len(target)):  # several times faster than Numba's slice assignment
         target[index] = source[index]
 
 
-@njit(cache=True)
+@compiled()
 def _gather_raw(rows: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
     for index in range(len(ids)):
         if ids[index] < 0:
@@ -100,7 +101,7 @@ def _gather_raw(rows: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
             _copy(rows[ids[index] % len(rows)], out[index])
 
 
-@njit(cache=True)
+@compiled()
 def _empty_clips(count: int) -> List:
     clips = List()
     for _ in range(count):
@@ -108,7 +109,7 @@ def _empty_clips(count: int) -> List:
     return clips
 
 
-@njit(cache=True)
+@compiled()
 def _clip_bytes(clips: List) -> int:
     total = 0
     for clip in clips:
@@ -116,7 +117,7 @@ def _clip_bytes(clips: List) -> int:
     return total
 
 
-@njit(cache=True)
+@compiled()
 def _encode(frames: np.ndarray, clips: List, clip_number: int) -> None:
     """A clip is a run of [mask of the next 64 words, the words that changed], frame after frame."""
     words = frames.shape[1]
@@ -135,7 +136,7 @@ def _encode(frames: np.ndarray, clips: List, clip_number: int) -> None:
     clips[clip_number % len(clips)] = clip[:size].copy()
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _apply_changes(clip: np.ndarray, position: np.uint64, frame: np.ndarray) -> np.uint64:
     """Turn `frame` into the clip's next one, whose record starts at `position`; return where that record ends."""
     one = np.uint64(1)
@@ -149,7 +150,7 @@ def _apply_changes(clip: np.ndarray, position: np.uint64, frame: np.ndarray) -> 
     return position
 
 
-@njit(cache=True)
+@compiled()
 def _gather_compressed(
     clips: List, open_frames: np.ndarray, open_first_id: int, ids: np.ndarray, out: np.ndarray
 ) -> None:

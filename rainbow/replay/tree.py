@@ -5,7 +5,8 @@ That works for any capacity. Parents are recomputed from their children, so roun
 """
 
 import numpy as np
-from numba import njit
+
+from rainbow.replay.compiling import compiled
 
 SUM, MEASURED = 0, 1
 ROOT = 1
@@ -19,13 +20,13 @@ def leaves(tree: np.ndarray) -> np.ndarray:
     return tree[len(tree) // 2 :]
 
 
-@njit(cache=True, inline="always")
+@compiled(inline="always")
 def _recompute(tree: np.ndarray, node: int) -> None:
     tree[node, SUM] = tree[2 * node, SUM] + tree[2 * node + 1, SUM]
     tree[node, MEASURED] = max(tree[2 * node, MEASURED], tree[2 * node + 1, MEASURED])
 
 
-@njit(cache=True)
+@compiled()
 def set_priority(tree: np.ndarray, slot: int, priority: float, measured: bool) -> None:
     node = len(tree) // 2 + slot
     tree[node, SUM] = priority
@@ -35,13 +36,13 @@ def set_priority(tree: np.ndarray, slot: int, priority: float, measured: bool) -
         _recompute(tree, node)
 
 
-@njit(cache=True)
+@compiled()
 def rebuild(tree: np.ndarray) -> None:
     for node in range(len(tree) // 2 - 1, 0, -1):
         _recompute(tree, node)
 
 
-@njit(cache=True)
+@compiled()
 def find_stratified(tree: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     """One slot from each of len(uniforms) equal shares of the total priority. No slot found has priority 0."""
     capacity, count = len(tree) // 2, len(uniforms)
@@ -61,7 +62,7 @@ def find_stratified(tree: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
     return nodes - capacity
 
 
-@njit(cache=True)
+@compiled()
 def entry_priority(tree: np.ndarray) -> float:
     """The largest measured priority. Inherited ones do not count, or the maximum would never fall."""
     return tree[ROOT, MEASURED] if tree[ROOT, MEASURED] > 0 else 1.0

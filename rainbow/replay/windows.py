@@ -6,8 +6,8 @@ from the oldest frame of its stack to the frame that it bootstraps from, is in m
 """
 
 import numpy as np
-from numba import njit
 
+from rainbow.replay.compiling import compiled
 from rainbow.replay.tree import SUM, entry_priority, find_stratified, set_priority
 
 GOES_ON, ENDS_RETURN, CUT_SHORT = 0, 1, 2
@@ -21,7 +21,7 @@ TRANSITION = np.dtype([("action", "i4"), ("reward", "f4"), ("ending", "u1"), ("e
 STREAM = np.dtype([("earlier_frames", "i8"), ("open_windows", "i8")])
 
 
-@njit(cache=True)
+@compiled()
 def append(
     transitions: np.ndarray,
     streams: np.ndarray,
@@ -57,7 +57,7 @@ def append(
             set_priority(tree, (new_id - stream.open_windows * num_envs) % capacity, priority, False)
 
 
-@njit(cache=True)
+@compiled()
 def draw(tree: np.ndarray, uniforms: np.ndarray, added: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
     """Ids in proportion to priority, and their importance weights (N·P)^−β over the largest among them."""
     capacity = len(tree) // 2
@@ -67,7 +67,7 @@ def draw(tree: np.ndarray, uniforms: np.ndarray, added: int, beta: float) -> tup
     return added - 1 - (added - 1 - slots) % capacity, weights.astype(np.float32)
 
 
-@njit(cache=True)
+@compiled()
 def read(
     transitions: np.ndarray, ids: np.ndarray, num_envs: int, history: int, n_step: int, discount: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, list[tuple[int, int]]]:
@@ -103,7 +103,7 @@ def read(
     return actions, returns, discounts, frame_ids, cut_short
 
 
-@njit(cache=True)
+@compiled()
 def known_steps(
     transitions: np.ndarray, tree: np.ndarray, ids: np.ndarray, num_envs: int, n_step: int, steps: int
 ) -> np.ndarray:
@@ -124,7 +124,7 @@ def known_steps(
     return known
 
 
-@njit(cache=True)
+@compiled()
 def rescore(tree: np.ndarray, ids: np.ndarray, losses: np.ndarray, added: int, exponent: float) -> int:
     """Set the priorities of those still sampleable. With a bad id or loss, change nothing and return its index."""
     capacity = len(tree) // 2

@@ -1,22 +1,26 @@
-"""The files of one run, and its lock."""
+"""The files of one run."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
-from rainbow.agent.policy_file import POLICY_NAME
-from rainbow.archive import FORMAT_VERSIONS, check_version, write_atomically
-from rainbow.errors import BadInput, DamagedFile
+from rainbow.agent.policy_file import POLICY_NAME, read_policy_file
+from rainbow.archive import read_archive, write_atomically
+from rainbow.errors import DamagedFile
+from rainbow.runs.locks import exclusive, is_held
+from rainbow.runs.records import NUMBER, Record, is_torn, read_json, read_last_lines, read_lines, write_json
 from rainbow.settings.config import Config
-from rainbow.settings.files import read_config_file, read_text
+from rainbow.settings.files import read_config_file
 from rainbow.settings.stored import to_toml
 
-Record = dict[str, Any]
-_LONGEST_LINE_BYTES = 8192
+_STATUSES = ("running", "interrupted", "failed", "done")
+_RECORD_KEYS = {"status": str, "step": int, "error": str | None, "environment": dict | None, "tracker_ids": dict | None}
+_METRIC_KEYS = {"step": int, "steps_per_second": NUMBER, "reward_share": NUMBER} | dict.fromkeys(
+    ("score", "priority_ess", "end_atom_mass", "truncated_share"), NUMBER | None
+)
+_EVALUATION_KEYS = {"step": int, "scores": list, "mean": NUMBER, "truncated": int, "protocol": dict} | dict.fromkeys(
+    ("std", "human_normalized", "random_score"), NUMBER | None
+)
 
 
 class RunFolder:
@@ -30,15 +34,37 @@ class RunFolder:
         self.policy = path / POLICY_NAME
         self.best = path / "best.safetensors"
         self.resume = path / "resume"
+        self.job_log = path / "train.log"
         self._lock = path / ".lock"
 
+    def holds_run(self) -> bool:
+        return self.record.exists() or (self.config.exists() and bool(self.checkpoints()))
+
+    def checkpoints(self) -> list[Path]:
+        return sorted(self.resume.glob("checkpoint-*"))
+
     def read_record(self) -> Record | None:
-        """run.json, or None where no run has started."""
-        return read_json(self.record, "run") if self.record.exists() else None
+        """run.json, or None where no run has started. If it is lost, this is what the other files show."""
+        if not self.holds_run():
+            return None
+        try:
+            return self._stored_record()
+        except DamagedFile:
+            is_ours = not self.record.exists() or is_torn(self.record)
+            if self.config.exists() and (is_ours or self.checkpoints()):
+                return self._derived_record()
+            if is_ours:
+                return None
+            raise
+
+    def has_lost_its_record(self) -> bool:
+        with suppress(DamagedFile):
+            self._stored_record()
+            return False
+        return self.read_record() is not None
 
     def update_record(self, **changes: Any) -> None:
-        record = (self.read_record() or {}) | {"format_version": FORMAT_VERSIONS["run"]} | changes
-        write_atomically(self.record, json.dumps(record, indent=2) + "\n")
+        write_json(self.record, "run", (self.read_record() or {}) | changes)
 
     def read_config(self) -> Config:
         return Config(**read_config_file(self.config))
@@ -46,9 +72,22 @@ class RunFolder:
     def write_config(self, config: Config) -> None:
         write_atomically(self.config, to_toml(config))
 
+    def last_metrics(self, count: int) -> list[Record]:
+        return read_last_lines(self.metrics, count, _METRIC_KEYS)
+
+    def read_metrics(self) -> list[Record]:
+        return read_lines(self.metrics, _METRIC_KEYS)
+
+    def read_evaluations(self) -> list[Record]:
+        evaluations = read_lines(self.evaluations, _EVALUATION_KEYS)
+        for each in evaluations:
+            if not each["scores"] or not all(isinstance(score, NUMBER) for score in each["scores"]):
+                raise DamagedFile(f"{self.evaluations} is damaged: step {each['step']} has no list of scores")
+        return evaluations
+
     def final_evaluation(self) -> Record | None:
         """Of the final network, if the run is done and evaluation was on."""
-        record, evaluations = self.read_record(), read_lines(self.evaluations)
+        record, evaluations = self.read_record(), self.read_evaluations()
         if record is None or record["status"] != "done" or not evaluations:
             return None
         return evaluations[-1] if evaluations[-1]["step"] == record["step"] else None
@@ -60,76 +99,32 @@ class RunFolder:
         ours = (self.config, self.metrics, self.evaluations, self.tensorboard, self.policy, self.best, self.resume)
         return [path.name for path in ours if path.exists()]
 
-    def locked(self) -> Any:
+    def locked(self) -> AbstractContextManager[None]:
         return exclusive(self._lock, f"{self.path} is in use by another process")
 
     def is_locked(self) -> bool:
         return is_held(self._lock)
 
+    def _stored_record(self) -> Record:
+        if not self.record.exists():
+            raise DamagedFile(f"{self.record} is missing")
+        record = read_json(self.record, "run", _RECORD_KEYS)
+        if record["status"] not in _STATUSES:
+            raise DamagedFile(f"{self.record} is damaged: its status is not one of {', '.join(_STATUSES)}")
+        return record
 
-@contextmanager
-def exclusive(path: Path, refusal: str) -> Iterator[None]:
-    """Hold a lock that the system lets go of if this process dies."""
-    lock = FileLock(path)
-    try:
-        lock.acquire(timeout=1)  # long enough to outlast `is_held`
-    except Timeout:
-        raise BadInput(refusal) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def is_held(path: Path) -> bool:
-    if not path.exists():
-        return False
-    try:
-        with FileLock(path, timeout=0):
-            return False
-    except Timeout:
-        return True
-    except OSError:  # a folder that we may only read
-        return False
-
-
-def read_json(path: Path, kind: str) -> Record:
-    try:
-        record = json.loads(read_text(path))
-        version = record["format_version"]
-    except (json.JSONDecodeError, KeyError, TypeError) as error:
-        raise DamagedFile(f"{path} is damaged, or is not a rainbow {kind} file") from error
-    check_version(path, kind, version)
-    return record
-
-
-def read_lines(path: Path) -> list[Record]:
-    """A JSON Lines file. The last line may be unfinished, as a run may be writing it."""
-    return _parse_lines(path, read_text(path).split("\n") if path.exists() else [])
-
-
-def read_last_lines(path: Path, count: int) -> list[Record]:
-    try:
-        return _parse_lines(path, last_lines(path, count))
-    except DamagedFile:
-        return read_lines(path)[-count:]  # which knows the line's number
-
-
-def last_lines(path: Path, count: int) -> list[str]:
-    """Without reading the rest, which a long run makes tens of megabytes."""
-    if not path.exists():
-        return []
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - count * _LONGEST_LINE_BYTES))
-        return file.read().decode(errors="replace").splitlines()[-count:]
-
-
-def _parse_lines(path: Path, lines: list[str]) -> list[Record]:
-    records = []
-    for number, line in enumerate(lines, 1):
-        try:
-            records += [json.loads(line)] if line.strip() else []
-        except json.JSONDecodeError as error:
-            if number < len(lines):
-                raise DamagedFile(f"{path}, line {number} is damaged") from error
-    return records
+    def _derived_record(self) -> Record:
+        config, step, is_first_release = self.read_config(), 0, False
+        evaluated = [each["step"] for each in self.read_evaluations()]
+        if config.steps in evaluated:  # all that is left of a run whose weights were removed
+            step = config.steps
+        with suppress(DamagedFile):
+            header = read_policy_file(self.policy).header
+            step, is_first_release = header.step, header.first_release
+        for path in self.checkpoints():
+            with suppress(DamagedFile):
+                step = read_archive(path, "checkpoint")[0]["step"]
+        is_done = step == config.steps and (step in evaluated or not config.eval_episodes)
+        record: Record = {"status": "done" if is_done else "interrupted", "step": step}
+        # The environment's identity is gone. Having none at all would mean the first release's reading.
+        return record | ({"environment": {}} if config.env and not is_first_release else {})

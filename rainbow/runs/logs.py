@@ -16,7 +16,8 @@ from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from rainbow.runs.folder import Record, RunFolder
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import Record
 
 _EVALUATION_SCALARS = ("mean", "std", "human_normalized", "truncated")
 

@@ -3,6 +3,7 @@
 import math
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import psutil
@@ -30,6 +31,12 @@ def available_memory() -> int:
     limits = [psutil.virtual_memory().available + resident_memory()]
     for folder in _cgroups("memory"):
         limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
+    if sys.platform == "linux":  # as `ulimit -v` and `ulimit -d` set them
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, counted in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (cap := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                limits.append(cap - counted + used.rss)
     return min(limits)
 
 

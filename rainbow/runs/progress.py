@@ -24,10 +24,11 @@ def duration(seconds: float) -> str:
 
 def summarize(evaluation: dict) -> str:
     scores = evaluation["scores"]
-    spread = "" if evaluation["std"] is None else f" ± {evaluation['std']:,.1f} (sd)"
+    spread = "" if evaluation.get("std") is None else f" ± {evaluation['std']:,.1f} (sd)"
     parts = [f"mean {evaluation['mean']:,.1f}{spread} over {len(scores)} game(s), {min(scores):g} to {max(scores):g}"]
-    if evaluation["human_normalized"] is not None:
+    if evaluation.get("human_normalized") is not None:
         parts.append(f"human-normalized {evaluation['human_normalized']:.3f}")
+    if evaluation.get("random_score") is not None:
         parts.append(f"random play {evaluation['random_score']:g}")
     return "; ".join([*parts, f"{evaluation['truncated']} cut by the frame cap"])
 

@@ -43,7 +43,7 @@ def refuse_stored_code(path: Path, layer: Layer, flags: Layer) -> None:
     """A run's own config.toml is a stored file, so each part that it names must be named again in the flags."""
     folder = RunFolder(path.parent)
     unnamed = {name: layer[name] for name in (*PARTS, "wrappers") if is_code(layer.get(name, "")) and name not in flags}
-    if unnamed and path == folder.config and folder.record.exists():
+    if unnamed and path == folder.config and folder.holds_run():
         raise BadInput(f"{path} names {', '.join(unnamed.values())}; {how_to_name(unnamed)}")
 
 

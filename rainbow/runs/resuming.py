@@ -3,7 +3,7 @@
 from enum import Enum
 
 from rainbow.errors import BadInput
-from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.folder import RunFolder
 from rainbow.settings.config import FIELDS, PARTS, Config, flag_name
 from rainbow.settings.files import toml_value
 from rainbow.settings.parts import how_to_name, is_code
@@ -24,8 +24,8 @@ def run_state(config: Config, folder: RunFolder) -> RunState:
         if in_the_way := folder.files_in_the_way():
             raise BadInput(f"{folder.path} has {', '.join(in_the_way)} but no run.json; choose another --run-dir")
         return RunState.NEW
-    has_checkpoint = any(folder.resume.glob("checkpoint-*"))
-    if not (record["step"] or has_checkpoint or (folder.config.exists() and read_lines(folder.metrics))):
+    has_checkpoint = bool(folder.checkpoints())
+    if not (record["step"] or has_checkpoint or (folder.config.exists() and folder.last_metrics(2))):
         return RunState.NEW  # it ended before it had anything to lose
 
     stored = folder.read_config()

@@ -114,13 +114,13 @@ class NetworkSettings:
         ("paper", "data-efficient", "small"), "from an input to features; the built-in ones differ on images only"
     )
     first_padding: int = setting(0, "zero padding of the first convolution", "PIXELS", least=0, most=4)
-    hidden_units: int = setting(512, "width of each stream", "N", least=1)
+    hidden_units: int = setting(512, "width of each stream", "N", least=1, most=10**6)
     initial_weights: str = setting(
         "torch", "he is larger; contrast also centres the first filters", choices=("torch", "he", "contrast")
     )
     dueling: bool = setting(True, "separate value and advantage streams")
     distributional: bool = setting(True, "learn a distribution of returns; off: one value and the Huber loss")
-    atoms: int = setting(51, "points that the distribution is made of", "N", least=2)
+    atoms: int = setting(51, "points that the distribution is made of", "N", least=2, most=10**6)
     value_min: float = setting(-10.0, "return of the first atom", "X")
     value_max: float = setting(10.0, "return of the last atom", "X")
     noisy: bool = setting(True, "explore with noisy layers; off: plain layers and the ε schedule")

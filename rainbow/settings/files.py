@@ -1,12 +1,14 @@
 """Settings in TOML files: reading them as people save them."""
 
-import codecs
 import json
+import math
 import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+
+import charset_normalizer
 
 from rainbow.errors import BadInput
 from rainbow.settings.config import flag_name
@@ -14,36 +16,61 @@ from rainbow.settings.values import field_name, read_setting
 
 Layer = dict[str, Any]  # field name → checked value
 
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_MOST_TOML_BYTES = 1_000_000
+_DEEPEST = 32  # levels of tables and lists
+# tomllib's time and memory grow with the square of a dotted key's length.
+_LONG_DOTTED_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{_DEEPEST}}}""")
 
-def read_text(path: Path) -> str:
-    """A text file in whichever encoding and line ending an editor or spreadsheet gave it."""
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """A user's file, in whichever encoding and line ending an editor or spreadsheet gave it."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
-    try:
-        text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    if "\0" in text:
+    if len(data) > most_bytes:
+        raise BadInput(f"{path} is over the limit of {most_bytes / 1e6:g} MB")
+    readings = charset_normalizer.from_bytes(
+        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
+    )
+    # Not `best()`, which takes UTF-8 with an invisible character for cp1252.
+    text = min(readings, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
+    if text is None or "\0" in str(text):
         raise BadInput(f"{path} is not a text file; save it as UTF-8")
-    return re.sub(r"\r+\n?", "\n", text.lstrip("\ufeff").rstrip("\x1a")).replace("\xa0", " ")
+    return re.sub(r"\r+\n?", "\n", str(text).lstrip("\ufeff").rstrip("\x1a")).replace("\xa0", " ")
+
+
+def _is_too_deep(value: object) -> bool:
+    level = [value]
+    for _ in range(_DEEPEST + 1):
+        nested = [each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list)]
+        level = [child for each in nested for child in each]
+    return bool(level)
 
 
 class TomlFile:
     def __init__(self, path: Path) -> None:
         self.path = path
-        text = read_text(path)
+        text = read_text(path, _MOST_TOML_BYTES)
         self._lines = text.split("\n")
+        too_deep = BadInput(f"{path} is nested too deeply: the limit is {_DEEPEST} levels")
+        if _LONG_DOTTED_KEY.search(text):
+            raise too_deep
         try:
             self.table = tomllib.loads(text)
-        except tomllib.TOMLDecodeError as error:
+        except RecursionError:
+            raise too_deep from None
+        except ValueError as error:
             match = re.search(r"line (\d+)", str(error))
             number = int(match[1]) if match else len(self._lines)
             raise BadInput(
                 f"{path}, line {number}: {self._lines[number - 1].strip()!r} is not valid TOML "
                 f'({str(error).split(" (at ")[0]}); write key = value, with text in straight quotes, as in "100k"'
             ) from error
+        if _is_too_deep(self.table):
+            raise too_deep
 
     def locate(self, key: str, section: str = "") -> str:
         """The file and line of `key`, looking from the first line that mentions `section`."""

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from rainbow.envs.published import published_scores
-from rainbow.errors import BadInput, suggestion
-from rainbow.settings.values import field_name
+from rainbow.errors import BadInput
+from rainbow.settings.names import among, variant_key
 from rainbow.study import statistics
 from rainbow.study.results import Gathered, Result
 from rainbow.study.statistics import AGGREGATES, SIGNIFICANCE, Estimate
@@ -123,11 +123,10 @@ class Comparison:
 
 def _find_baseline(spelling: str, names: list[str]) -> str:
     matches = [name for name in names if name == spelling] or [
-        n for n in names if field_name(n) == field_name(spelling)
+        name for name in names if variant_key(name) == variant_key(spelling)
     ]
     if not matches:
-        known = f"(there are {', '.join(names)}){suggestion(spelling, names)}"
-        raise BadInput(f"the baseline {spelling!r} has no finished run {known}")
+        raise BadInput(f"the baseline {spelling!r} has no finished run {among(spelling, names)}")
     return matches[0]
 
 

@@ -1,18 +1,20 @@
 """A folder of runs: the list of those that a sweep planned, and how far each has come."""
 
-import json
 import os
+from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from rainbow.archive import FORMAT_VERSIONS, write_atomically
 from rainbow.errors import BadInput, DamagedFile
-from rainbow.runs.folder import RunFolder, read_json, read_last_lines
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import has_keys, is_torn, read_json, write_json
 from rainbow.settings.config import Config
 from rainbow.study.grid import Job
 
 MANIFEST = "sweep.json"
+LOG_OPENING = b"rainbow sweep starts this job\n"
+_LOG_OPENINGS = (b"rainbow", b"game  ", b"env  ")  # the first release's logs open with the plan, or an error
 STATES = ("done", "running", "interrupted", "failed", "missing")
 
 
@@ -29,8 +31,19 @@ class RunStatus:
 
 def write_manifest(out: Path, jobs: list[Job]) -> None:
     runs = [{"path": job.path.as_posix(), "steps": job.config.steps} for job in jobs]
-    manifest = {"format_version": FORMAT_VERSIONS["sweep"], "runs": runs}
-    write_atomically(out / MANIFEST, json.dumps(manifest, indent=2) + "\n")
+    write_json(out / MANIFEST, "sweep", {"runs": runs})
+
+
+def check_destinations(out: Path, jobs: list[Job]) -> None:
+    """Refuse a sweep that would change a file which is not its own."""
+    manifest = out / MANIFEST
+    if manifest.exists() and not is_torn(manifest):
+        _read_manifest(out)
+    for folder in (RunFolder(out / job.path) for job in jobs):
+        log = folder.job_log
+        opening = b"" if folder.holds_run() or not log.exists() else log.read_bytes()
+        if opening and not opening.startswith(_LOG_OPENINGS):
+            raise BadInput(f"{log} is not a log of ours; move it, or choose another --out")
 
 
 def find_runs(root: Path) -> list[RunStatus]:
@@ -38,13 +51,22 @@ def find_runs(root: Path) -> list[RunStatus]:
     if not root.is_dir():
         raise BadInput(f"{root} is not a folder")
     planned_steps: dict[Path, int] = {}
-    for name, subfolders, files in os.walk(root, followlinks=True):
-        folder = Path(name)
-        if RunFolder(folder).record.name in files:
+    seen = set(root.resolve().parents)  # a link to one of these leads back here
+    waiting = deque([root])
+    while waiting:
+        folder = waiting.popleft()
+        if folder.resolve() in seen or not os.access(folder, os.R_OK | os.X_OK):
+            continue
+        seen.add(folder.resolve())
+        if RunFolder(folder).holds_run():
             planned_steps.setdefault(folder, 0)
-            subfolders.clear()
-        elif MANIFEST in files:
+            continue
+        if (folder / MANIFEST).exists():
             planned_steps |= _read_manifest(folder)
+        subfolders = sorted(path for path in folder.iterdir() if path.is_dir())
+        # Links wait until last, so that a folder goes by its own name.
+        waiting.extendleft(path for path in subfolders if not path.is_symlink())
+        waiting.extend(path for path in subfolders if path.is_symlink())
     if not planned_steps:
         raise BadInput(f"{root} holds no run and no sweep")
     return [run_status(path, steps) for path, steps in sorted(planned_steps.items())]
@@ -58,7 +80,7 @@ def run_status(path: Path, planned_steps: int = 0) -> RunStatus:
         if record is None:
             return RunStatus(path, "running" if running else "missing", steps=planned_steps)
         config = folder.read_config() if folder.config.exists() or record["step"] else None
-        recent = read_last_lines(folder.metrics, 5)
+        recent = folder.last_metrics(5)
     except BadInput as error:
         return RunStatus(path, "failed", steps=planned_steps, error=str(error))
     steps, step, state = max(planned_steps, config.steps if config else 0), record["step"], record["status"]
@@ -73,7 +95,10 @@ def run_status(path: Path, planned_steps: int = 0) -> RunStatus:
 
 
 def _read_manifest(folder: Path) -> dict[Path, int]:
-    try:
-        return {folder / run["path"]: run["steps"] for run in read_json(folder / MANIFEST, "sweep")["runs"]}
-    except (KeyError, TypeError) as error:
-        raise DamagedFile(f"{folder / MANIFEST} is damaged; running the sweep again rewrites it") from error
+    path = folder / MANIFEST
+    if is_torn(path):
+        raise DamagedFile(f"{path} is damaged; running the sweep again rewrites it")
+    runs = read_json(path, "sweep", {"runs": list})["runs"]
+    if not all(has_keys(run, {"path": str, "steps": int}) for run in runs):
+        raise DamagedFile(f"{path} is damaged, or is not a rainbow sweep file: a run has no path or steps")
+    return {folder / run["path"]: run["steps"] for run in runs}

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rainbow.envs.published import published_scores
-from rainbow.errors import BadInput, suggestion
+from rainbow.errors import BadInput
 from rainbow.runs.request import resolve, run_name
 from rainbow.settings.config import SWITCHES, Config, flag_name
 from rainbow.settings.files import Layer, TomlFile, read_layer
+from rainbow.settings.names import among, name_key, variant_key
 from rainbow.settings.presets import presets_folder
 from rainbow.settings.values import field_name, read_count
 from rainbow.settings.variants import variant_name
@@ -22,6 +23,7 @@ VARIANTS: dict[str, Layer] = {
     "dqn": dict.fromkeys(SWITCHES, False),
     "pal": {"pal": True},
 }
+MOST_RUNS = 100_000  # in a sweep, and in a comparison
 _SET_BY_THE_GRID = ("game", "env", "seed", "label", "run_dir")
 
 
@@ -44,6 +46,8 @@ class Grid:
         variants = self._variant_layers()
         jobs = []
         tasks = [{"game": game} for game in self._expanded_games()] + [{"env": env} for env in self.envs]
+        if (count := max(1, len(tasks)) * len(variants) * self.seeds) > MOST_RUNS:
+            raise BadInput(f"this sweep has {count:,} runs, and the limit is {MOST_RUNS:,}")
         for task in tasks or [{}]:
             configs = {name: resolve(*self.settings, task, layer).config for name, layer in variants.items()}
             _refuse_twins(configs)
@@ -67,13 +71,11 @@ class Grid:
 
     def _variant_layers(self) -> dict[str, Layer]:
         known = VARIANTS | self.overrides
-        spellings = {field_name(name): name for name in known} | {"no_prior": "no-priority"}
+        spellings = {variant_key(name): name for name in known} | {"no_prior": "no-priority"}
         layers = {}
         for spelling in self.variants or ["full", *self.overrides]:
-            if (name := spellings.get(field_name(spelling))) is None:
-                raise BadInput(
-                    f"unknown variant {spelling!r} (there are {', '.join(known)}){suggestion(spelling, known)}"
-                )
+            if (name := spellings.get(variant_key(spelling))) is None:
+                raise BadInput(f"unknown variant {spelling!r} {among(spelling, known)}")
             layers[name] = known[name]
         return layers
 
@@ -108,10 +110,13 @@ def _read_names(key: str, value: object) -> list[str]:
 def _read_overrides(file: TomlFile, tables: object, place: str) -> dict[str, Layer]:
     if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
         raise BadInput(f"{place}: each override is a table of settings that starts with [overrides.NAME]")
-    overrides = {}
+    overrides: dict[str, Layer] = {}
+    first_names: dict[str, str] = {}
     for name, table in tables.items():
         overrides[name] = read_layer(table, partial(file.locate, section=name))
-        if not name.strip() or flag_name(field_name(name)) in VARIANTS:
+        if (first := first_names.setdefault(name_key(name), name)) != name:
+            raise BadInput(f"{file.locate(name)}: {name!a} and {first!a} would count as one variant; rename one")
+        if not name_key(name) or flag_name(variant_key(name)) in VARIANTS:
             raise BadInput(f"{file.locate(name)}: {name!r} is empty or a built-in variant; choose another name")
         if fixed := [flag_name(key) for key in _SET_BY_THE_GRID if key in overrides[name]]:
             raise BadInput(f"{file.locate(name)}: a variant cannot set {fixed[0]}")

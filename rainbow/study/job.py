@@ -1,7 +1,7 @@
 """One job, as a Dask worker runs it: an ordinary `rainbow train` in a process of its own.
 
-A worker can neither handle signals nor be trusted to stay alive, so the child watches its standard input.
-When that closes, because the sweep is stopping or the worker died, the child saves and exits.
+A worker can neither handle signals nor be trusted to stay alive, so the child watches the worker and a file.
+When the worker dies, or removes the file because the sweep is stopping, the child saves and exits.
 """
 
 import os
@@ -9,15 +9,17 @@ import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from distributed import Event, get_worker
 
-from rainbow.archive import write_atomically
 from rainbow.envs.process import child_environment
-from rainbow.runs.folder import RunFolder, last_lines
-from rainbow.runs.signals import STOP_WITH_STDIN
-from rainbow.study.folders import MANIFEST
+from rainbow.errors import BadInput
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import last_lines
+from rainbow.runs.signals import JOB_FILE, JOB_PARENT
+from rainbow.study.folders import LOG_OPENING, MANIFEST
 
 _POLL_SECONDS = 1
 _NEVER_STARTED = 130
@@ -50,26 +52,34 @@ def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, 
         return Outcome(_NEVER_STARTED)
 
     folder.path.mkdir(parents=True, exist_ok=True)
-    settings_file, log = folder.path / "job.toml", folder.path / "train.log"
-    write_atomically(settings_file, settings)
-    environment = child_environment() | {STOP_WITH_STDIN: "1"} | _own_gpu(gpus)
+    with TemporaryDirectory(dir=get_worker().local_directory, ignore_cleanup_errors=True) as scratch:
+        settings_file, running = Path(scratch, "job.toml"), Path(scratch, "running")
+        settings_file.write_text(settings, encoding="utf-8")
+        running.touch()
+        with _start(settings_file, running, folder, working_dir, gpus) as child:  # leaving waits for it
+            try:
+                while child.poll() is None and not stop.wait(_POLL_SECONDS):
+                    pass
+            finally:
+                running.unlink(missing_ok=True)
+    return _conclude(folder, child.returncode)
+
+
+def _start(settings_file: Path, running: Path, folder: RunFolder, working_dir: Path, gpus: int) -> subprocess.Popen:
+    environment = child_environment() | {JOB_PARENT: str(os.getpid()), JOB_FILE: str(running)} | _own_gpu(gpus)
     # Dask sets this for its workers. It makes every large array a fresh mapping, and training much slower.
     environment.pop("MALLOC_TRIM_THRESHOLD_", None)
-    with log.open("ab") as output:
-        child = subprocess.Popen(
+    with folder.job_log.open("ab", buffering=0) as output:
+        output.write(LOG_OPENING)
+        return subprocess.Popen(
             [sys.executable, "-m", "rainbow", "train", "--config", settings_file, "--run-dir", folder.path],
-            stdin=subprocess.PIPE,
+            stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             cwd=working_dir if working_dir.is_dir() else None,
             env=environment,
             start_new_session=True,
         )
-    with child:  # leaving closes its standard input, and waits
-        while child.poll() is None and not stop.wait(_POLL_SECONDS):
-            pass
-    settings_file.unlink(missing_ok=True)
-    return _conclude(folder, child.returncode, log)
 
 
 def _own_gpu(gpus: int) -> dict[str, str]:
@@ -81,12 +91,14 @@ def _own_gpu(gpus: int) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index)}
 
 
-def _conclude(folder: RunFolder, exit_code: int, log: Path) -> Outcome:
+def _conclude(folder: RunFolder, exit_code: int) -> Outcome:
     if exit_code < 0:
         return Outcome(exit_code, f"killed by signal {-exit_code}")
-    outcome = Outcome(exit_code, "".join(last_lines(log, 1)).removeprefix("rainbow: ").removeprefix("error: "))
+    last_line = b"".join(last_lines(folder.job_log, 1)).decode(errors="replace")
+    outcome = Outcome(exit_code, last_line.removeprefix("rainbow: ").removeprefix("error: "))
     if exit_code and not outcome.was_signalled and not folder.is_locked():
-        with suppress(OSError):  # a run that is refused before it starts has recorded nothing for `rainbow status`
+        # A run that is refused before it starts has recorded nothing for `rainbow status`.
+        with suppress(OSError, BadInput):
             step = (folder.read_record() or {}).get("step", 0)
             folder.update_record(status="failed", error=outcome.message, step=step)
     return outcome

@@ -8,17 +8,12 @@ from pathlib import Path
 
 import jinja2
 
-from rainbow.archive import write_atomically
-from rainbow.errors import BadInput
 from rainbow.settings.config import flag_name
 from rainbow.settings.files import toml_value
 from rainbow.study import statistics
 from rainbow.study.comparison import Comparison
+from rainbow.study.report_folder import PAGE, SUMMARY, write_files
 from rainbow.study.tables import make_tables, runs_table
-
-REPORT_NAME = "report.html"
-_PLOT_NAMES = ("aggregates", "differences", "curves", "priorities", "profile")
-_TABLE_NAMES = ("aggregates", "differences", "games", "settings")
 
 
 def to_text(comparison: Comparison) -> str:
@@ -29,31 +24,18 @@ def to_text(comparison: Comparison) -> str:
 
 def write_report(comparison: Comparison, out: Path, inputs: list[Path]) -> Path:
     tables = make_tables(comparison)
-    files: dict[str, str | bytes] = {"comparison.json": json.dumps(comparison.to_json(), indent=2) + "\n"}
+    files: dict[str, str | bytes] = {SUMMARY: json.dumps(comparison.to_json(), indent=2) + "\n"}
     files["runs.csv"] = runs_table(comparison).to_csv()
     for table in tables:
         files |= {f"{table.name}.csv": table.to_csv(), f"{table.name}.tex": table.to_latex()}
     plots = _draw(comparison, files)
-    template = Path(__file__).with_name(REPORT_NAME).read_text(encoding="utf-8")
+    template = Path(__file__).with_name(PAGE).read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
-    files[REPORT_NAME] = environment.from_string(template).render(
+    files[PAGE] = environment.from_string(template).render(
         comparison=comparison, tables=tables, plots=plots, protocols=_protocols(comparison), statistics=statistics
     )
-
-    ours = {f"{name}.{suffix}" for name in _PLOT_NAMES for suffix in ("png", "pdf")}
-    ours |= {f"{name}.{suffix}" for name in _TABLE_NAMES for suffix in ("csv", "tex")} | files.keys()
-    present = [out / name for name in sorted(ours) if (out / name).exists()]
-    is_earlier_report = (out / "comparison.json").exists()
-    for path in present:
-        if not is_earlier_report or any(path.samefile(each) for each in inputs):
-            raise BadInput(f"the report would overwrite {path}; choose another --out")
-    out.mkdir(parents=True, exist_ok=True)
-    for name, data in files.items():
-        write_atomically(out / name, data)
-    for path in present:
-        if path.name not in files:  # it would pass for a part of this report
-            path.unlink()
-    return out / REPORT_NAME
+    write_files(out, {name: data.encode() if isinstance(data, str) else data for name, data in files.items()}, inputs)
+    return out / PAGE
 
 
 def _draw(comparison: Comparison, files: dict[str, str | bytes]) -> list[dict[str, str]]:

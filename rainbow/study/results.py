@@ -1,6 +1,7 @@
 """Gathering the scores to compare from run folders and score files, and refusing those that do not belong together."""
 
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -8,13 +9,14 @@ from typing import Any
 
 from rainbow.envs import identity
 from rainbow.errors import BadInput
-from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.folder import RunFolder
 from rainbow.settings.config import FIELDS, READING, Config, EnvSettings, flag_name
 from rainbow.settings.files import toml_value
 from rainbow.settings.games import implied_sticky_actions, rom_name
+from rainbow.settings.names import look_alikes, name_key
 from rainbow.settings.variants import variant_name
 from rainbow.study.folders import RunStatus, find_runs
-from rainbow.study.grid import VARIANTS
+from rainbow.study.grid import MOST_RUNS, VARIANTS
 from rainbow.study.score_file import read_score_file
 
 # All else in an evaluation's protocol must agree. The choice of games changes how noisy a score is, and not what it
@@ -22,6 +24,8 @@ from rainbow.study.score_file import read_score_file
 _NOT_PROTOCOL = ("episodes", "frame_budget", "seed", *READING)
 _OF_THE_TASK = {each.name for each in fields(EnvSettings)} - set(READING) | {"seed"}
 AGENT_SETTINGS = [name for name, each in FIELDS.items() if not each.metadata["resumable"] and name not in _OF_THE_TASK]
+
+_MOST_OF_A_KIND = 1000
 
 Curve = dict[int, float]  # by step
 
@@ -52,11 +56,13 @@ class Gathered:
 def gather(paths: list[Path], best: bool) -> Gathered:
     """With `best`, a run counts with its best evaluation instead of its last."""
     results, left_out, notes = [], [], []
-    runs: dict[Path, tuple[str, RunStatus]] = {}
-    for path in {path.resolve(): path for path in paths}.values():
+    runs: dict[str, tuple[str, RunStatus]] = {}
+    for path in {os.path.realpath(path): path for path in paths}.values():
         if path.is_dir():
-            base = path.parent if len(paths) > 1 or RunFolder(path).record.exists() else path
-            runs |= {run.path.resolve(): (run.path.relative_to(base).as_posix(), run) for run in find_runs(path)}
+            base = path.parent if len(paths) > 1 or RunFolder(path).holds_run() else path
+            runs |= {
+                os.path.realpath(run.path): (run.path.relative_to(base).as_posix(), run) for run in find_runs(path)
+            }
         else:
             rows = read_score_file(path)
             results += [
@@ -79,6 +85,8 @@ def gather(paths: list[Path], best: bool) -> Gathered:
     variants, games = _one_spelling(each.variant for each in results), _one_spelling(each.game for each in results)
     results = [replace(each, variant=variants[each.variant], game=games[each.game]) for each in results]
     results.sort(key=lambda each: (each.variant, each.game, len(each.seed), each.seed))
+    _refuse_too_many(results)
+    notes += look_alikes(variants.values()) + look_alikes(games.values())
     _refuse_mixtures(results)
     _refuse_duplicates(results)
     if len({each.config is None for each in results}) > 1:
@@ -90,7 +98,7 @@ def _read_run(run: RunStatus, best: bool) -> Result | None:
     folder, config = RunFolder(run.path), run.config
     if config is None or (final := folder.final_evaluation()) is None:
         return None
-    evaluations, metrics = read_lines(folder.evaluations), read_lines(folder.metrics)
+    evaluations, metrics = folder.read_evaluations(), folder.read_metrics()
     chosen = max(evaluations, key=lambda each: each["mean"]) if best else final
     return Result(
         variant_name(config),
@@ -114,10 +122,22 @@ def protocol_of(env: EnvSettings, recorded: dict[str, Any]) -> dict[str, Any]:
 
 
 def _one_spelling(names: Iterable[str]) -> dict[str, str]:
-    """Names that differ only in letter case are one name, and lower case is preferred."""
-    spellings = sorted(set(names))
-    chosen = {name.casefold(): name for name in spellings} | {name: name for name in VARIANTS}
-    return {name: chosen[name.casefold()] for name in spellings}
+    """Names that look the same are one name. Plain characters and lower case are preferred."""
+    spellings = sorted(set(names), key=lambda name: (name.isascii(), name))
+    chosen = {name_key(name): name for name in spellings} | {name: name for name in VARIANTS}
+    return {name: chosen[name_key(name)] for name in spellings}
+
+
+def _refuse_too_many(results: list[Result]) -> None:
+    runs = Counter((each.variant, each.game) for each in results)
+    for what, count, limit in (
+        ("runs", len(results), MOST_RUNS),
+        ("variants", len({variant for variant, _ in runs}), _MOST_OF_A_KIND),
+        ("games", len({game for _, game in runs}), _MOST_OF_A_KIND),
+        ("runs of one variant on one game", max(runs.values()), _MOST_OF_A_KIND),
+    ):
+        if count > limit:
+            raise BadInput(f"this comparison has {count:,} {what}, and the limit is {limit:,}")
 
 
 def _refuse_duplicates(results: list[Result]) -> None:

@@ -15,6 +15,8 @@ from rainbow.settings.files import read_text
 from rainbow.settings.values import read_count
 
 COLUMNS = ("variant", "game", "seed", "score")
+_MOST_BYTES = 50_000_000
+_MOST_LINES = 500_000
 _DELIMITERS = ",;\t|"
 _OTHER_MARK = {".": ",", ",": "."}
 _COULD_BE_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -29,8 +31,10 @@ class ScoreRow(NamedTuple):
 
 
 def read_score_file(path: Path) -> list[ScoreRow]:
-    # Names that look the same must be the same, however their accents and widths are encoded.
-    text = unicodedata.normalize("NFKC", re.sub("[\u200b\u200e\u200f\ufeff]", "", read_text(path)))
+    text = read_text(path, _MOST_BYTES)
+    if text.count("\n") > _MOST_LINES:
+        raise BadInput(f"{path} is over the limit of {_MOST_LINES:,} lines")
+    text = unicodedata.normalize("NFKC", re.sub("[\u200b\u200e\u200f\ufeff]", "", text))  # as pasted from a page
     delimiter, header, records = _find_table(path, text)
     rows = []
     for number, cells in records:

@@ -4,8 +4,9 @@ from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
-from rainbow.runs.folder import Record, RunFolder, read_lines
+from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import duration, pinned_values, summarize
+from rainbow.runs.records import Record
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name
 from rainbow.study.folders import STATES, RunStatus, find_runs
@@ -75,7 +76,7 @@ def _describe_run(run: RunStatus) -> str:
     lines = [f"{run.path}: {_progress(run)}"]
     if config := run.config:
         folder = RunFolder(run.path)
-        metrics, evaluations = read_lines(folder.metrics), read_lines(folder.evaluations)
+        metrics, evaluations = folder.read_metrics(), folder.read_evaluations()
         lines.append(f"{config.task}, {variant_name(config)}, preset {config.preset}, seed {config.seed}")
         lines += [f"Evaluation at step {last['step']:,}: {summarize(last)}" for last in evaluations[-1:]]
         lines += diagnose(config, metrics, evaluations) or ["Nothing looks wrong." if metrics else "No metrics yet."]

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rainbow.errors import BadInput, Interrupted, RunFailure
-from rainbow.runs.folder import RunFolder, exclusive
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.locks import exclusive
 from rainbow.runs.progress import Progress
 from rainbow.runs.resuming import RunState, run_state
 from rainbow.runs.signals import StopRequest, catching_signals
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name
-from rainbow.study.folders import run_status, write_manifest
+from rainbow.study.folders import check_destinations, run_status, write_manifest
 from rainbow.study.grid import Job
 from rainbow.study.status import summary
 
@@ -37,8 +38,9 @@ def sweep(
     jobs: list[Job], out: Path, place: Callable[[list[Config]], Placement], scheduler: str | None, dry_run: bool
 ) -> None:
     say = Progress().say
-    if RunFolder(out).record.exists():
+    if RunFolder(out).holds_run():
         raise BadInput(f"{out} is a run folder; choose another --out")
+    check_destinations(out, jobs)
     with catching_signals() as stop:
         states = [run_state(job.config, RunFolder(out / job.path)) for job in jobs]
         unfinished = [job for job, each in zip(jobs, states, strict=True) if each is not RunState.FINISHED]

@@ -13,7 +13,7 @@ from rainbow.agent.policy_file import PolicyFile
 from rainbow.evaluation.evaluator import Evaluator, Protocol
 from rainbow.evaluation.processes import EvaluationProcesses, pack_code
 from rainbow.evaluation.snapshots import to_policy
-from rainbow.runs.folder import Record
+from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
 from rainbow.training.plan import Plan
 

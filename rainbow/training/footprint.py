@@ -9,6 +9,8 @@ import lz4.block
 import numpy as np
 import torch
 
+from rainbow.agent.torsos import GRID_FILTERS
+from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput, RunFailure
@@ -24,6 +26,8 @@ _DEVICE_WORKSPACE_BYTES = 0.5e9  # cuDNN's, cuBLAS's and the graphs'
 RAM_BYTES_PER_WEIGHT = 40  # ten copies: two networks, Adam, gradients, noisy weights, and a checkpoint being written
 _DISK_BYTES_PER_WEIGHT = 60  # fifteen copies: three checkpoints of four, and three policy files
 _WORK_BYTES_PER_INPUT = 60  # activations and their gradients, for each value in a batch of stacks
+_WORK_BYTES_PER_UNIT = 24  # likewise, for each unit of the streams
+_PROJECTION_BYTES = 8  # for each pair of atoms: their distance and their share
 _PROBE_STEPS = 16 * CLIP_FRAMES
 _PROBE_MARGIN = 1.3  # a trained agent sees busier screens than a random one
 _WORTH_PROBING = 0.3e9
@@ -38,6 +42,7 @@ class LearnerSize(NamedTuple):
 class Footprint(NamedTuple):
     storage: str
     replay_bytes: int
+    learner_bytes: int  # the networks, the optimiser and one update
     ram_bytes: int
     disk_bytes: int
     device_bytes: int  # of a CUDA device's memory
@@ -59,10 +64,9 @@ def estimate(
     if held * raw > _WORTH_PROBING:
         packed, on_disk = (min(1.02 * raw, _PROBE_MARGIN * each) for each in _compressed_frame_bytes(source))
 
-    stacks = config.batch_size * (1 + size.future_steps) + config.num_envs
-    work = stacks * config.history * frame_values * _WORK_BYTES_PER_INPUT
-    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + size.weights * RAM_BYTES_PER_WEIGHT + work
-    on_device = _DEVICE_WORKSPACE_BYTES + size.weights * RAM_BYTES_PER_WEIGHT + work if device == "cuda" else 0
+    learner = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(config, source.spaces, size)
+    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + learner
+    on_device = _DEVICE_WORKSPACE_BYTES + learner if device == "cuda" else 0
     storage = config.replay_storage
     if storage == "device" and device != "cuda":  # so that the run can move to a machine with no GPU
         storage = "raw"
@@ -77,7 +81,20 @@ def estimate(
     saved_frames = min(config.steps, held + 2 * min(held, MOST_UNSAVED_STEPS))
     disk = saved_frames * on_disk + 3 * held * _SAVED_RECORD_BYTES + size.weights * _DISK_BYTES_PER_WEIGHT
     logs = config.steps / config.log_every * 2000
-    return Footprint(storage, int(replay), int(fixed + replay), int(disk + logs), int(on_device))
+    return Footprint(storage, int(replay), learner, int(fixed + replay), int(disk + logs), int(on_device))
+
+
+def work_bytes(config: Config, spaces: Spaces, size: LearnerSize) -> int:
+    """What one update and one round of acting take for a moment, beside the weights."""
+    stacks = config.batch_size * (1 + size.future_steps) + config.num_envs
+    atoms = config.atoms if config.distributional else 1
+    inputs = config.history * math.prod(spaces.frame_shape)
+    inputs += sum(
+        GRID_FILTERS * math.prod(each.seen_shape(1)[1:]) for each in spaces.layout.inputs if each.kind == "grid"
+    )
+    units = 3 * config.hidden_units + (spaces.action_count + 1) * atoms
+    projection = config.batch_size * atoms**2 * _PROJECTION_BYTES
+    return stacks * (inputs * _WORK_BYTES_PER_INPUT + units * _WORK_BYTES_PER_UNIT) + projection
 
 
 def check_fits(footprint: Footprint, ram_limit: int, disk_limit: int, device_limit: int) -> None:
@@ -87,16 +104,23 @@ def check_fits(footprint: Footprint, ram_limit: int, disk_limit: int, device_lim
             f"{gigabytes(device_limit)} is free: {_device_memory_remedy(footprint.storage)}"
         )
     if footprint.ram_bytes > ram_limit:
-        compress = "use --replay-storage compressed, " if footprint.storage == "raw" else ""
         raise BadInput(
             f"this run needs about {gigabytes(footprint.ram_bytes)} of RAM ({gigabytes(footprint.replay_bytes)} for "
-            f"the replay), and the limit is {gigabytes(ram_limit)}: {compress}lower --replay-capacity, or get more RAM"
+            f"the replay, {gigabytes(footprint.learner_bytes)} for the network and its update), "
+            f"and the limit is {gigabytes(ram_limit)}: {_ram_remedy(footprint)}"
         )
     if footprint.disk_bytes > disk_limit:
         raise BadInput(
             f"this run needs about {gigabytes(footprint.disk_bytes)} of disk, and {gigabytes(disk_limit)} is free: "
             "free some, lower --replay-capacity, or choose another --run-dir"
         )
+
+
+def _ram_remedy(footprint: Footprint) -> str:
+    if footprint.learner_bytes > footprint.replay_bytes:
+        return "lower --batch-size, --atoms or --hidden-units, or get more RAM"
+    compress = "use --replay-storage compressed, " if footprint.storage == "raw" else ""
+    return f"{compress}lower --replay-capacity, or get more RAM"
 
 
 @contextmanager

@@ -12,8 +12,9 @@ from rainbow.envs.identity import difference
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput, Interrupted, RunFailure
 from rainbow.interop.trackers import Tracker, check_installed
-from rainbow.runs.folder import Record, RunFolder
+from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import Progress
+from rainbow.runs.records import Record
 from rainbow.runs.request import Request
 from rainbow.runs.resuming import RunState, run_state
 from rainbow.runs.signals import StopRequest, catching_signals
@@ -45,6 +46,10 @@ def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainR
     with catching_signals() as stop, closing(Progress(quiet)) as progress:
         state = run_state(config, folder)
         source = _source(config, folder, own.env, is_new=state is RunState.NEW, progress=progress)
+        if folder.has_lost_its_record() and not dry_run:
+            progress.warn(f"{folder.record} was damaged or missing, and is rebuilt from the run's other files")
+            with folder.locked():
+                folder.update_record()
         if state is RunState.FINISHED:
             progress.say(f"{folder.path} is already finished, at step {step:,}. A larger --steps extends it.")
         else:
@@ -65,7 +70,7 @@ def _source(
         return EnvSource(settings, factory, first_release=is_old and not config.game)
     stored = (folder.read_record() or {}).get("environment")
     source = EnvSource(settings, factory, first_release=stored is None)
-    if stored is None and factory:
+    if not stored and factory:
         progress.warn(f"{folder.path} does not record what {config.env} made, so it is taken to be this environment")
     if stored and (fact := difference(stored, source.spaces.identity or {})):
         raise BadInput(f"{folder.path} holds a run on another environment ({fact}); choose another --run-dir")
@@ -85,6 +90,7 @@ def _train(
     check_installed(config)
     parts = load_parts(config, own.parts)
     # These load torch, which a finished or refused run should not wait for.
+    from rainbow.agent.idle_gpu import warn_of_an_idle_gpu
     from rainbow.training.build import starting_weights
     from rainbow.training.footprint import explaining_a_full_gpu
     from rainbow.training.plan import make_plan
@@ -98,6 +104,7 @@ def _train(
     progress.say(plan.describe())
     for warning in source.spaces.warnings:
         progress.warn(warning)
+    warn_of_an_idle_gpu(config.device, progress.warn)
     if not is_new:
         _explain_extension(folder.read_config(), config, (folder.read_record() or {})["step"], progress)
     if dry_run:

@@ -15,7 +15,7 @@ from rainbow.settings.variants import variant_name
 from rainbow.training.build import Hardware, choose_path
 from rainbow.training.cores import EvaluationPlan, count_workers, plan_evaluation
 from rainbow.training.footprint import Footprint, check_fits, estimate, gigabytes
-from rainbow.training.rehearsal import rehearse
+from rainbow.training.rehearsal import rehearse, rehearse_device
 
 _DAYS_OF_UPDATES_ON_A_CPU = 3_000_000
 
@@ -112,6 +112,8 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
 
     already_saved = sum(path.stat().st_size for path in folder.resume.glob("*.safetensors"))
     check_fits(footprint, ram_limit, machine.available_disk(folder.path) + already_saved, device_limit)
+    if device.type == "mps":
+        rehearse_device(config, source.spaces, device)
     hardware = Hardware(device, threads, workers, footprint.storage)
     return Plan(requested, config, folder, source, parts, hardware, evaluation, eval_workers, footprint)
 

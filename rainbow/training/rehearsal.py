@@ -1,5 +1,7 @@
 """Building a run's learner ahead of the run: to size it, and to find a fault in a user's part before any work."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,22 +9,26 @@ from torch import Tensor, nn
 from rainbow.agent.batches import made_up_batch
 from rainbow.agent.learner import Learner
 from rainbow.agent.paths import PlainPath
+from rainbow.agent.trial import check_against_the_cpu
 from rainbow.envs.inspection import Spaces
 from rainbow.errors import BadInput
 from rainbow.runs import machine
 from rainbow.settings.config import Config
-from rainbow.settings.parts import Parts, blaming
+from rainbow.settings.parts import Parts, blaming, is_code
 from rainbow.training.build import build_learner, build_network
-from rainbow.training.footprint import RAM_BYTES_PER_WEIGHT, LearnerSize
+from rainbow.training.footprint import RAM_BYTES_PER_WEIGHT, LearnerSize, work_bytes
 
 _MOST_SAMPLES = 7
 
 
 def rehearse(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> LearnerSize:
     """Raises `BadInput` if a part fails. The parts join one at a time, so a failure is the newest one's."""
+    spaces.layout.check_size(config.history)
     with torch.device("meta"):  # allocates nothing, however large the network
         size = LearnerSize(_count_weights(build_network(config, spaces, parts)), future_steps=0)
-    if size.weights * RAM_BYTES_PER_WEIGHT > machine.available_memory():
+    samples = min(config.batch_size, _MOST_SAMPLES)
+    need = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(replace(config, batch_size=samples), spaces, size)
+    if need > machine.available_memory():
         return size  # the plan refuses it
     joined = {}
     for setting, part in parts.items():
@@ -32,6 +38,13 @@ def rehearse(config: Config, spaces: Spaces, parts: Parts, device: torch.device)
             _update_and_save(learner)
         size = LearnerSize(_count_weights(learner.online, learner.objective), learner.objective.future_steps)
     return size
+
+
+def rehearse_device(config: Config, spaces: Spaces, device: torch.device) -> None:
+    """One update there against one on the CPU. A user's parts stay out, as they may draw numbers on the device."""
+    built_in = replace(config, torso=Config.torso) if is_code(config.torso) else config
+    path, on_cpu = (PlainPath(build_learner(built_in, spaces, {}, each)) for each in (device, torch.device("cpu")))
+    check_against_the_cpu(path, on_cpu, config.num_envs)
 
 
 def _update_and_save(learner: Learner) -> None:

@@ -14,9 +14,9 @@ from rainbow.errors import Diverged, EnvFault, EnvRaised, Interrupted, RunFailur
 from rainbow.evaluation.snapshots import to_snapshot
 from rainbow.interop.trackers import Tracker
 from rainbow.runs.checkpoints import Checkpoints
-from rainbow.runs.folder import Record
 from rainbow.runs.logs import Logs, evaluation_scalars, metric_scalars
 from rainbow.runs.progress import Progress, pinned_values, summarize
+from rainbow.runs.records import Record
 from rainbow.runs.signals import StopRequest
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.games import rom_path

@@ -60,7 +60,7 @@ def share_machine(configs: list[Config], wanted_jobs: int | None) -> Share:
     if jobs * need > COMFORTABLE_SHARE * ram and (packed := _largest_need(configs, sizes, "compressed", device)) < need:
         storage, need = "compressed", packed
     if (fitting := ram // need) < (jobs if wanted_jobs else 1):
-        remedy = f"use --jobs {fitting}" if fitting else "lower --replay-capacity, or get more RAM"
+        remedy = f"use --jobs {fitting}" if fitting else "lower --replay-capacity or --batch-size, or get more RAM"
         raise BadInput(f"each job needs about {gigabytes(need)} of RAM, and the limit is {gigabytes(ram)}: {remedy}")
     jobs = min(jobs, fitting)
     job_cores, spare_ram = max(1, cores // jobs), ram // jobs - need

@@ -18,7 +18,7 @@ from rainbow.agent.paths import PlainPath
 from rainbow.envs.atari import AtariEnv
 from rainbow.envs.source import EnvSource
 from rainbow.layout import Input, Layout
-from rainbow.runs.folder import read_lines
+from rainbow.runs.records import read_lines
 from rainbow.settings.config import Config, EnvSettings
 from rainbow.training.build import build_learner
 from tests.envs.cases import BRIEF, LEARN, NUMBER, Cue, marked, train

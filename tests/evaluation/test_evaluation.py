@@ -8,7 +8,7 @@ import safetensors.numpy
 
 import rainbow
 from rainbow.cli.main import main
-from rainbow.runs.folder import read_lines
+from rainbow.runs.records import read_lines
 from tests.games import Countdown
 from tests.runs import TINY, VECTORS, flags, flip_a_bit
 

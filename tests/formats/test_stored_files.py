@@ -10,7 +10,7 @@ import pytest
 
 import rainbow
 from rainbow.replay import ReplayMemory
-from rainbow.runs.folder import read_lines
+from rainbow.runs.records import read_lines
 
 STACKS = (np.arange(2 * 4 * 84 * 84) % 251).astype(np.uint8).reshape(2, 4, 84, 84)
 

@@ -8,7 +8,9 @@ import pytest
 
 import rainbow
 from rainbow.interop import trackers
-from rainbow.runs.folder import RunFolder, is_held, read_lines
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.locks import is_held
+from rainbow.runs.records import read_lines
 from tests.runs import VECTORS, flags, outcome
 
 

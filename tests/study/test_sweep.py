@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 import rainbow
-from rainbow.runs.folder import read_lines
+from rainbow.runs.records import read_lines
 from rainbow.study.folders import find_runs
 from tests.runs import contents, flags, weights
 

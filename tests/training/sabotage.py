@@ -45,6 +45,7 @@ if __name__ == "__main__":
             os.kill(os.getpid(), getattr(signal, signal_name))
         return original(*args, **kwargs)
 
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under `nohup`
     setattr(owner, name, sabotaged)
     run.MOST_UNSAVED_STEPS = CHECKPOINT_STEPS
     sys.exit(main(arguments))

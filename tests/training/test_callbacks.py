@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import rainbow
-from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import read_lines
 from tests.runs import VECTORS, outcome
 
 

@@ -19,8 +19,9 @@ from rainbow.envs.process import Child
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.evaluation.snapshots import to_policy
 from rainbow.runs.checkpoints import Checkpoints
-from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.folder import RunFolder
 from rainbow.runs.logs import Logs
+from rainbow.runs.records import read_lines
 from rainbow.training import backlog, run
 from tests.games import Catch
 from tests.parts import NoisyTorso

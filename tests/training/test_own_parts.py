@@ -12,7 +12,8 @@ import torch
 
 import rainbow
 from rainbow.agent.policy_file import read_policy_file
-from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import read_lines
 from rainbow.settings.parts import name_of
 from tests import parts
 from tests.parts import ALL, ALL_BY_NAME

@@ -12,7 +12,8 @@ import pytest
 import rainbow
 from rainbow import archive
 from rainbow.agent.learner import Learner
-from rainbow.runs.folder import RunFolder, read_lines
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import read_lines
 from rainbow.training import run
 from rainbow.training.trainer import Trainer
 from tests.runs import TINY, VECTORS, contents, flags, flip_a_bit, outcome, weights
@@ -85,15 +86,19 @@ def test_a_killed_run_ends_like_an_undisturbed_one(tiny_run, tmp_path, command, 
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "moment", "count", "step"),
-    [("SIGINT", "step", 173, 173), ("SIGTERM", "evaluation", 9, 200), ("SIGUSR1", "chunk", 2, 141)],
+    [
+        ("SIGINT", "step", 173, 173),
+        ("SIGTERM", "evaluation", 9, 200),
+        ("SIGUSR1", "chunk", 2, 141),
+        ("SIGHUP", "step", 30, 30),
+    ],
 )
 def test_a_signal_saves_and_says_how_to_go_on(tiny_run, tmp_path, command, name, moment, count, step):
     ended = sabotaged(name, moment, count, train(tmp_path))
     assert ended.returncode == 128 + getattr(signal, name)
-    assert (
-        ended.stderr
-        == f"rainbow: stopped by {name} and saved at step {step} of 400; run the same command to continue\n"
-    )
+    notice = "\nrainbow: saving; Ctrl-C again ends at once\n" if name == "SIGINT" else ""
+    farewell = f"rainbow: stopped by {name} and saved at step {step} of 400; run the same command to continue\n"
+    assert ended.stderr == notice + farewell
     assert RunFolder(tmp_path).read_record()["status"] == "interrupted"
     assert f"Continuing from step {step}." in command(*train(tmp_path))
     assert outcome(tmp_path) == outcome(tiny_run)

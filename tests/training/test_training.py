@@ -9,7 +9,7 @@ import rainbow
 from rainbow.agent.paths import PlainPath
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.replay import ReplayMemory
-from rainbow.runs.folder import read_lines
+from rainbow.runs.records import read_lines
 from rainbow.runs.request import resolve
 from rainbow.settings.config import FIELDS, SWITCHES, Config
 from rainbow.training.metrics import effective_sample_share

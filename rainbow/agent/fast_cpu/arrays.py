@@ -2,11 +2,12 @@
 
 import numpy as np
 import torch
-from numba import njit
+
+from rainbow.replay.compiling import compiled
 
 # NumPy's error model leaves out the check for division by zero, which would stop loops from being vectorised.
-kernel = njit(cache=True, nogil=True, error_model="numpy")
-summing_kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+kernel = compiled(nogil=True, error_model="numpy")
+summing_kernel = compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 ZERO = np.float32(0)
 
 
