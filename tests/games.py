@@ -76,12 +76,12 @@ class Gated(Countdown):
 
 
 class Hanging(Countdown):
-    """If $HANG says how, its 61st step makes the file $HANG_SIGN and never ends."""
+    """If $HANG says how, its 61st step in a run makes the file $HANG_SIGN and never ends."""
 
     steps = 0
 
     def step(self, action):
-        self.steps += 1
+        self.steps += bool(os.environ.get("HANG")) and Path(os.environ["HANG_RUN"]).exists()
         while self.steps > 60 and (how := os.environ.get("HANG")):
             Path(os.environ["HANG_SIGN"]).touch()
             if how == "in C":

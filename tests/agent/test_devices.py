@@ -1,5 +1,6 @@
 import dataclasses
 import os
+from functools import partial
 
 import pytest
 import torch
@@ -46,11 +47,12 @@ def test_a_chosen_cpu_gets_no_warning(unusable_gpu, tmp_path, monkeypatch, capsy
 
 
 @pytest.mark.parametrize(("tf32", "wanted"), [(False, "ieee"), (True, "tf32")])
-def test_precision_is_set_and_put_back_after_a_callers_own(monkeypatch, tf32, wanted):
+def test_precision_is_set_and_put_back_after_a_callers_own(request, tf32, wanted):
     backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
     callers = ["tf32", "ieee", "tf32"]
     for backend, precision in zip(backends, callers, strict=True):
-        monkeypatch.setattr(backend, "fp32_precision", precision)
+        request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
+        backend.fp32_precision = precision
     with cuda_options(deterministic=False, tf32=tf32):
         assert [each.fp32_precision for each in backends] == [wanted] * 3
     assert [each.fp32_precision for each in backends] == callers

@@ -59,7 +59,7 @@ def test_a_second_ctrl_c_ends_a_run_that_hangs(tmp_path, command, hang, workers)
     settings = {"env": "tests.games:Hanging-v0", "num_envs": 2, "workers": workers, "eval_episodes": 0}
     settings |= {"checkpoint_every": 0, "steps": 130}
     run_dir, sign = tmp_path / "run", tmp_path / "hanging"
-    with start(run_dir, {"HANG": hang, "HANG_SIGN": str(sign)}, **settings) as run:
+    with start(run_dir, {"HANG": hang, "HANG_SIGN": str(sign), "HANG_RUN": str(run_dir)}, **settings) as run:
         try:
             wait_for(sign.exists)
             family, before = run.children(), contents(run_dir / "resume")
