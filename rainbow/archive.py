@@ -19,7 +19,16 @@ from safetensors import SafetensorError, safe_open
 
 from rainbow.errors import BadInput, DamagedFile
 
-FORMAT_VERSIONS = {"policy": 1, "checkpoint": 1, "frames": 1, "replay": 1, "run": 1, "sweep": 1, "report": 1}
+FORMAT_VERSIONS = {
+    "policy": 1,
+    "checkpoint": 1,
+    "frames": 1,
+    "replay": 1,
+    "run": 1,
+    "sweep": 1,
+    "report": 1,
+    "baselines": 1,
+}
 PARTIAL_SUFFIX = ".partial"
 
 Arrays = dict[str, np.ndarray]

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from rainbow.runs.finding import find_runs
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
-from rainbow.study.folders import find_runs
 
 # The baselines of Dopamine (Castro et al. 2018), TensorFlow Rainbow. For each of the first three million frames: the
 # mean training score of 5 seeds, the lowest seed's and the highest's.

@@ -6,8 +6,8 @@ from pathlib import Path
 import optuna
 import pytest
 
+from rainbow.runs.finding import find_runs
 from rainbow.runs.records import read_lines
-from rainbow.study.folders import find_runs
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

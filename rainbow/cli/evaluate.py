@@ -1,7 +1,8 @@
-"""Play whole games with a saved policy, and report its scores."""
+"""Play whole games with a saved policy, or with every run of a study, and report the scores."""
 
 import argparse
 import json
+import shlex
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -10,11 +11,17 @@ from rainbow.settings.config import flag_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("policy", type=Path, metavar="RUN_DIR|POLICY_FILE", help="a run folder means its latest policy")
+    parser.add_argument(
+        "policy", type=Path, metavar="RUN_DIR|POLICY_FILE|SWEEP", help="a run folder means its latest policy"
+    )
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--episodes", metavar="N", help="games to play (default: 10; 1 with --video)")
     length.add_argument("--frames", metavar="N", help="start games until this many frames are played")
-    parser.add_argument("--step", metavar="N", help="play the run's policy from this step, if it was kept")
+    parser.add_argument("--step", metavar="N|all", help="play the policy from this step, or every snapshot")
+    parser.add_argument("--save", metavar="NAME", help="store the results in each run, for compare --evaluation NAME")
+    parser.add_argument(
+        "--baselines", action=argparse.BooleanOptionalAction, default=True, help="measure random play and held actions"
+    )
     parser.add_argument("--seed", metavar="N", default="0", help="seed of the games (default: 0)")
     parser.add_argument("--max-episode-frames", metavar="N", help="cut games off here (default: as trained)")
     parser.add_argument("--sticky-actions", metavar="P", help="chance of a repeated action (default: as trained)")
@@ -25,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--wrappers", nargs="+", metavar="MODULE:NAME", help="its wrappers, if it was trained with any")
     parser.add_argument("--torso", metavar="MODULE:FUNCTION", help="your own torso, if the policy has one")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
-    parser.add_argument("--threads", metavar="N", help="cores to use (default: up to 4)")
+    parser.add_argument("--threads", metavar="N", help="cores to use (default: up to 4; all for many policies)")
     parser.add_argument("--video", type=Path, metavar="FILE", help="record the games as .webm, .mp4 or .gif")
     parser.add_argument("--distributions", action="store_true", help="draw each action's returns beside the game")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
@@ -37,7 +44,33 @@ def run(options: argparse.Namespace) -> None:
     keywords = {name: value for name, value in vars(options).items() if name not in ("command", "policy", "json")}
     with redirect_stdout(sys.stderr):  # for progress, and whatever an environment prints
         evaluation = evaluate(options.policy, **keywords, quiet=options.json)
-    print(json.dumps(evaluation) if options.json else _describe(evaluation, options.video))
+    if options.json:
+        print(json.dumps(evaluation))
+    elif "evaluations" in evaluation:
+        print(_describe_many(evaluation, options.policy, options.save))
+    else:
+        print(_describe(evaluation, options.video))
+
+
+def _describe_many(results: dict, root: Path, save: str | None) -> str:
+    lines = [
+        f"{each['run']}, step {each['step']:,}: mean {each['mean']:,.1f} over {len(each['scores'])} game(s)"
+        + "".join(f"; {text}" for text in _against_baselines(each))
+        for each in results["evaluations"]
+    ]
+    lines += [f"left out: {reason}" for reason in results["left_out"]]
+    if save:
+        lines.append(f"To compare them: rainbow compare {shlex.quote(str(root))} --evaluation {shlex.quote(save)}")
+    return "\n".join(lines)
+
+
+def _against_baselines(evaluation: dict) -> list[str]:
+    from rainbow.runs.baselines import describe_baselines
+
+    if not evaluation["baselines"]:
+        return []
+    flag = "" if evaluation["beats_baselines"] else ", which this policy does not beat"
+    return [f"baselines: {describe_baselines(evaluation['baselines'])}{flag}"]
 
 
 def _describe(evaluation: dict, video: Path | None) -> str:
@@ -49,5 +82,6 @@ def _describe(evaluation: dict, video: Path | None) -> str:
         f"{evaluation['game']}, after {evaluation['step']:,} steps: {summarize(evaluation)}",
         "scores: " + ", ".join(f"{score:g}" for score in evaluation["scores"]),
         "protocol: " + ", ".join(f"{flag_name(name)} {str(value).lower()}" for name, value in protocol.items()),
+        *_against_baselines(evaluation),
     ]
     return "\n".join(lines + ([f"video: {video}"] if video else []))

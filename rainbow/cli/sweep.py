@@ -29,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for all the runs")
     parser.add_argument("--jobs", metavar="N", help="runs at once (default: by the cores, RAM and GPUs)")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers all see --out")
+    parser.add_argument(
+        "--baselines", action=argparse.BooleanOptionalAction, default=True, help="measure random play and held actions"
+    )
     parser.add_argument("--dry-run", action="store_true", help="show the plan and stop")
     add_setting_flags(parser, leave_out=("run_dir", "label"))
 
@@ -54,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
     grid.seeds = grid.seeds if options.seeds is None else read_count("seeds", options.seeds, least=1)
     most_jobs = None if options.jobs is None else read_count("jobs", options.jobs, least=1)
     place = partial(_place, most_jobs=most_jobs, scheduler=options.scheduler)
-    sweep(grid.jobs(), options.out.expanduser(), place, options.scheduler, options.dry_run)
+    sweep(grid.jobs(), options.out.expanduser(), place, options.scheduler, options.dry_run, options.baselines)
 
 
 def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) -> "Placement":

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
 from statistics import fmean, stdev
 
 import numpy as np
@@ -13,22 +12,13 @@ from rainbow.envs.group import IDLE
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.envs.source import EnvSource
+from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
 from rainbow.settings.parts import is_code
-from rainbow.settings.stored import to_store
 
 _MOST_GAMES_AT_ONCE = 16
 _SECONDS_BETWEEN_LINES = 30  # a policy that stalls plays for minutes, which would look like a hang
-
-
-@dataclass(frozen=True)
-class Protocol:
-    episodes: int
-    frame_budget: int  # if not 0, games are started until this many frames are played, and `episodes` is unused
-    epsilon: float
-    noise: bool
-    seed: int
 
 
 def _how_far(protocol: Protocol, games: int, frames: int) -> str:
@@ -119,5 +109,5 @@ class Evaluator:
             "random_score": reference.random if reference else None,
             "truncated": sum(truncated for _, truncated in games),
             "frames_played": frames,
-            "protocol": asdict(protocol) | to_store(env.rules),
+            "protocol": protocol.as_recorded(env),
         }

@@ -14,7 +14,8 @@ from rainbow.agent.policy_file import PolicyFile
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.process import Child, pickle_code
 from rainbow.envs.source import EnvSource
-from rainbow.evaluation.evaluator import Evaluator, Protocol
+from rainbow.evaluation.evaluator import Evaluator
+from rainbow.evaluation.protocol import Protocol
 from rainbow.evaluation.snapshots import to_policy
 from rainbow.runs.records import Record
 from rainbow.settings.config import Config

@@ -1,16 +1,28 @@
 """The files of one run."""
 
+import re
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
 from rainbow.agent.policy_file import POLICY_NAME, read_policy_file
 from rainbow.archive import read_archive, write_atomically
-from rainbow.errors import DamagedFile
+from rainbow.errors import BadInput, DamagedFile
 from rainbow.runs.locks import exclusive, is_held
-from rainbow.runs.records import NUMBER, Record, is_torn, read_json, read_last_lines, read_lines, write_json
+from rainbow.runs.records import (
+    NUMBER,
+    Record,
+    is_torn,
+    read_json,
+    read_last_lines,
+    read_lines,
+    sample_lines,
+    write_json,
+)
 from rainbow.settings.config import Config
 from rainbow.settings.files import read_config_file
+from rainbow.settings.names import name_key
 from rainbow.settings.stored import to_toml
 
 _STATUSES = ("running", "interrupted", "failed", "done")
@@ -34,6 +46,8 @@ class RunFolder:
         self.policy = path / POLICY_NAME
         self.best = path / "best.safetensors"
         self.resume = path / "resume"
+        self.snapshots = path / "snapshots"
+        self.baselines = path / "baselines.json"
         self.job_log = path / "train.log"
         self._lock = path / ".lock"
 
@@ -63,6 +77,10 @@ class RunFolder:
             return False
         return self.read_record() is not None
 
+    def reads_as_the_first_release(self) -> bool:
+        """Which recorded no identity of an environment."""
+        return (self.read_record() or {}).get("environment") is None
+
     def update_record(self, **changes: Any) -> None:
         write_json(self.record, "run", (self.read_record() or {}) | changes)
 
@@ -75,22 +93,43 @@ class RunFolder:
     def last_metrics(self, count: int) -> list[Record]:
         return read_last_lines(self.metrics, count, _METRIC_KEYS)
 
+    def sample_metrics(self) -> list[Record]:
+        return sample_lines(self.metrics, _METRIC_KEYS)
+
     def read_metrics(self) -> list[Record]:
         return read_lines(self.metrics, _METRIC_KEYS)
 
-    def read_evaluations(self) -> list[Record]:
-        evaluations = read_lines(self.evaluations, _EVALUATION_KEYS)
+    def evaluation_log(self, name: str | None = None) -> Path:
+        """Training's own, or one that `rainbow evaluate --save` wrote."""
+        return self.path / "evaluations" / f"{name}.jsonl" if name else self.evaluations
+
+    def read_evaluations(self, name: str | None = None, only_the_last: bool = False) -> list[Record]:
+        log = self.evaluation_log(name)
+        evaluations = read_last_lines(log, 1, _EVALUATION_KEYS) if only_the_last else read_lines(log, _EVALUATION_KEYS)
         for each in evaluations:
-            if not each["scores"] or not all(isinstance(score, NUMBER) for score in each["scores"]):
-                raise DamagedFile(f"{self.evaluations} is damaged: step {each['step']} has no list of scores")
+            if not each["scores"] or not set(map(type, each["scores"])) <= {int, float}:
+                raise DamagedFile(f"{log} is damaged: step {each['step']} has no list of scores")
         return evaluations
 
-    def final_evaluation(self) -> Record | None:
-        """Of the final network, if the run is done and evaluation was on."""
-        record, evaluations = self.read_record(), self.read_evaluations()
+    def final_evaluation(self, name: str | None = None) -> Record | None:
+        """Of the final network, if the run is done and that was evaluated."""
+        record, evaluations = self.read_record(), self.read_evaluations(name, only_the_last=True)
         if record is None or record["status"] != "done" or not evaluations:
             return None
         return evaluations[-1] if evaluations[-1]["step"] == record["step"] else None
+
+    def snapshot(self, step: int) -> Path:
+        return self.snapshots / f"step-{step:012d}.safetensors"
+
+    def snapshot_files(self) -> dict[int, Path]:
+        paths = sorted(self.snapshots.glob(f"step-{'[0-9]' * 12}.safetensors"))
+        return {int(path.stem.removeprefix("step-")): path for path in paths}
+
+    def drop_snapshots_after(self, step: int) -> None:
+        """Like the logs, they are cut back to the checkpoint that a run continues from."""
+        for at, path in self.snapshot_files().items():
+            if at > step:
+                path.unlink()
 
     def policies(self) -> list[Path]:
         return [path for path in (self.best, self.policy) if path.exists()]
@@ -128,3 +167,15 @@ class RunFolder:
         record: Record = {"status": "done" if is_done else "interrupted", "step": step}
         # The environment's identity is gone. Having none at all would mean the first release's reading.
         return record | ({"environment": {}} if config.env and not is_first_release else {})
+
+
+def evaluation_name(spelling: str) -> str:
+    name = name_key(spelling)
+    if not re.fullmatch(r"\w[\w.-]{0,59}", name):
+        raise BadInput(f"an evaluation's name must be up to 60 letters, digits, dots and dashes, not {spelling!r}")
+    return name
+
+
+def first_reached(steps: Iterable[int], wanted: int, num_envs: int) -> int | None:
+    """Work falls due at the end of a round, which is up to `num_envs` steps late."""
+    return min((step for step in steps if wanted <= step < wanted + num_envs), default=None)

@@ -29,7 +29,7 @@ def summarize(evaluation: dict) -> str:
     if evaluation.get("human_normalized") is not None:
         parts.append(f"human-normalized {evaluation['human_normalized']:.3f}")
     if evaluation.get("random_score") is not None:
-        parts.append(f"random play {evaluation['random_score']:g}")
+        parts.append(f"published random play {evaluation['random_score']:g}")
     return "; ".join([*parts, f"{evaluation['truncated']} cut by the frame cap"])
 
 

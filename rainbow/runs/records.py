@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ Keys = Mapping[str, Any]  # name → its type; `None` in a union lets the key be
 
 NUMBER = int | float
 _OPENING = b'{\n  "format_version": '
-_LONGEST_LINE_BYTES = 8192
+_BLOCKS, _BLOCK_BYTES = 100, 8192
 
 
 def write_json(path: Path, kind: str, record: Record) -> None:
@@ -47,10 +48,10 @@ def read_lines(path: Path, keys: Keys | None = None) -> list[Record]:
 
 
 def read_last_lines(path: Path, count: int, keys: Keys) -> list[Record]:
-    try:
-        return _parse_lines(path, last_lines(path, count), keys)
-    except DamagedFile:
-        return read_lines(path, keys)[-count:]  # which knows the line's number
+    with suppress(DamagedFile):
+        if records := _parse_lines(path, last_lines(path, count + 1), keys):  # the very last may be unfinished
+            return records[-count:]
+    return read_lines(path, keys)[-count:]  # which takes a line of any length, and knows a damaged one's number
 
 
 def last_lines(path: Path, count: int) -> list[bytes]:
@@ -58,8 +59,24 @@ def last_lines(path: Path, count: int) -> list[bytes]:
     if not path.exists():
         return []
     with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - count * _LONGEST_LINE_BYTES))
+        file.seek(max(0, path.stat().st_size - count * _BLOCK_BYTES))
         return file.read().splitlines()[-count:]
+
+
+def sample_lines(path: Path, keys: Keys) -> list[Record]:
+    """All the lines of a short log. Of a long one, those in evenly spaced blocks, from its start to its end."""
+    size = path.stat().st_size if path.exists() else 0
+    if size <= _BLOCKS * _BLOCK_BYTES:
+        return read_lines(path, keys)
+    lines = []
+    with path.open("rb") as file:
+        for index in range(_BLOCKS):
+            file.seek(index * (size - _BLOCK_BYTES) // (_BLOCKS - 1))
+            lines += file.read(_BLOCK_BYTES).split(b"\n")[1 if index else 0 : -1]  # the others are cut
+    try:
+        return _parse_lines(path, lines, keys)
+    except DamagedFile:
+        return read_lines(path, keys)
 
 
 def _parse_lines(path: Path, lines: list[bytes], keys: Keys) -> list[Record]:

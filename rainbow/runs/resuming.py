@@ -21,7 +21,9 @@ def run_state(config: Config, folder: RunFolder) -> RunState:
         raise BadInput(f"{folder.path} cannot be a run folder, as a file is in the way")
     record = folder.read_record()
     if record is None:
-        if in_the_way := folder.files_in_the_way():
+        in_the_way = folder.files_in_the_way()
+        in_the_way += [folder.snapshots.name] if config.snapshots and folder.snapshot_files() else []
+        if in_the_way:
             raise BadInput(f"{folder.path} has {', '.join(in_the_way)} but no run.json; choose another --run-dir")
         return RunState.NEW
     has_checkpoint = bool(folder.checkpoints())

@@ -205,6 +205,10 @@ class EvaluationSettings:
     final_eval_episodes: int = setting(0, "if not 0, games in the last evaluation", "N", least=0, resumable=True)
     eval_epsilon: float = setting(0.001, "chance of a random action", "P", least=0, most=1, resumable=True)
     eval_noise: bool = setting(False, "keep the noise on in evaluation", resumable=True)
+    eval_sticky_actions: float = setting(
+        -1.0, "chance of a repeated action in evaluation; -1: as in training", "P", least=-1, below=1, resumable=True
+    )
+    snapshots: int = setting(0, "evenly spaced policies to keep", "COUNT", least=0, most=10_000, resumable=True)
     eval_processes: int = setting(
         -1, "processes that evaluate beside training; 0: in line; -1: by the cores free", "N", least=-1, resumable=True
     )
@@ -248,6 +252,8 @@ class Config(
     def check(self) -> None:
         """Refuse settings that contradict each other."""
         self.check_environment()
+        if self.eval_sticky_actions != -1 and (self.env or self.eval_sticky_actions < 0):
+            raise BadInput("eval-sticky-actions is for Atari games, and must be a chance such as 0.25, or -1")
         if self.value_min >= self.value_max:
             raise BadInput(f"value-min ({self.value_min}) must be below value-max ({self.value_max})")
         if self.pal and (self.priority or self.distributional):

@@ -5,6 +5,7 @@ import math
 import operator
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import Field
 from decimal import Decimal
 from typing import Any
@@ -39,6 +40,15 @@ def as_flag(name: str, value: object) -> str:
     if isinstance(value, bool):
         return f"--{flag_name(name)}" if value else f"--no-{flag_name(name)}"
     return f"--{flag_name(name)} {value}"
+
+
+def describe_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
+    return "; ".join(
+        f"{flag_name(name)} {json.dumps(one.get(name), ensure_ascii=False)} "
+        f"against {json.dumps(other.get(name), ensure_ascii=False)}"
+        for name in {**one, **other}
+        if one.get(name) != other.get(name)
+    )
 
 
 def read_setting(key: str, value: object) -> tuple[str, Any]:

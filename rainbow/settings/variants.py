@@ -4,7 +4,7 @@ from rainbow.settings.config import PARTS, SWITCHES, Config, flag_name
 from rainbow.settings.parts import is_code, shortened
 from rainbow.settings.presets import preset_settings
 
-_LONGEST_NAME = 160  # characters, to fit in the name of a folder
+LONGEST_NAME = 160  # characters, to fit in the name of a folder
 
 
 def variant_name(config: Config) -> str:
@@ -13,7 +13,7 @@ def variant_name(config: Config) -> str:
         return config.label
     preset = Config(**preset_settings(config.preset))
     words = [*_loss_words(config, preset), *_switch_words(config, preset), *_part_words(config, preset)]
-    return shortened("-".join(words), _LONGEST_NAME) or "full"
+    return shortened("-".join(words), LONGEST_NAME) or "full"
 
 
 def _loss_words(config: Config, preset: Config) -> list[str]:

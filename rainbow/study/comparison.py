@@ -8,9 +8,13 @@ import numpy as np
 
 from rainbow.envs.published import published_scores
 from rainbow.errors import BadInput
+from rainbow.runs.baselines import beats, describe_baselines
+from rainbow.runs.records import Record
 from rainbow.settings.names import among, variant_key
 from rainbow.study import statistics
-from rainbow.study.results import Gathered, Result
+from rainbow.study.axes import find_axes
+from rainbow.study.published_methods import aggregates_of_means, beside_ours
+from rainbow.study.results import Gathered, Result, Selection
 from rainbow.study.statistics import AGGREGATES, SIGNIFICANCE, Estimate
 
 
@@ -23,8 +27,8 @@ class Difference:
 
 
 class Comparison:
-    def __init__(self, gathered: Gathered, baseline: str | None, best: bool) -> None:
-        self.results, self.left_out, self.best = gathered.results, gathered.left_out, best
+    def __init__(self, gathered: Gathered, baseline: str | None, selection: Selection, methods: list[str]) -> None:
+        self.results, self.left_out, self.selection = gathered.results, gathered.left_out, selection
         self.runs: dict[tuple[str, str], list[Result]] = defaultdict(list)  # by variant and game
         for result in self.results:
             self.runs[result.variant, result.game].append(result)
@@ -35,7 +39,18 @@ class Comparison:
         shared = [game for game in self.games if all(self.runs[name, game] for name in names)]
         self.normalized_games = [game for game in shared if game in published_scores()]
         self._ranked_games = self.normalized_games or shared  # ranks need no common scale
-        self.notes = gathered.notes + self._notes_on_games(shared)
+        self.axes = find_axes(self.variants)
+        self.baselines = _baselines_by_game(self.results)
+        self.not_above_baselines = [
+            each
+            for each in self.results
+            if each.game in self.baselines and not beats(each.score, self.baselines[each.game])
+        ]
+        self.notes = gathered.notes + self._notes_on_games(shared) + self._warnings()
+        self.published: dict[str, dict[str, float]] = {}
+        if methods:
+            self.published, note = beside_ours(methods, self.results, shared, selection.best)
+            self.notes.append(note)
 
         self._resampled = {
             name: statistics.bootstrap(statistics.aggregates, self.normalized(name), name)
@@ -56,6 +71,12 @@ class Comparison:
     def normalized(self, variant: str) -> list[np.ndarray]:
         references = {game: published_scores()[game] for game in self.normalized_games}
         return [(self.scores(variant, game) - at.random) / (at.human - at.random) for game, at in references.items()]
+
+    def measures(self) -> dict[str, dict[str, float]]:
+        """One number a variant: its IQM or, with no common scale, its mean on each game that all have finished."""
+        if self.normalized_games:
+            return {"IQM, human-normalized": {name: each["iqm"].value or 0.0 for name, each in self.aggregates.items()}}
+        return {game: {name: self.scores(name, game).mean() for name in self.variants} for game in self._ranked_games}
 
     @property
     def verdicts(self) -> list[str]:
@@ -84,6 +105,11 @@ class Comparison:
             "scores": {
                 game: {name: [each.score for each in self.runs[name, game]] for name in self.variants}
                 for game in self.games
+            },
+            "baselines": self.baselines,
+            "not_above_baselines": [[each.variant, each.game, each.seed] for each in self.not_above_baselines],
+            "published": {
+                name: {"scores": means} | aggregates_of_means(means) for name, means in self.published.items()
             },
             "left_out": self.left_out,
             "notes": self.notes,
@@ -119,6 +145,29 @@ class Comparison:
             "Intervals need two runs in each game, and a variant has only one in": single,
         }
         return [f"{note}: {', '.join(games)}." for note, games in groups.items() if games]
+
+    def _warnings(self) -> list[str]:
+        seeds = defaultdict(list)
+        for each in self.not_above_baselines:
+            seeds[each.game, each.variant].append(each.seed)
+        warnings = []
+        for game, baselines in self.baselines.items():
+            if runs := [f"{name} seed {', '.join(seeds[game, name])}" for name in self.variants if seeds[game, name]]:
+                warnings.append(
+                    f"Not above the baselines of {game} ({describe_baselines(baselines)}): {'; '.join(runs)}."
+                )
+        if self.axes:
+            warnings.append(
+                f"The best of {len(self.variants)} variants is flattered, as it also had the most luck. "
+                "Run it again on other seeds before you quote its score."
+            )
+        return warnings
+
+
+def _baselines_by_game(results: list[Result]) -> dict[str, Record]:
+    """All runs of a game have one protocol, so the fullest measurement that any has stands for them all."""
+    found = [(each.game, baselines) for each in results if (baselines := each.baselines)]
+    return dict(sorted(found, key=lambda pair: (pair[0], pair[1]["episodes"])))
 
 
 def _find_baseline(spelling: str, names: list[str]) -> str:

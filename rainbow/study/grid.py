@@ -1,8 +1,10 @@
 """What a sweep is made of: games × variants × seeds, from flags and a TOML file."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,9 +14,11 @@ from rainbow.runs.request import resolve, run_name
 from rainbow.settings.config import SWITCHES, Config, flag_name
 from rainbow.settings.files import Layer, TomlFile, read_layer
 from rainbow.settings.names import among, name_key, variant_key
+from rainbow.settings.parts import shortened
 from rainbow.settings.presets import presets_folder
-from rainbow.settings.values import field_name, read_count
-from rainbow.settings.variants import variant_name
+from rainbow.settings.values import field_name, read_count, read_setting
+from rainbow.settings.variants import LONGEST_NAME, variant_name
+from rainbow.study.axes import point_name
 
 VARIANTS: dict[str, Layer] = {
     "full": {},
@@ -40,14 +44,17 @@ class Grid:
     overrides: dict[str, Layer] = field(default_factory=dict)
     settings: list[Layer] = field(default_factory=list)  # each overrides those before it
     envs: list[str] = field(default_factory=list)
+    axes: dict[str, list[Any]] = field(default_factory=dict)  # the [grid] table: each setting's values
 
     def jobs(self) -> list[Job]:
         """Seed by seed and game by game, with the variants side by side, so that a part is already comparable."""
         variants = self._variant_layers()
         jobs = []
         tasks = [{"game": game} for game in self._expanded_games()] + [{"env": env} for env in self.envs]
-        if (count := max(1, len(tasks)) * len(variants) * self.seeds) > MOST_RUNS:
+        count = max(1, len(tasks)) * len(variants) * math.prod(map(len, self.axes.values())) * self.seeds
+        if count > MOST_RUNS:
             raise BadInput(f"this sweep has {count:,} runs, and the limit is {MOST_RUNS:,}")
+        variants = self._crossed_with_the_axes(variants)
         for task in tasks or [{}]:
             configs = {name: resolve(*self.settings, task, layer).config for name, layer in variants.items()}
             _refuse_twins(configs)
@@ -60,6 +67,19 @@ class Grid:
             if by_path.setdefault(run_name(config), config) != config:
                 raise BadInput(f"two different runs would share the folder {run_name(config)}; rename or drop one")
         return [Job(config, path) for path, config in by_path.items()]
+
+    def _crossed_with_the_axes(self, variants: dict[str, Layer]) -> dict[str, Layer]:
+        if not self.axes:
+            return variants
+        for name, layer in variants.items():
+            if both := sorted(layer.keys() & self.axes.keys()):
+                raise BadInput(f"both the variant {name} and [grid] set {flag_name(both[0])}")
+        points = [dict(zip(self.axes, values, strict=True)) for values in product(*self.axes.values())]
+        return {
+            shortened(point_name(name, point), LONGEST_NAME): layer | point
+            for name, layer in variants.items()
+            for point in points
+        }
 
     def _expanded_games(self) -> list[str]:
         published = published_scores()
@@ -93,6 +113,8 @@ def read_sweep_file(path: Path) -> Grid:
             grid.seeds = _located(place, partial(read_count, "seeds", value, least=1))
         elif name == "overrides":
             grid.overrides = _read_overrides(file, value, place)
+        elif name == "grid":
+            grid.axes = _read_axes(file, value, place)
         else:
             settings[key] = value
     grid.settings = [read_layer(settings, file.locate)]
@@ -121,6 +143,23 @@ def _read_overrides(file: TomlFile, tables: object, place: str) -> dict[str, Lay
         if fixed := [flag_name(key) for key in _SET_BY_THE_GRID if key in overrides[name]]:
             raise BadInput(f"{file.locate(name)}: a variant cannot set {fixed[0]}")
     return overrides
+
+
+def _read_axes(file: TomlFile, table: object, place: str) -> dict[str, list[Any]]:
+    if not isinstance(table, dict) or not table:
+        raise BadInput(f"{place}: [grid] is a table of lists, such as n_step = [3, 5]")
+    axes = {}
+    for key, raw_values in table.items():
+        place = file.locate(key, section="grid")
+        if not isinstance(raw_values, list) or not raw_values:
+            raise BadInput(f"{place}: {key} must be a list in [grid]; a setting for every run goes above that table")
+        names, values = zip(*(_located(place, partial(read_setting, key, raw)) for raw in raw_values), strict=True)
+        if names[0] in _SET_BY_THE_GRID:
+            raise BadInput(f"{place}: [grid] cannot set {key}; a sweep has games, envs and seeds for that")
+        if names[0] in axes or len(set(values)) < len(values):
+            raise BadInput(f"{place}: [grid] has {key}, or one of its values, twice")
+        axes[names[0]] = list(values)
+    return axes
 
 
 def _refuse_twins(configs: dict[str, Config]) -> None:

@@ -16,10 +16,11 @@ from distributed import Event, get_worker
 
 from rainbow.envs.process import child_environment
 from rainbow.errors import BadInput
+from rainbow.runs.finding import MANIFEST
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import last_lines
 from rainbow.runs.signals import JOB_FILE, JOB_PARENT
-from rainbow.study.folders import LOG_OPENING, MANIFEST
+from rainbow.study.folders import LOG_OPENING
 
 _POLL_SECONDS = 1
 _NEVER_STARTED = 130

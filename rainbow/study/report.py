@@ -12,8 +12,11 @@ from rainbow.settings.config import flag_name
 from rainbow.settings.files import toml_value
 from rainbow.study import statistics
 from rainbow.study.comparison import Comparison
+from rainbow.study.curves import Curve, read_curves
 from rainbow.study.report_folder import PAGE, SUMMARY, write_files
-from rainbow.study.tables import make_tables, runs_table
+from rainbow.study.tables import curves_table, make_tables, runs_table
+
+_DOTS_PER_INCH = 200
 
 
 def to_text(comparison: Comparison) -> str:
@@ -22,13 +25,14 @@ def to_text(comparison: Comparison) -> str:
     return "\n\n".join(filter(None, [*sections, "\n".join(_protocols(comparison) + comparison.notes)]))
 
 
-def write_report(comparison: Comparison, out: Path, inputs: list[Path]) -> Path:
-    tables = make_tables(comparison)
+def write_report(comparison: Comparison, out: Path, inputs: list[Path], x_unit: str) -> Path:
+    tables, curves = make_tables(comparison), read_curves(comparison)
     files: dict[str, str | bytes] = {SUMMARY: json.dumps(comparison.to_json(), indent=2) + "\n"}
     files["runs.csv"] = runs_table(comparison).to_csv()
     for table in tables:
         files |= {f"{table.name}.csv": table.to_csv(), f"{table.name}.tex": table.to_latex()}
-    plots = _draw(comparison, files)
+    files |= {"curves.csv": curves_table(curves).to_csv()} if curves else {}
+    plots = _draw(comparison, curves, x_unit, files)
     template = Path(__file__).with_name(PAGE).read_text(encoding="utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined)
     files[PAGE] = environment.from_string(template).render(
@@ -38,23 +42,26 @@ def write_report(comparison: Comparison, out: Path, inputs: list[Path]) -> Path:
     return out / PAGE
 
 
-def _draw(comparison: Comparison, files: dict[str, str | bytes]) -> list[dict[str, str]]:
+def _draw(
+    comparison: Comparison, curves: list[Curve], x_unit: str, files: dict[str, str | bytes]
+) -> list[dict[str, str]]:
     """Adds the figures to `files`, and returns what the page needs of each."""
     import matplotlib
 
-    from rainbow.study.figures import STYLE, make_plots
+    from rainbow.study.figures import make_plots
+    from rainbow.study.style import STYLE
 
     plots = []
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph")  # the tables show a name that the font cannot
-        for plot in make_plots(comparison):
+        for plot in make_plots(comparison, curves, x_unit):
             png, pdf = io.BytesIO(), io.BytesIO()
-            plot.figure.savefig(png, format="png", dpi=130)
+            plot.figure.savefig(png, format="png", dpi=_DOTS_PER_INCH)
             plot.figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
             files |= {f"{plot.name}.png": png.getvalue(), f"{plot.name}.pdf": pdf.getvalue()}
-            plots.append(
-                {"title": plot.title, "caption": plot.caption, "png": base64.b64encode(png.getvalue()).decode()}
-            )
+            files |= {f"{plot.name}.csv": plot.points.to_csv()} if plot.points else {}
+            shown = {"png": base64.b64encode(png.getvalue()).decode(), "rem": f"{9 * plot.figure.get_figwidth():.0f}"}
+            plots.append({"title": plot.title, "caption": plot.caption} | shown)
     return plots
 
 
@@ -66,4 +73,6 @@ def _protocols(comparison: Comparison) -> list[str]:
         rules = ", ".join(f"{flag_name(name)} {toml_value(value)}" for name, value in runs[0].protocol.items())
         count = str(most) if fewest == most else f"{fewest} to {most}"
         lines.append(f"Protocol{f' for {env}' if env else ''}: {rules}; a run's score is the mean of {count} game(s).")
+    if any(each.config and each.game not in comparison.baselines for each in comparison.results):
+        lines.append("Some games have no measured baselines: --baselines measures random play and the held actions.")
     return lines

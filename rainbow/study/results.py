@@ -3,31 +3,44 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from rainbow.envs import identity
 from rainbow.errors import BadInput
-from rainbow.runs.folder import RunFolder
-from rainbow.settings.config import FIELDS, READING, Config, EnvSettings, flag_name
-from rainbow.settings.files import toml_value
+from rainbow.runs.baselines import stored_baselines
+from rainbow.runs.finding import RunStatus, find_runs
+from rainbow.runs.folder import RunFolder, first_reached
+from rainbow.runs.records import Record
+from rainbow.settings.config import FIELDS, READING, Config, EnvSettings
 from rainbow.settings.games import implied_sticky_actions, rom_name
 from rainbow.settings.names import look_alikes, name_key
+from rainbow.settings.values import describe_difference
 from rainbow.settings.variants import variant_name
-from rainbow.study.folders import RunStatus, find_runs
 from rainbow.study.grid import MOST_RUNS, VARIANTS
-from rainbow.study.score_file import read_score_file
+from rainbow.study.score_file import Mapping, read_score_file
 
 # All else in an evaluation's protocol must agree. The choice of games changes how noisy a score is, and not what it
 # measures; and how observations are read counts as the agent's.
 _NOT_PROTOCOL = ("episodes", "frame_budget", "seed", *READING)
-_OF_THE_TASK = {each.name for each in fields(EnvSettings)} - set(READING) | {"seed"}
+_OF_THE_TASK = ("game", "env", "seed")
 AGENT_SETTINGS = [name for name, each in FIELDS.items() if not each.metadata["resumable"] and name not in _OF_THE_TASK]
 
 _MOST_OF_A_KIND = 1000
 
-Curve = dict[int, float]  # by step
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of a run's evaluations counts. By default, training's own of the final network."""
+
+    best: bool = False
+    step: int | None = None
+    evaluation: str | None = None  # the name that `rainbow evaluate --save` gave
+
+    def describe(self) -> str:
+        network = "final network" if self.step is None else f"network at step {self.step:,}"
+        return ("best evaluation" if self.best else network) + (f", as {self.evaluation}" if self.evaluation else "")
 
 
 @dataclass(frozen=True)
@@ -41,9 +54,13 @@ class Result:
     config: Config | None = None
     protocol: dict[str, Any] = field(default_factory=dict)
     episodes: int = 0
-    scores_along: Curve = field(default_factory=dict)
-    priority_spread: Curve = field(default_factory=dict)
+    folder: RunFolder | None = None
+    recorded_protocol: Record = field(default_factory=dict)
     environment: identity.Identity = field(default_factory=dict)
+
+    @property
+    def baselines(self) -> Record | None:
+        return stored_baselines(self.folder, self.recorded_protocol) if self.folder else None
 
 
 @dataclass(frozen=True)
@@ -53,8 +70,7 @@ class Gathered:
     notes: list[str]
 
 
-def gather(paths: list[Path], best: bool) -> Gathered:
-    """With `best`, a run counts with its best evaluation instead of its last."""
+def gather(paths: list[Path], selection: Selection, mapping: Mapping) -> Gathered:
     results, left_out, notes = [], [], []
     runs: dict[str, tuple[str, RunStatus]] = {}
     for path in {os.path.realpath(path): path for path in paths}.values():
@@ -64,7 +80,7 @@ def gather(paths: list[Path], best: bool) -> Gathered:
                 os.path.realpath(run.path): (run.path.relative_to(base).as_posix(), run) for run in find_runs(path)
             }
         else:
-            rows = read_score_file(path)
+            rows = read_score_file(path, mapping, selection.step)
             results += [
                 Result(row.variant, rom_name(row.game) or row.game, row.seed, row.score, row.place) for row in rows
             ]
@@ -73,15 +89,16 @@ def gather(paths: list[Path], best: bool) -> Gathered:
                     f"{path.name} names {sticky[0]}, which stands for sticky actions; check that all runs had them."
                 )
     for name, run in runs.values():
-        if run.state != "done":
+        if run.state != "done" and (selection.step is None or run.config is None):
             left_out.append(f"{name}: {run.state}" + (f" ({run.error})" if run.error else ""))
-        elif result := _read_run(run, best):
+        elif result := _read_run(run, selection):
             results.append(result)
         else:
-            left_out.append(f"{name}: done, but its final network was not evaluated")
+            left_out.append(f"{name}: {run.state}, but {_what_it_lacks(run, selection)}")
     if not results:
         raise BadInput(f"no finished run to compare: {len(left_out)} left out, such as {left_out[0]}")
 
+    results = _named_by_preset(results)
     variants, games = _one_spelling(each.variant for each in results), _one_spelling(each.game for each in results)
     results = [replace(each, variant=variants[each.variant], game=games[each.game]) for each in results]
     results.sort(key=lambda each: (each.variant, each.game, len(each.seed), each.seed))
@@ -94,12 +111,10 @@ def gather(paths: list[Path], best: bool) -> Gathered:
     return Gathered(results, sorted(left_out), notes)
 
 
-def _read_run(run: RunStatus, best: bool) -> Result | None:
+def _read_run(run: RunStatus, selection: Selection) -> Result | None:
     folder, config = RunFolder(run.path), run.config
-    if config is None or (final := folder.final_evaluation()) is None:
+    if config is None or (chosen := _choose(folder, config, selection)) is None:
         return None
-    evaluations, metrics = folder.read_evaluations(), folder.read_metrics()
-    chosen = max(evaluations, key=lambda each: each["mean"]) if best else final
     return Result(
         variant_name(config),
         config.flavour,
@@ -107,12 +122,55 @@ def _read_run(run: RunStatus, best: bool) -> Result | None:
         chosen["mean"],
         str(run.path),
         config,
-        {"steps": config.steps} | protocol_of(config, chosen["protocol"]),
+        {"steps": selection.step or config.steps} | protocol_of(config, chosen["protocol"]),
         len(chosen["scores"]),
-        {each["step"]: each["mean"] for each in evaluations},
-        {line["step"]: line["priority_ess"] for line in metrics if "priority_ess" in line},
+        folder,
+        chosen["protocol"],
         (folder.read_record() or {}).get("environment", {}),
     )
+
+
+def _choose(folder: RunFolder, config: Config, selection: Selection) -> Record | None:
+    if selection.step is None:
+        final = folder.final_evaluation(selection.evaluation)
+        candidates = folder.read_evaluations(selection.evaluation) if final and selection.best else []
+    else:
+        by_step = {each["step"]: each for each in folder.read_evaluations(selection.evaluation)}
+        reached = first_reached(by_step, selection.step, config.num_envs)
+        final = by_step[reached] if reached else None
+        candidates = [each for step, each in by_step.items() if reached and step <= reached and selection.best]
+    return max(candidates, key=lambda each: each["mean"], default=final)
+
+
+def _what_it_lacks(run: RunStatus, selection: Selection) -> str:
+    folder, name = RunFolder(run.path), selection.evaluation
+    if name and not folder.evaluation_log(name).exists():
+        saved = ", ".join(path.stem for path in sorted(folder.evaluation_log(name).parent.glob("*.jsonl")))
+        return f"it has no evaluation called {name} (it has: {saved or 'none'}; rainbow evaluate --save makes one)"
+    if selection.step is None:
+        return "its final network was not evaluated"
+    steps = [str(each["step"]) for each in folder.read_evaluations(name)]
+    listed = ", ".join(steps if len(steps) <= 12 else [*steps[:10], "…", steps[-1]])
+    return f"it was not evaluated at step {selection.step} (only at: {listed or 'none'})"
+
+
+def _named_by_preset(results: list[Result]) -> list[Result]:
+    """`full` of two presets is two variants, which then go by their folders' names: fast-full and paper-full."""
+    presets: dict[tuple[str, str], dict[str, Record]] = defaultdict(dict)
+    for each in results:
+        if each.config and not each.config.label:
+            presets[each.variant, each.config.env][each.config.preset] = agent_settings(each)
+    clashing = {
+        variant
+        for (variant, _), by_preset in presets.items()
+        if any(settings != next(iter(by_preset.values())) for settings in by_preset.values())
+    }
+    return [
+        replace(each, variant=f"{each.config.preset}-{each.variant}")
+        if each.config and not each.config.label and each.variant in clashing
+        else each
+        for each in results
+    ]
 
 
 def protocol_of(env: EnvSettings, recorded: dict[str, Any]) -> dict[str, Any]:
@@ -146,6 +204,7 @@ def _refuse_duplicates(results: list[Result]) -> None:
         if (first := seen.setdefault((each.variant, each.game, each.seed), each)) is not each:
             raise BadInput(
                 f"{each.origin} repeats {first.origin}: both are {each.variant}, {each.game}, seed {each.seed}"
+                + ("" if each.config else " (if rows are steps or episodes: --columns step=COLUMN, --last-episodes N)")
             )
 
 
@@ -159,12 +218,13 @@ def _refuse_mixtures(results: list[Result]) -> None:
         first_of_variant: dict[str, Result] = {}
         known = max(group, key=lambda each: len(each.environment))
         for each in group:
-            if difference := _difference(group[0].protocol, each.protocol):
-                raise BadInput(f"{group[0].origin} and {each.origin} differ in budget or protocol: {difference}")
+            if difference := describe_difference(group[0].protocol, each.protocol):
+                hint = "; --step N compares them at one step" if difference.startswith("steps") else ""
+                raise BadInput(f"{group[0].origin} and {each.origin} differ in budget or protocol: {difference}{hint}")
             if fact := identity.difference(known.environment, each.environment):
                 raise BadInput(f"{known.origin} and {each.origin} are on different environments ({fact})")
             first = first_of_variant.setdefault(each.variant, each)
-            if difference := _difference(agent_settings(first), agent_settings(each)):
+            if difference := describe_difference(agent_settings(first), agent_settings(each)):
                 raise BadInput(
                     f"{first.origin} and {each.origin} are both {each.variant}, with other settings ({difference}); "
                     "to tell them apart, set label in their config.toml"
@@ -173,11 +233,3 @@ def _refuse_mixtures(results: list[Result]) -> None:
 
 def agent_settings(result: Result) -> dict[str, Any]:
     return {name: getattr(result.config, name) for name in AGENT_SETTINGS} if result.config else {}
-
-
-def _difference(one: dict[str, Any], other: dict[str, Any]) -> str:
-    return "; ".join(
-        f"{flag_name(name)} {toml_value(one.get(name))} against {toml_value(other.get(name))}"
-        for name in one | other
-        if one.get(name) != other.get(name)
-    )

@@ -4,12 +4,12 @@ from collections import Counter
 from pathlib import Path
 from statistics import fmean
 
+from rainbow.runs.finding import STATES, RunStatus, find_runs
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import duration, pinned_values, summarize
 from rainbow.runs.records import Record
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name
-from rainbow.study.folders import STATES, RunStatus, find_runs
 
 _RECENT_LINES = 10
 _NEARLY_ALL = 0.9

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rainbow.errors import BadInput, Interrupted, RunFailure
+from rainbow.runs.finding import run_status
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.locks import exclusive
 from rainbow.runs.progress import Progress
@@ -14,7 +15,7 @@ from rainbow.runs.resuming import RunState, run_state
 from rainbow.runs.signals import StopRequest, catching_signals
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name
-from rainbow.study.folders import check_destinations, run_status, write_manifest
+from rainbow.study.folders import check_destinations, write_manifest
 from rainbow.study.grid import Job
 from rainbow.study.status import summary
 
@@ -35,7 +36,12 @@ _NOTHING_LEFT = Placement([], 0, 0, "nothing left to run")
 
 
 def sweep(
-    jobs: list[Job], out: Path, place: Callable[[list[Config]], Placement], scheduler: str | None, dry_run: bool
+    jobs: list[Job],
+    out: Path,
+    place: Callable[[list[Config]], Placement],
+    scheduler: str | None,
+    dry_run: bool,
+    baselines: bool,
 ) -> None:
     say = Progress().say
     if RunFolder(out).holds_run():
@@ -56,6 +62,8 @@ def sweep(
         with exclusive(out / ".lock", f"another sweep is running in {out}"):
             write_manifest(out, jobs)
             failures = _run(jobs, unfinished, out, scheduler, placement, stop) if unfinished else {}
+            if unfinished and baselines and not stop.signal_number:
+                _measure_baselines(jobs, out, stop)
         say(_summary(jobs, out))
     if stop.signal_number:
         message = f"stopped by {stop.signal_name}, with every job saved; run the same command to continue"
@@ -85,6 +93,19 @@ def _run(
         dispatcher = Dispatcher(client, out, placement.gpus, placement.jobs_at_once, say)
         dispatcher.run(unfinished, keep_going)
     return dispatcher.failures
+
+
+def _measure_baselines(jobs: list[Job], out: Path, stop: StopRequest) -> None:
+    from rainbow.study.baselines import add_baselines
+
+    def leave_if_stopped() -> None:
+        if stop.signal_number:
+            message = f"stopped by {stop.signal_name}, with every job ended; compare --baselines does the rest"
+            raise Interrupted(message, stop.signal_number)
+
+    folders = [RunFolder(out / job.path) for job in jobs]
+    scored = [(folder, final["protocol"]) for folder in folders if (final := folder.final_evaluation())]
+    add_baselines(scored, Progress().say, leave_if_stopped)
 
 
 def _summary(jobs: list[Job], out: Path) -> str:

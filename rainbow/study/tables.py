@@ -3,13 +3,16 @@
 import csv
 import io
 import re
+from statistics import fmean
 from typing import NamedTuple
 
 from rainbow.envs.published import published_scores
-from rainbow.settings.config import EnvSettings, flag_name
+from rainbow.settings.config import flag_name
 from rainbow.settings.files import toml_value
 from rainbow.study.comparison import Comparison
-from rainbow.study.results import AGENT_SETTINGS, agent_settings, protocol_of
+from rainbow.study.curves import Curve
+from rainbow.study.published_methods import CREDITS, USUAL_RULES, aggregates_of_means
+from rainbow.study.results import AGENT_SETTINGS, agent_settings
 from rainbow.study.statistics import Estimate
 
 _LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
@@ -20,10 +23,10 @@ _LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
     "±": r"$\pm$",
+    "ε": r"$\epsilon$",
     "[": "{[}",  # after a row's end, these two would be read as its options
     "*": "{*}",
 }
-_PUBLISHED_PROTOCOL = protocol_of(EnvSettings(game="any"), recorded={})  # the defaults
 _PUBLISHED_AGENTS = {
     100_000: ("data_efficient_100k", "van Hasselt 2019"),
     50_000_000: ("rainbow_200m", "Hessel 2018, best snapshot"),
@@ -76,7 +79,7 @@ class Table(NamedTuple):
 
 
 def make_tables(comparison: Comparison) -> list[Table]:
-    tables = [_aggregates(comparison), _differences(comparison), _games(comparison), _settings(comparison)]
+    tables = [make(comparison) for make in (_aggregates, _differences, _games, _published, _grid, _settings)]
     return [table for table in tables if table.rows]
 
 
@@ -84,6 +87,16 @@ def runs_table(comparison: Comparison) -> Table:
     """As CSV, this is a score file."""
     rows: list = [[each.variant, each.game, each.seed, Cell("", {"": each.score})] for each in comparison.results]
     return Table("scores", "", ["variant", "game", "seed", "score"], rows)
+
+
+def curves_table(curves: list[Curve]) -> Table:
+    header = ["curve", "game", "variant", "runs", "step", "frames", "hours", "mean", "low", "high"]
+    rows: list = [
+        [each.kind, each.game, each.variant, str(each.runs), *map(_rounded, point)]
+        for each in curves
+        for point in zip(each.steps, each.frames, each.hours, each.mean, each.low, each.high, strict=True)
+    ]
+    return Table("curves", "", header, rows)
 
 
 def _aggregates(comparison: Comparison) -> Table:
@@ -107,8 +120,9 @@ def _games(comparison: Comparison) -> Table:
     references = {"random": "random", "human": "human"}
     protocols = [each.protocol for each in comparison.results if each.game in published_scores()]
     for steps, (name, title) in _PUBLISHED_AGENTS.items():
-        if protocols and all(each.items() >= (_PUBLISHED_PROTOCOL | {"steps": steps}).items() for each in protocols):
+        if protocols and all(each.items() >= (USUAL_RULES | {"steps": steps}).items() for each in protocols):
             references[name] = title
+    measured = {"random": "random, measured", "held": "best held action"} if comparison.baselines else {}
     rows = []
     for game in comparison.games:
         row: list[str | Cell] = [game]
@@ -118,10 +132,37 @@ def _games(comparison: Comparison) -> Table:
             text = _score(mean) + ("" if spread is None else f" ± {_score(spread)}") + f" ({len(scores)})"
             row.append(Cell(text, {"mean": mean, "sd": spread, "runs": len(scores)}))
         known = [getattr(published_scores().get(game), name, None) for name in references]
+        known += [comparison.baselines.get(game, {}).get(name) for name in measured]
         rows.append(row + [Cell(_score(score), {"": score}) for score in known])
-    network = "best evaluation" if comparison.best else "final network"
-    title = f"Raw score of the {network}: mean ± sd (runs)"
-    return Table("games", title, ["game", *comparison.variants, *references.values()], rows)
+    title = f"Raw score of the {comparison.selection.describe()}: mean ± sd (runs)"
+    return Table("games", title, ["game", *comparison.variants, *references.values(), *measured.values()], rows)
+
+
+def _published(comparison: Comparison) -> Table:
+    games = list(next(iter(comparison.published.values()), {}))
+    ours = [{game: comparison.scores(name, game).mean() for game in games} for name in comparison.variants]
+    columns = [*ours, *comparison.published.values()]
+    rows: list = [[game, *(Cell(_score(means[game]), {"": means[game]}) for means in columns)] for game in games]
+    for name in ("median", "mean") if games else ():
+        values = [aggregates_of_means(means)[name] for means in columns]
+        rows.append([f"{name}, human-normalized", *(Cell(f"{value:.3f}", {"": value}) for value in values)])
+    header = ["game", *comparison.variants, *(CREDITS[name] for name in comparison.published)]
+    return Table("published", f"Beside published means, on the {len(games)} game(s) in common", header, rows)
+
+
+def _grid(comparison: Comparison) -> Table:
+    measures, rows = comparison.measures(), []
+    for axis in comparison.axes if measures else []:
+        for value, variants in axis.variants.items():
+            row: list[str | Cell] = [axis.setting, value]
+            for by_variant in measures.values():
+                scores = [by_variant[name] for name in variants]
+                mean, low, high = fmean(scores), min(scores), max(scores)
+                text = f"{_score(mean)} ({_score(low)} to {_score(high)})"
+                row.append(Cell(text, {"mean": mean, "lowest": low, "highest": high}))
+            rows.append(row)
+    title = "Score against each setting: mean over the variants with that value (lowest to highest)"
+    return Table("grid", title, ["setting", "value", *measures], rows)
 
 
 def _settings(comparison: Comparison) -> Table:
@@ -151,5 +192,5 @@ def _rounded(number: float | None) -> str:
 
 def _inert(text: str) -> str:
     """A spreadsheet would run a name that starts like a formula."""
-    is_formula = re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"-[\d.]+", text)
+    is_formula = re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"-[\d.]+(e[+-]\d+)?", text)
     return f"'{text}" if is_formula else text

@@ -10,8 +10,9 @@ from contextlib import ExitStack, closing
 
 from rainbow.agent.devices import torch_set_up
 from rainbow.agent.policy_file import PolicyFile
-from rainbow.evaluation.evaluator import Evaluator, Protocol
+from rainbow.evaluation.evaluator import Evaluator
 from rainbow.evaluation.processes import EvaluationProcesses, pack_code
+from rainbow.evaluation.protocol import Protocol
 from rainbow.evaluation.snapshots import to_policy
 from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
@@ -26,10 +27,10 @@ class Backlog:
     def __init__(self, plan: Plan, say: Callable[[str], None], attend: Callable[[], None], resources: ExitStack):
         self._config, self._say, self._attend = plan.config, say, attend
         self._device, self._torso = plan.hardware.device, plan.parts.get("torso")
-        self._evaluator = resources.enter_context(closing(Evaluator(plan.source, say, plan.eval_workers)))
+        self._evaluator = resources.enter_context(closing(Evaluator(plan.eval_source, say, plan.eval_workers)))
         self._processes: EvaluationProcesses | None = None
         if count := plan.evaluation.processes:
-            code = pack_code(plan.source, self._torso)
+            code = pack_code(plan.eval_source, self._torso)
             processes = EvaluationProcesses(count, code, plan.evaluation.device, plan.config)
             self._processes = resources.enter_context(closing(processes))
         self.snapshots: list[PolicyFile] = []  # oldest first

@@ -80,6 +80,7 @@ def estimate(
     # While a third checkpoint is being written, the chunks of all three are there.
     saved_frames = min(config.steps, held + 2 * min(held, MOST_UNSAVED_STEPS))
     disk = saved_frames * on_disk + 3 * held * _SAVED_RECORD_BYTES + size.weights * _DISK_BYTES_PER_WEIGHT
+    disk += config.snapshots * size.weights * np.float32().itemsize
     logs = config.steps / config.log_every * 2000
     return Footprint(storage, int(replay), learner, int(fixed + replay), int(disk + logs), int(on_device))
 

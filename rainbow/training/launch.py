@@ -69,7 +69,7 @@ def _source(
         is_old = bool(config.init_from) and origin.exists() and read_policy_file(origin).header.first_release
         return EnvSource(settings, factory, first_release=is_old and not config.game)
     stored = (folder.read_record() or {}).get("environment")
-    source = EnvSource(settings, factory, first_release=stored is None)
+    source = EnvSource(settings, factory, folder.reads_as_the_first_release())
     if not stored and factory:
         progress.warn(f"{folder.path} does not record what {config.env} made, so it is taken to be this environment")
     if stored and (fact := difference(stored, source.spaces.identity or {})):

@@ -32,6 +32,12 @@ class Plan:
     eval_workers: int  # emulator processes of an evaluation in line
     footprint: Footprint
 
+    @property
+    def eval_source(self) -> EnvSource:
+        if self.config.eval_sticky_actions < 0:
+            return self.source
+        return EnvSource(replace(self.source.settings, sticky_actions=self.config.eval_sticky_actions))
+
     def describe(self) -> str:
         config, hardware, footprint = self.config, self.hardware, self.footprint
         path = choose_path(config, self.source.spaces, hardware.device)

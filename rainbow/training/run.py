@@ -73,8 +73,11 @@ class Run:
 
     def train(self) -> str:
         """Returns the status: "done", or "interrupted" by a callback. A signal raises `Interrupted`. All save first."""
+        had_snapshots = self._folder.config.exists() and self._folder.read_config().snapshots
         self._record_start()
         self._logs = Logs(self._folder, self._log_lengths, self._progress.say)
+        if self._config.snapshots or had_snapshots:
+            self._folder.drop_snapshots_after(self.step)
         self._tracker.start()
         self._saved_at = time.monotonic()
         self._progress.start(self.step, self._config.steps)
@@ -103,9 +106,16 @@ class Run:
                 self._backlog.shorten_to(0)
                 return
             self._attend()
+            parts_done = self._parts_done()
             scores = self._trainer.play_round()
+            if self._parts_done() > parts_done:  # before any checkpoint can pass this step
+                self._folder.snapshots.mkdir(exist_ok=True)
+                self._policy().save(self._folder.snapshot(self.step))
             self._has_replay = True
             self._progress.advance(self.step, scores)
+
+    def _parts_done(self) -> int:
+        return self.step * self._config.snapshots // self._config.steps
 
     def _is_due(self, done_at_step: int, every: int) -> bool:
         """Whether the step count has crossed a multiple of `every`, or reached the end, since `done_at_step`."""

@@ -13,8 +13,8 @@ import psutil
 import pytest
 
 import rainbow
+from rainbow.runs.finding import find_runs
 from rainbow.runs.records import read_lines
-from rainbow.study.folders import find_runs
 from tests.runs import contents, flags, weights
 
 pytestmark = pytest.mark.slow

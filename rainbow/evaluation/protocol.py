@@ -1,0 +1,19 @@
+"""How an evaluation is played, beside the rules of its environment."""
+
+from dataclasses import asdict, dataclass
+
+from rainbow.runs.records import Record
+from rainbow.settings.config import EnvSettings
+from rainbow.settings.stored import to_store
+
+
+@dataclass(frozen=True)
+class Protocol:
+    episodes: int
+    frame_budget: int  # if not 0, games are started until this many frames are played, and `episodes` is unused
+    epsilon: float
+    noise: bool
+    seed: int
+
+    def as_recorded(self, env: EnvSettings) -> Record:
+        return asdict(self) | to_store(env.rules)

@@ -1,0 +1,162 @@
+"""Evaluating many policies: a run's snapshots, or every run of a study. Results may be stored under a name."""
+
+import json
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from rainbow.agent.policy_file import read_policy_file
+from rainbow.archive import write_atomically
+from rainbow.envs.process import in_processes
+from rainbow.errors import BadInput
+from rainbow.evaluation.playing import Asked, play, play_baselines
+from rainbow.evaluation.protocol import Protocol
+from rainbow.runs import machine
+from rainbow.runs.baselines import beats, store_baselines, stored_baselines
+from rainbow.runs.finding import RunStatus, find_runs
+from rainbow.runs.folder import RunFolder, first_reached
+from rainbow.runs.locks import exclusive
+from rainbow.runs.records import Record
+from rainbow.settings.config import EnvSettings
+from rainbow.settings.values import describe_difference
+
+ALL = "all"
+_PROCESS_BYTES = 800_000_000
+
+
+@dataclass
+class _Run:
+    name: str
+    folder: RunFolder
+    env: EnvSettings
+    protocol: Protocol
+    files: dict[int, Path]  # of the policies that are asked for, by step
+    evaluations: dict[int, Record]
+    baselines: Record | None = None
+
+    @property
+    def recorded(self) -> Record:
+        return self.protocol.as_recorded(self.env)
+
+
+def rescore(
+    root: Path, asked: Asked, step: int | str | None, save: str | None, baselines: bool, say: Callable[[str], None]
+) -> Record:
+    """Whatever is stored under `save` already is not played again, and each result is stored as it comes."""
+    with ExitStack() as resources:
+        runs, left_out = _plan(root, asked, step, save)
+        if save:
+            resources.enter_context(exclusive(root / ".lock", f"{root} is in use by another process"))
+        tasks = [
+            (partial(_keep_evaluation, run, save, say), partial(_play, file, run.protocol))
+            for run in runs
+            for at, file in run.files.items()
+            if at not in run.evaluations
+        ]
+        for group in _lacking_baselines(runs) if baselines else []:
+            file = next(iter(group[0].files.values()))
+            tasks.append((partial(_keep_baselines, group, save), partial(_play_baselines, file, group[0].protocol)))
+        processes = _count_processes(asked, len(tasks))
+        if processes > 1:  # or each of them would take a share of the GPU
+            asked = replace(asked, settings={"device": "cpu"} | asked.settings)
+        say(f"{len(runs)} run(s): {len(tasks)} evaluation(s) to play, in {max(1, processes)} process(es).")
+        for index, result in in_processes([partial(work, asked) for _, work in tasks], processes):
+            tasks[index][0](result)
+    evaluations = [
+        {"run": run.name} | with_baselines(run.evaluations[at], run.baselines) for run in runs for at in run.files
+    ]
+    return {"evaluations": evaluations, "left_out": left_out}
+
+
+def with_baselines(evaluation: Record, baselines: Record | None) -> Record:
+    return evaluation | {"baselines": baselines, "beats_baselines": baselines and beats(evaluation["mean"], baselines)}
+
+
+def _plan(root: Path, asked: Asked, step: int | str | None, save: str | None) -> tuple[list[_Run], list[str]]:
+    """Refuses, before any game, whatever would be refused later for its protocol."""
+    runs, left_out = [], []
+    for status in find_runs(root):
+        folder, config = RunFolder(status.path), status.config
+        name = status.path.name if status.path == root else status.path.relative_to(root).as_posix()
+        if config is None or (status.state != "done" and (save or status.path != root)):
+            left_out.append(f"{name}: {status.state}")
+        elif not folder.policy.exists():
+            left_out.append(f"{name}: {folder.policy.name} is missing")
+        elif asked.settings.get("env", config.env) != config.env:
+            left_out.append(f"{name}: it was trained on {config.task}")
+        else:
+            env = asked.env(config.only(EnvSettings))
+            protocol = asked.protocol(config.eval_epsilon, config.eval_noise)
+            stored = folder.read_evaluations(save) if save else []
+            run = _Run(name, folder, env, protocol, _files(status, step), {each["step"]: each for each in stored})
+            for each in stored:
+                if difference := describe_difference(each["protocol"], run.recorded):
+                    raise BadInput(
+                        f"{folder.evaluation_log(save)} has another protocol ({difference}); choose another --save"
+                    )
+            runs.append(run)
+    if not runs:
+        raise BadInput(f"no run to evaluate: {len(left_out)} left out, such as {left_out[0]}")
+    return runs, left_out
+
+
+def _files(status: RunStatus, step: int | str | None) -> dict[int, Path]:
+    folder = RunFolder(status.path)
+    last = status.step if status.state == "done" else read_policy_file(folder.policy).header.step
+    kept = dict(sorted((folder.snapshot_files() | {last: folder.policy}).items()))
+    if step == ALL:
+        return kept
+    assert status.config
+    found = last if step is None else first_reached(kept, int(step), status.config.num_envs)
+    if found is None:
+        raise not_kept(status.path, int(step or 0), kept)
+    return {found: kept[found]}
+
+
+def not_kept(path: Path, step: int, kept: dict[int, Path]) -> BadInput:
+    steps = ", ".join(map(str, sorted(kept))) or "none"
+    return BadInput(f"{path} has no policy from step {step}; the steps that it has are: {steps}")
+
+
+def _lacking_baselines(runs: list[_Run]) -> list[list[_Run]]:
+    """Gives each run the baselines that it has stored, and groups the others by what they can share."""
+    groups = defaultdict(list)
+    for run in runs:
+        run.baselines = stored_baselines(run.folder, run.recorded)
+        if run.baselines is None:
+            groups[run.env, run.protocol.epsilon].append(run)
+    return list(groups.values())
+
+
+def _count_processes(asked: Asked, tasks: int) -> int:
+    has_functions = asked.factory or callable(asked.torso)  # which may lean on state that only this process has
+    most = min(machine.available_cores(), machine.available_memory() // _PROCESS_BYTES)
+    return min(tasks, asked.settings.get("threads") or (1 if has_functions else most))
+
+
+def _play(file: Path, protocol: Protocol, asked: Asked) -> Record:
+    return play(file, asked.source(read_policy_file(file).header), protocol, asked, say=lambda line: None)
+
+
+def _play_baselines(file: Path, protocol: Protocol, asked: Asked) -> Record:
+    return play_baselines(asked.source(read_policy_file(file).header), protocol)
+
+
+def _keep_evaluation(run: _Run, save: str | None, say: Callable[[str], None], evaluation: Record) -> None:
+    step = evaluation["step"]
+    run.evaluations[step] = {"step": step, "frames": step * run.env.frames_per_step} | evaluation
+    if save:
+        log = run.folder.evaluation_log(save)
+        log.parent.mkdir(exist_ok=True)
+        write_atomically(log, "".join(json.dumps(run.evaluations[at]) + "\n" for at in sorted(run.evaluations)))
+    say(f"{run.name}, step {step:,}: {evaluation['mean']:,.1f}")
+
+
+def _keep_baselines(runs: list[_Run], save: str | None, baselines: Record) -> None:
+    for run in runs:
+        run.baselines = baselines
+        if save:
+            store_baselines(run.folder, run.recorded, baselines)

@@ -1,0 +1,34 @@
+"""Giving runs the baselines that they lack. Each game and protocol is measured once."""
+
+import json
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+from rainbow.envs.baselines import measure_baselines
+from rainbow.envs.source import EnvSource
+from rainbow.runs.baselines import rules_of, store_baselines, stored_baselines
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import Record
+from rainbow.settings.config import RULES, EnvSettings
+
+
+def add_baselines(
+    runs: Iterable[tuple[RunFolder, Record]], say: Callable[[str], None], before_game: Callable[[], None] = lambda: None
+) -> None:
+    """`runs` has each run's folder and the protocol of its score. This imports any code that their settings name."""
+    known: dict[tuple[str, str], Record] = {}
+    lacking = []
+    for folder, protocol in runs:
+        trained = folder.read_config().only(EnvSettings)
+        key = trained.task, json.dumps(rules_of(protocol), sort_keys=True)
+        if stored := stored_baselines(folder, protocol):
+            known.setdefault(key, stored)
+        else:
+            lacking.append((key, folder, protocol, trained))
+    for key, folder, protocol, trained in lacking:
+        if key not in known:
+            say(f"Measuring random play and the held actions on {trained.task}.")
+            settings = replace(trained, **{name: protocol[name] for name in RULES if name in protocol})
+            source = EnvSource(settings, first_release=folder.reads_as_the_first_release())
+            known[key] = measure_baselines(source, protocol["epsilon"], before_game=before_game)
+        store_baselines(folder, protocol, known[key])

@@ -1,0 +1,86 @@
+"""The time and memory of `rainbow compare` on made-up folders the size of the paper's ablation, at 200M frames.
+
+python scripts/benchmark_compare.py --out results/benchmarks/compare.json
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from measuring import hardware
+
+from rainbow.envs.published import published_scores
+from rainbow.evaluation.protocol import Protocol
+from rainbow.runs.folder import RunFolder
+from rainbow.study.grid import VARIANTS, Grid
+
+STEPS, SEEDS, EVALUATIONS, GAMES_EACH = 50_000_000, 3, 200, 50
+ABLATIONS = list(VARIANTS)[:7]
+OTHER_METRICS = ["loss", "gradient_norm", "q_mean", "end_atom_mass", "beta", "epsilon", "noise_size", "replay_fill"]
+OTHER_METRICS += ["replay_gb", "memory_gb", "reward_share", *(f"action_share/{action}" for action in range(18))]
+
+
+def write_metrics(path, lines):
+    generator = np.random.default_rng(0)
+    with path.open("w") as file:
+        for step in range(STEPS // lines, STEPS + 1, STEPS // lines):
+            line = {"step": step, "frames": 4 * step, "steps_per_second": 1000.0, "priority_ess": 0.7}
+            line["score"] = 3000 * step / STEPS * generator.uniform(0.5, 1.5)
+            file.write(json.dumps(line | {name: generator.random() for name in OTHER_METRICS}) + "\n")
+
+
+def write_study(root, metrics, games):
+    generator = np.random.default_rng(0)
+    for job in Grid(games, ABLATIONS, SEEDS).jobs():
+        folder, known = RunFolder(root / job.path), published_scores()[job.config.game]
+        folder.path.mkdir(parents=True)
+        folder.write_config(job.config)
+        folder.update_record(status="done", step=STEPS)
+        folder.metrics.hardlink_to(metrics)
+        protocol = Protocol(GAMES_EACH, 0, 0.001, False, 0).as_recorded(job.config)
+        gain = (known.human - known.random) * generator.uniform(0.5, 3)
+        with folder.evaluations.open("w") as file:
+            for step in range(STEPS // EVALUATIONS, STEPS + 1, STEPS // EVALUATIONS):
+                scores = (known.random + gain * (step / STEPS) ** 0.5 * generator.uniform(0, 2, GAMES_EACH)).round()
+                line = {"step": step, "scores": scores.tolist(), "mean": scores.mean(), "truncated": 0}
+                file.write(json.dumps(line | {"protocol": protocol}) + "\n")
+
+
+def measure(*arguments):
+    started = time.perf_counter()
+    child = subprocess.Popen([sys.executable, "-m", "rainbow", "compare", *arguments], stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit("compare failed")
+    return {"seconds": round(time.perf_counter() - started, 1), "peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 2)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--games", type=int, default=57)
+    parser.add_argument("--report", type=Path, help="keep the report here")
+    parser.add_argument("--out", type=Path)
+    options = parser.parse_args()
+    games = list(published_scores())[: options.games]
+    figures = {"hardware": hardware(), "runs": len(games) * len(ABLATIONS) * SEEDS}
+    with tempfile.TemporaryDirectory() as scratch:
+        metrics, study = Path(scratch, "metrics.jsonl"), Path(scratch, "study")
+        write_metrics(metrics, 50)
+        write_study(study, metrics, games)
+        figures["json_50_lines"] = measure(study, "--json")
+        write_metrics(metrics, 50_000)
+        figures["json_50000_lines"] = measure(study, "--json")
+        figures["report_50000_lines"] = measure(study, "--out", options.report or Path(scratch, "report"))
+    print(json.dumps(figures, indent=2))
+    if options.out:
+        options.out.write_text(json.dumps(figures, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()
