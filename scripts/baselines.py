@@ -1,4 +1,4 @@
-"""What no learning scores: random play, and each action held for the whole game.
+"""What no learning scores: random play, and the best action held for the whole game.
 
     python scripts/baselines.py pong space_invaders --out results/baselines.json
 
@@ -8,34 +8,10 @@ The games are played as in a default evaluation: no-op starts, whole games, and 
 import argparse
 import json
 from pathlib import Path
-from statistics import fmean
 
-import numpy as np
-
-from rainbow.envs.atari import AtariEnv
-from rainbow.settings.config import Config
-
-
-def play(env, seed, held_action, epsilon):
-    generator = np.random.default_rng(seed)
-    env.reset(seed=seed)
-    score, ended = 0.0, False
-    while not ended:
-        action = generator.integers(env.action_space.n) if generator.random() < epsilon else held_action
-        _, reward, terminated, truncated, _ = env.step(action)
-        score += reward
-        ended = terminated or truncated
-    return score
-
-
-def baselines(game, episodes, sticky_actions):
-    env = AtariEnv(game, sticky_actions=sticky_actions)
-
-    def mean_score(held_action, epsilon):
-        return round(fmean(play(env, seed, held_action, epsilon) for seed in range(episodes)), 1)
-
-    held = {name: mean_score(action, Config.eval_epsilon) for action, name in enumerate(env.action_names)}
-    return {"episodes": episodes, "sticky_actions": sticky_actions, "random": mean_score(None, epsilon=1), "held": held}
+from rainbow.envs.baselines import measure_baselines
+from rainbow.envs.source import EnvSource
+from rainbow.settings.config import Config, EnvSettings
 
 
 def main():
@@ -47,8 +23,11 @@ def main():
     options = parser.parse_args()
     results = json.loads(options.out.read_text()) if options.out.exists() else {}
     for game in options.games:
-        results[game] = baselines(game, options.episodes, options.sticky_actions)
-        print(game, json.dumps(results[game]), flush=True)
+        source = EnvSource(EnvSettings(game=game, sticky_actions=options.sticky_actions))
+        name = f"{game}, sticky" if options.sticky_actions else game
+        measured = measure_baselines(source, Config.eval_epsilon, options.episodes)
+        results[name] = {"sticky_actions": options.sticky_actions} | measured
+        print(name, json.dumps(results[name]), flush=True)
         options.out.write_text(json.dumps(results, indent=2) + "\n")
 
 

@@ -13,7 +13,6 @@ import time
 from pathlib import Path
 
 import numpy as np
-from measuring import hardware
 
 from rainbow.envs.published import published_scores
 from rainbow.evaluation.protocol import Protocol
@@ -68,7 +67,7 @@ def main():
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     games = list(published_scores())[: options.games]
-    figures = {"hardware": hardware(), "runs": len(games) * len(ABLATIONS) * SEEDS}
+    figures = {"runs": len(games) * len(ABLATIONS) * SEEDS}
     with tempfile.TemporaryDirectory() as scratch:
         metrics, study = Path(scratch, "metrics.jsonl"), Path(scratch, "study")
         write_metrics(metrics, 50)
@@ -77,9 +76,9 @@ def main():
         write_metrics(metrics, 50_000)
         figures["json_50000_lines"] = measure(study, "--json")
         figures["report_50000_lines"] = measure(study, "--out", options.report or Path(scratch, "report"))
-    print(json.dumps(figures, indent=2))
-    if options.out:
-        options.out.write_text(json.dumps(figures, indent=2) + "\n")
+    from measuring import report  # only now: it loads torch, which a child would count as its own peak
+
+    report(figures, options.out)
 
 
 if __name__ == "__main__":

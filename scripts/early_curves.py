@@ -42,7 +42,7 @@ def draw(axes, game, metrics, evaluations, baselines):
     axes.stairs(means, edges, baseline=None, color="C1", label="Dopamine's Rainbow: training games, range of 5 seeds")
     axes.stairs(highest, edges, baseline=lowest, color="C1", alpha=0.2, fill=True)
     axes.axhline(baselines["random"], color="grey", linestyle=":", label="random play")
-    axes.axhline(max(baselines["held"].values()), color="grey", linestyle="--", label="best held action")
+    axes.axhline(baselines["held"], color="grey", linestyle="--", label="best held action")
     axes.set(title=game, xlabel="million frames", ylabel="score")
 
 

@@ -51,6 +51,27 @@ def test_the_page_on_environments_runs(tmp_path, monkeypatch):
     assert max(names["result"].evaluation["scores"]) <= 100
 
 
+@pytest.mark.slow
+def test_the_walk_from_a_grid_to_a_paper_runs(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    Path("grid.toml").write_text(blocks("studies.md", "toml")[1])
+    # The same commands, with fewer and shorter runs and games.
+    smaller = {
+        "sweep": "--seeds 1 --steps 80 --num-envs 2 --learning-starts 40 --snapshots 2 --eval-episodes 1 "
+        "--max-episode-frames 100 --hidden-units 8 --no-fast-path --device cpu",
+        "evaluate": "--episodes 1 --threads 1",
+        "compare": "",
+    }
+    for line in blocks("studies.md", "sh")[0].splitlines():
+        _, name, *arguments = line.split()
+        said = command(name, *arguments, *smaller[name].split())
+    report = Path("grid/report-sticky")
+    assert "sticky-actions 0.25" in said and "flattered" in said
+    assert "n-step=8,learning-rate=0.001" in (table := (report / "games.tex").read_text()) and "best held" in table
+    assert all((report / name).exists() for name in ("grid.tex", "grid.pdf", "curves.pdf"))
+    assert "best held action" in command("compare", "grid")  # which the sweep measured
+
+
 def test_the_example_files_are_read(tmp_path, command):
     def saved(name, language):
         (tmp_path / name).write_text(blocks(name, language)[0])

@@ -22,7 +22,7 @@ def measure_baselines(
     seed: int = 0,
     before_game: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:
-    """Each action is held for one game, and the best three for all. These are the games of an evaluation with `seed`."""
+    """Each action is held for one game, and the best three for all. The games are an evaluation's with `seed`."""
     names = source.spaces.action_names
     with closing(source.make()) as env:
 

@@ -1,4 +1,4 @@
-"""A run's baselines.json: the scores of random play and of a held action, for each protocol that it was scored under."""
+"""A run's baselines.json: what random play and a held action score, under each protocol of its scores."""
 
 from rainbow.errors import DamagedFile
 from rainbow.runs.folder import RunFolder
