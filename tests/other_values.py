@@ -57,6 +57,8 @@ _VALUES = {
     "eval_frames": 9,
     "final_eval_episodes": 4,
     "eval_epsilon": 0.5,
+    "eval_sticky_actions": 0.25,
+    "snapshots": 2,
     "eval_processes": 2,
     "device": "cpu",
     "threads": 2,

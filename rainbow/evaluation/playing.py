@@ -1,5 +1,6 @@
 """Playing one policy file in the way that a user asked for."""
 
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
@@ -16,6 +17,8 @@ from rainbow.runs.records import Record
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import Layer
 from rainbow.settings.parts import how_to_name, load_torso
+
+_SECONDS_BETWEEN_LINES = 20
 
 
 @dataclass(frozen=True)
@@ -80,9 +83,17 @@ def play(
         return {"step": policy.header.step} | evaluator.evaluate(policy, protocol, record)
 
 
-def play_baselines(source: EnvSource, protocol: Protocol) -> Record:
+def play_baselines(source: EnvSource, protocol: Protocol, say: Callable[[str], None]) -> Record:
+    said_at = time.monotonic()
+
+    def say_if_slow() -> None:
+        nonlocal said_at
+        if time.monotonic() - said_at >= _SECONDS_BETWEEN_LINES:
+            say("measuring random play and the held actions; --no-baselines skips that")
+            said_at = time.monotonic()
+
     episodes = min(protocol.episodes or BASELINE_EPISODES, BASELINE_EPISODES)
-    return measure_baselines(source, protocol.epsilon, episodes, protocol.seed)
+    return measure_baselines(source, protocol.epsilon, episodes, protocol.seed, say_if_slow)
 
 
 def _describe(layout: Layout, action_count: int) -> str:

@@ -142,7 +142,7 @@ def _play(file: Path, protocol: Protocol, asked: Asked) -> Record:
 
 
 def _play_baselines(file: Path, protocol: Protocol, asked: Asked) -> Record:
-    return play_baselines(asked.source(read_policy_file(file).header), protocol)
+    return play_baselines(asked.source(read_policy_file(file).header), protocol, say=lambda line: None)
 
 
 def _keep_evaluation(run: _Run, save: str | None, say: Callable[[str], None], evaluation: Record) -> None:

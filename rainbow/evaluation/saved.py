@@ -67,8 +67,7 @@ def evaluate(
         raise BadInput("--distributions draws into a video, so it needs --video FILE")
     save = None if save is None else evaluation_name(save)
     step = _read_step(step, default=ALL if save else None)
-    folder = RunFolder(root)
-    if save or step == ALL or (root.is_dir() and not folder.holds_run() and not folder.policy.exists()):
+    if save or step == ALL or _holds_several_runs(root):
         if video:
             raise BadInput("--video records one policy, so it cannot go with --save, --step all or a folder of runs")
         return rescore(root, asked, step, save, baselines, say)
@@ -81,11 +80,12 @@ def evaluate(
     cores = given.get("threads") or machine.default_threads()
     workers = cores if cores > 1 and source.settings.game and not video and os.name == "posix" else 0
     evaluation = play(file, source, protocol, asked, say, workers, Path(video) if video else None, distributions)
-    if not baselines or video:
-        return with_baselines(evaluation, None)
-    if source.settings.game:  # where that takes long enough to look like a hang
-        say(f"Mean {evaluation['mean']:,.1f}. Now random play and the held actions; --no-baselines skips them.")
-    return with_baselines(evaluation, play_baselines(source, protocol))
+    return with_baselines(evaluation, play_baselines(source, protocol, say) if baselines else None)
+
+
+def _holds_several_runs(path: Path) -> bool:
+    folder = RunFolder(path)
+    return any(path.glob("*/")) and not folder.holds_run() and not folder.policy.exists()
 
 
 def _length(episodes: object, frames: object, default: int) -> tuple[int, int]:

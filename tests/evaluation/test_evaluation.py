@@ -38,23 +38,24 @@ def test_needs_only_the_policy_file(tiny_run, tmp_path, evaluate):
 
 def test_repeats_the_evaluation_made_in_training(tiny_run, evaluate):
     logged = read_lines(tiny_run / "evaluations.jsonl")[-1]
-    assert evaluate(tiny_run, "--episodes", 1, "--seed", logged["protocol"]["seed"]).items() <= logged.items()
+    again = evaluate(tiny_run, "--episodes", 1, "--seed", logged["protocol"]["seed"], "--no-baselines")
+    assert again | {"frames": 1600} == logged | {"baselines": None, "beats_baselines": None}
 
 
 def test_games_are_whole_unless_the_cap_cuts_them(tiny_run, evaluate):
-    result = evaluate(tiny_run, "--episodes", 2, "--epsilon", 1, "--max-episode-frames", "108k")
+    result = evaluate(tiny_run, "--episodes", 2, "--epsilon", 1, "--max-episode-frames", "108k", "--no-baselines")
     assert result["truncated"] == 0 and result["frames_played"] > 2000 and min(result["scores"]) >= 5
 
 
 @pytest.mark.parametrize("option", [["--seed", 1], ["--epsilon", 0.5], ["--sticky-actions", 0.9]], ids=str)
 def test_each_option_changes_the_games(tiny_run, evaluate, option):
-    base = [tiny_run, "--episodes", 3, "--epsilon", 0.2, "--max-episode-frames", 1200]
+    base = [tiny_run, "--episodes", 3, "--epsilon", 0.2, "--max-episode-frames", 1200, "--no-baselines"]
     assert evaluate(*base)["scores"] != evaluate(*base, *option)["scores"]
 
 
 def test_noise_changes_the_games(tmp_path, evaluate):
     rainbow.train(**TINY | {"noise_sigma": 3, "steps": 104, "eval_episodes": 0}, run_dir=tmp_path, quiet=True)
-    base = [tmp_path, "--episodes", 3, "--epsilon", 0, "--max-episode-frames", 1200]
+    base = [tmp_path, "--episodes", 3, "--epsilon", 0, "--max-episode-frames", 1200, "--no-baselines"]
     assert evaluate(*base)["scores"] != evaluate(*base, "--noise")["scores"]
 
 

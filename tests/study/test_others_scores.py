@@ -8,7 +8,7 @@ from tests.study.builders import write_run, write_scores
 
 DOPAMINE = [
     {"Iteration": iteration, "Value": 10 * iteration + seed + 0.125, "Agent": agent}
-    for agent in ("DQN", "RAINBOW")
+    for agent in ("C51", "RAINBOW")
     for seed in (1, 2)
     for iteration in (0, 1, 2)
 ]
@@ -20,7 +20,7 @@ FORMS = {
         "pong.json",
         json.dumps(DOPAMINE),
         "--columns score=Value variant=Agent step=Iteration --supply game={file} seed={row}",
-        {"DQN": [21.125, 22.125], "RAINBOW": [21.125, 22.125]},
+        {"C51": [21.125, 22.125], "RAINBOW": [21.125, 22.125]},
     ),
     "other names": (
         "runs.csv",
@@ -76,7 +76,7 @@ def test_the_score_is_never_guessed(tmp_path, refusal, form, columns):
 def test_a_step_picks_rows_and_our_own_form_may_stand_beside_them(tmp_path, compare):
     ours = write_scores(tmp_path / "ours.csv", ours={"pong": [5]})
     scores = compare(ours, *saved(tmp_path, "records"), "--step", 1)["scores"]["pong"]
-    assert (scores["ours"], scores["DQN"]) == ([5], [11.125, 12.125])
+    assert (scores["ours"], scores["C51"]) == ([5], [11.125, 12.125])
 
 
 def test_episodes_do_not_pass_for_runs(tmp_path, refusal):

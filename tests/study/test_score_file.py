@@ -1,7 +1,8 @@
 import pytest
 
 from rainbow.errors import BadInput
-from rainbow.study.results import gather
+from rainbow.study.results import Selection, gather
+from rainbow.study.score_file import Mapping
 
 HEADER = "variant,game,seed,score\n"
 CLEAN = HEADER + "full,ms_pacman,1,1234.5\nfull,ms_pacman,2,1250\nmine,pong,1,-20.125\n"
@@ -14,7 +15,7 @@ def read(tmp_path):
         (tmp_path / "scores.csv").write_bytes(data if isinstance(data, bytes) else data.encode())
         return [
             (each.variant, each.game, each.seed, each.score)
-            for each in gather([tmp_path / "scores.csv"], False).results
+            for each in gather([tmp_path / "scores.csv"], Selection(), Mapping()).results
         ]
 
     return scores
@@ -54,7 +55,7 @@ def test_files_as_people_save_them(read, data):
         (CLEAN + "a,pong,1,NaN\n", "line 5: the score must be a finite number"),
         (CLEAN + "a,pong,1,1e999\n", "line 5: the score must be a finite number"),
         (CLEAN + "a,pong,1\n", "line 5 has no score"),
-        ("variant,game,score\na,pong,1\n", "no header line with the columns"),
+        ("variant,game,score\na,pong,1\n", "no column called seed; its columns are variant, game, score"),
         ("variant,game,seed,score,Score\n", "two columns called score"),
         (HEADER, "no scores"),
     ],

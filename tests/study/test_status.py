@@ -12,7 +12,7 @@ def test_a_sweep_shows_every_state_and_the_time_left(tmp_path, command):
     running = write_run(tmp_path, seed=2, status="running", step=40_000)
     write_run(tmp_path, seed=3, status="running", step=40_000)  # nothing holds its lock, so it was killed
     write_run(tmp_path, seed=4, status="failed", step=20_000, error="training diverged at step 20,001")
-    (write_run(tmp_path, seed=5) / "run.json").write_text("{")
+    (write_run(tmp_path, seed=5) / "run.json").write_text("{}")
     with RunFolder(running).locked():
         *rows, _, total = command("status", tmp_path).splitlines()
     assert [row.split(maxsplit=1)[1] for row in rows[:4] + rows[5:]] == [
