@@ -10,15 +10,20 @@ import numpy as np
 from rainbow.envs.source import Env, EnvSource
 from rainbow.seeds import derive_seed
 
-BASELINE_EPISODES = 10
+_USUAL_EPISODES, _MOST_EPISODES = 10, 30
 _FINALISTS = 3
 _MOST_ACTIONS = 64  # with more, holding one is no strategy, and trying each would take too long
+
+
+def baseline_episodes(evaluated_episodes: int) -> int:
+    """As many as the policy played, within reason. Under a budget of frames, `evaluated_episodes` is 0."""
+    return min(evaluated_episodes or _USUAL_EPISODES, _MOST_EPISODES)
 
 
 def measure_baselines(
     source: EnvSource,
     epsilon: float,
-    episodes: int = BASELINE_EPISODES,
+    episodes: int = _USUAL_EPISODES,
     seed: int = 0,
     before_game: Callable[[], None] = lambda: None,
 ) -> dict[str, Any]:

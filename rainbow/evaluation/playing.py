@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from rainbow.agent.policy_file import PolicyHeader
-from rainbow.envs.baselines import BASELINE_EPISODES, measure_baselines
+from rainbow.envs.baselines import baseline_episodes, measure_baselines
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput
 from rainbow.evaluation.protocol import Protocol
@@ -92,7 +92,7 @@ def play_baselines(source: EnvSource, protocol: Protocol, say: Callable[[str], N
             say("measuring random play and the held actions; --no-baselines skips that")
             said_at = time.monotonic()
 
-    episodes = min(protocol.episodes or BASELINE_EPISODES, BASELINE_EPISODES)
+    episodes = baseline_episodes(protocol.episodes)
     return measure_baselines(source, protocol.epsilon, episodes, protocol.seed, say_if_slow)
 
 

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from rainbow.envs.baselines import measure_baselines
+from rainbow.envs.baselines import baseline_episodes, measure_baselines
 from rainbow.envs.source import EnvSource
 from rainbow.runs.baselines import rules_of, store_baselines, stored_baselines
 from rainbow.runs.folder import RunFolder
@@ -30,5 +30,6 @@ def add_baselines(
             say(f"Measuring random play and the held actions on {trained.task}.")
             settings = replace(trained, **{name: protocol[name] for name in RULES if name in protocol})
             source = EnvSource(settings, first_release=folder.reads_as_the_first_release())
-            known[key] = measure_baselines(source, protocol["epsilon"], before_game=before_game)
+            episodes = baseline_episodes(protocol.get("episodes", 0))
+            known[key] = measure_baselines(source, protocol["epsilon"], episodes, before_game=before_game)
         store_baselines(folder, protocol, known[key])

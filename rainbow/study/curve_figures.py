@@ -45,7 +45,9 @@ def draw_games(comparison: Comparison, curves: list[Curve], kind: str, x_unit: s
     by_cell = defaultdict(list)
     for curve in curves:
         by_cell[curve.kind, curve.game].append(curve)
-    for axes, (cell_kind, game) in zip(grid.flat, cells, strict=False):
+    is_dense = columns > 4
+    has_one_length = len({getattr(each, x_unit)[-1] for each in curves if each.kind == kind}) == 1
+    for index, (axes, (cell_kind, game)) in enumerate(zip(grid.flat, cells, strict=False)):
         for curve in by_cell[cell_kind, game]:
             _draw_curve(axes, curve, getattr(curve, x_unit), line_style(comparison, curve.variant))
         if cell_kind == "priority_ess":
@@ -53,10 +55,12 @@ def draw_games(comparison: Comparison, curves: list[Curve], kind: str, x_unit: s
         else:
             for name, score in baselines[game].items():
                 axes.axhline(score, **_BASELINE_STYLES[name])
-        axes.set_title(game, y=1)  # a fixed place spares the layout a pass over every label
+        # A fixed place spares the layout a pass over every label.
+        axes.set_title(game, y=1, fontsize=6.5 if is_dense else 8)
+        axes.tick_params(labelbottom=not has_one_length or index + columns >= len(cells))
         axes.set_xlim(left=0)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(2 if columns > 4 else 4, steps=[1, 2, 2.5, 5, 10]))
+            axis.set_major_locator(MaxNLocator(3 if is_dense else 4, steps=[1, 2, 2.5, 5, 10]))
             axis.set_major_formatter(FuncFormatter(_short_number))
     for axes in grid.flat[len(cells) :]:
         axes.remove()
