@@ -17,7 +17,7 @@ def test_the_published_runs_give_the_published_tables(tmp_path, command):
     def tables(folder):
         return {path.name: path.read_text(encoding="utf-8") for path in folder.glob("*.tex")}
 
-    command("compare", STUDY, "--baseline", "no-priority", "--out", tmp_path)
+    command("compare", STUDY, "--baseline", "no-priority", "--published", "der", "drq", "spr", "bbf", "--out", tmp_path)
     assert "games.tex" in tables(tmp_path) and tables(tmp_path) == tables(STUDY / "report")
 
 
@@ -34,7 +34,7 @@ def test_the_results_page_shows_the_measured_baselines():
     measured = json.loads((RESULTS / "baselines.json").read_text())
     rows = table_rows("What no learning scores")[2:]
     shown = {game: (float(random), float(held.split()[0])) for game, random, held in rows}
-    assert shown == {game: (each["random"], max(each["held"].values())) for game, each in measured.items()}
+    assert shown == {game: (round(each["random"], 1), round(each["held"], 1)) for game, each in measured.items()}
 
 
 def test_the_results_page_shows_every_early_evaluation():
@@ -44,3 +44,9 @@ def test_the_results_page_shows_every_early_evaluation():
     for log in logs:
         lines = [json.loads(line) for line in log.read_text().splitlines()]
         assert [cell for cell in shown[lines[0]["game"]] if cell] == [f"{line['mean']:.1f}" for line in lines]
+
+
+def test_the_results_page_shows_the_shipped_policys_scores():
+    played = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("space_invaders*.json"))]
+    figures = [[each["mean"], each["std"], each["baselines"]["random"], each["baselines"]["held"]] for each in played]
+    assert [row[1:] for row in table_rows("The shipped policy")[2:]] == [[f"{x:.1f}" for x in row] for row in figures]
