@@ -3,8 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -18,7 +17,6 @@ from rainbow.runs import machine
 from rainbow.runs.baselines import beats, store_baselines, stored_baselines
 from rainbow.runs.finding import RunStatus, find_runs
 from rainbow.runs.folder import RunFolder, first_reached
-from rainbow.runs.locks import exclusive
 from rainbow.runs.records import Record
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.values import describe_difference
@@ -34,7 +32,7 @@ class _Run:
     env: EnvSettings
     protocol: Protocol
     files: dict[int, Path]  # of the policies that are asked for, by step
-    evaluations: dict[int, Record]
+    evaluations: dict[int, Record] = field(default_factory=dict)
     baselines: Record | None = None
 
     @property
@@ -46,25 +44,22 @@ def rescore(
     root: Path, asked: Asked, step: int | str | None, save: str | None, baselines: bool, say: Callable[[str], None]
 ) -> Record:
     """Whatever is stored under `save` already is not played again, and each result is stored as it comes."""
-    with ExitStack() as resources:
-        runs, left_out = _plan(root, asked, step, save)
-        if save:
-            resources.enter_context(exclusive(root / ".lock", f"{root} is in use by another process"))
-        tasks = [
-            (partial(_keep_evaluation, run, save, say), partial(_play, file, run.protocol))
-            for run in runs
-            for at, file in run.files.items()
-            if at not in run.evaluations
-        ]
-        for group in _lacking_baselines(runs) if baselines else []:
-            file = next(iter(group[0].files.values()))
-            tasks.append((partial(_keep_baselines, group, save), partial(_play_baselines, file, group[0].protocol)))
-        processes = _count_processes(asked, len(tasks))
-        if processes > 1:  # or each of them would take a share of the GPU
-            asked = replace(asked, settings={"device": "cpu"} | asked.settings)
-        say(f"{len(runs)} run(s): {len(tasks)} evaluation(s) to play, in {max(1, processes)} process(es).")
-        for index, result in in_processes([partial(work, asked) for _, work in tasks], processes):
-            tasks[index][0](result)
+    runs, left_out = _plan(root, asked, step, save)
+    tasks = [
+        (partial(_keep_evaluation, run, save, say), partial(_play, file, run.protocol))
+        for run in runs
+        for at, file in run.files.items()
+        if at not in run.evaluations
+    ]
+    for group in _lacking_baselines(runs) if baselines else []:
+        file = next(iter(group[0].files.values()))
+        tasks.append((partial(_keep_baselines, group, save), partial(_play_baselines, file, group[0].protocol)))
+    processes = _count_processes(asked, len(tasks))
+    if processes > 1:  # or each of them would take a share of the GPU
+        asked = replace(asked, settings={"device": "cpu"} | asked.settings)
+    say(f"{len(runs)} run(s): {len(tasks)} evaluation(s) to play, in {max(1, processes)} process(es).")
+    for index, result in in_processes([partial(work, asked) for _, work in tasks], processes):
+        tasks[index][0](result)
     evaluations = [
         {"run": run.name} | with_baselines(run.evaluations[at], run.baselines) for run in runs for at in run.files
     ]
@@ -90,17 +85,22 @@ def _plan(root: Path, asked: Asked, step: int | str | None, save: str | None) ->
         else:
             env = asked.env(config.only(EnvSettings))
             protocol = asked.protocol(config.eval_epsilon, config.eval_noise)
-            stored = folder.read_evaluations(save) if save else []
-            run = _Run(name, folder, env, protocol, _files(status, step), {each["step"]: each for each in stored})
-            for each in stored:
-                if difference := describe_difference(each["protocol"], run.recorded):
-                    raise BadInput(
-                        f"{folder.evaluation_log(save)} has another protocol ({difference}); choose another --save"
-                    )
+            run = _Run(name, folder, env, protocol, _files(status, step))
+            run.evaluations = _stored(run, save) if save else {}
             runs.append(run)
     if not runs:
         raise BadInput(f"no run to evaluate: {len(left_out)} left out, such as {left_out[0]}")
     return runs, left_out
+
+
+def _stored(run: _Run, save: str) -> dict[int, Record]:
+    log, evaluations = run.folder.evaluation_log(save), run.folder.read_evaluations(save)
+    if log.exists() and log.stat().st_size and not evaluations:
+        raise BadInput(f"{log} holds no evaluation of ours; move it, or choose another --save")
+    for each in evaluations:
+        if difference := describe_difference(each["protocol"], run.recorded):
+            raise BadInput(f"{log} has another protocol ({difference}); choose another --save")
+    return {each["step"]: each for each in evaluations}
 
 
 def _files(status: RunStatus, step: int | str | None) -> dict[int, Path]:
@@ -151,7 +151,9 @@ def _keep_evaluation(run: _Run, save: str | None, say: Callable[[str], None], ev
     if save:
         log = run.folder.evaluation_log(save)
         log.parent.mkdir(exist_ok=True)
-        write_atomically(log, "".join(json.dumps(run.evaluations[at]) + "\n" for at in sorted(run.evaluations)))
+        with run.folder.locked():
+            lines = _stored(run, save) | {step: run.evaluations[step]}  # another command may have stored some since
+            write_atomically(log, "".join(json.dumps(lines[at]) + "\n" for at in sorted(lines)))
     say(f"{run.name}, step {step:,}: {evaluation['mean']:,.1f}")
 
 

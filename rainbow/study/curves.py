@@ -1,6 +1,7 @@
 """The points of a report's curves. A long log is sampled, so time and memory do not grow with its length."""
 
 from collections import defaultdict
+from itertools import product
 from statistics import fmean
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from rainbow.runs.records import Record
 from rainbow.study.comparison import Comparison
 from rainbow.study.results import Result
 
-KINDS = ("evaluation", "training", "priority_ess")
+_KINDS = ("evaluation", "training", "priority_ess")
 _TRAINING_POINTS = 50
 _MOST_EVALUATIONS = 200
 
@@ -34,24 +35,29 @@ class _Log(NamedTuple):
     values: dict[str, dict[int, float]]  # by kind and step
     steps: np.ndarray
     hours: np.ndarray
+    frames_per_step: int
 
 
 def read_curves(comparison: Comparison) -> list[Curve]:
     curves = []
-    for game in comparison.games:
-        for variant in comparison.variants:
-            results = [each for each in comparison.runs[variant, game] if each.config]
-            logs = [_read_log(each, comparison.selection.evaluation) for each in results]
-            for kind in KINDS:
-                present = [log for log in logs if log.values[kind]]
-                if present and (shared := set.intersection(*(set(log.values[kind]) for log in present))):
-                    steps = np.array(sorted(shared))
-                    values = np.array([[log.values[kind][step] for step in steps] for log in present])
-                    frames = steps * (results[0].config.frames_per_step if results[0].config else 1)
-                    hours = np.mean([np.interp(steps, log.steps, log.hours) for log in present], 0)
-                    spread = values.mean(0), values.min(0), values.max(0)
-                    curves.append(Curve(kind, game, variant, len(present), steps, frames, hours, *spread))
+    for game, variant in product(comparison.games, comparison.variants):
+        results = [each for each in comparison.runs[variant, game] if each.config]
+        logs = [_read_log(each, comparison.selection.evaluation) for each in results]
+        for kind in _KINDS:
+            if curve := _over_seeds(kind, game, variant, [log for log in logs if log.values[kind]]):
+                curves.append(curve)
     return curves
+
+
+def _over_seeds(kind: str, game: str, variant: str, logs: list[_Log]) -> Curve | None:
+    shared = set.intersection(*(set(log.values[kind]) for log in logs)) if logs else set()
+    if not shared:
+        return None
+    steps = np.array(sorted(shared))
+    frames = steps * logs[0].frames_per_step
+    hours = np.mean([np.interp(steps, log.steps, log.hours) for log in logs], 0)
+    values = np.array([[log.values[kind][step] for step in steps] for log in logs])
+    return Curve(kind, game, variant, len(logs), steps, frames, hours, values.mean(0), values.min(0), values.max(0))
 
 
 def _read_log(result: Result, evaluation: str | None) -> _Log:
@@ -66,7 +72,7 @@ def _read_log(result: Result, evaluation: str | None) -> _Log:
     timed = [line for line in metrics if line["steps_per_second"]]
     steps = np.array([0] + [line["step"] for line in timed])
     seconds = np.diff(steps) / np.array([line["steps_per_second"] for line in timed])
-    return _Log(values, steps, np.concatenate([[0], seconds.cumsum() / 3600]))
+    return _Log(values, steps, np.concatenate([[0], seconds.cumsum() / 3600]), result.config.frames_per_step)
 
 
 def _thinned(metrics: list[Record], name: str, steps: int) -> dict[int, float]:

@@ -108,6 +108,13 @@ def test_a_saved_evaluation_is_never_overwritten_under_another_protocol(study, c
     assert contents(study) == before
 
 
+def test_a_users_file_of_that_name_is_left_alone(study, refusal):
+    log = RunFolder(study / "a").evaluation_log("mine")
+    log.parent.mkdir()
+    log.write_text("my notes")
+    assert "no evaluation of ours" in refusal("evaluate", study, "--save", "mine") and log.read_text() == "my notes"
+
+
 def test_bad_input_is_refused(original, tmp_path, refusal):
     assert "evaluation's name" in refusal("evaluate", original, "--save", "../elsewhere")
     assert "records one policy" in refusal("evaluate", original, "--video", tmp_path / "a.gif")
