@@ -41,7 +41,7 @@ def test_own_auxiliary_loss(run):
 
 
 def test_own_environment(run):
-    (trained,) = run("own_environment", steps=12_000)
+    (trained,) = run("own_environment")
     assert read_lines(trained.path / "evaluations.jsonl")[-1]["mean"] >= 0.9
 
 

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 
 from rainbow.agent.idle_gpu import why_the_gpu_is_idle
@@ -48,6 +49,8 @@ def torch_set_up(device: torch.device, threads: int, deterministic: bool = False
     """Set torch's process-wide options, and put them back afterwards."""
     with ExitStack() as restore:
         _change(restore, torch.set_num_threads, torch.get_num_threads(), threads)
+        for kind in (np.float32, np.float64):  # older NumPy warns if it first does this with denormals off
+            np.finfo(kind)
         # Adam's moments for an idle unit decay into denormals, which are up to 100 times slower.
         _change(restore, torch.set_flush_denormal, _flushes_denormals(), True)
         # Once glibc has freed a block this large, it keeps freed memory instead of faulting it in for each update.

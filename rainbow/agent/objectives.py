@@ -80,11 +80,11 @@ class Objective(nn.Module):
             check_output(augmented, each_input(Tensor.size, inputs))
             return augmented
 
-        batch = batch._replace(obs=prepared(batch.obs), next_obs=prepared(batch.next_obs))
-        if batch.future_obs is None:
-            return batch
-        future_obs, leading = prepared(batch.future_obs.flatten(0, 1)), batch.future_obs.shape[:2]
-        return batch._replace(future_obs=each_input(lambda each: each.unflatten(0, leading), future_obs))
+        obs, next_obs, future_obs = prepared(batch.obs), prepared(batch.next_obs), None
+        if batch.future_obs is not None:
+            flat, leading = prepared(batch.future_obs.flatten(0, 1)), batch.future_obs.shape[:2]
+            future_obs = each_input(lambda each: each.unflatten(0, leading), flat)
+        return batch._replace(obs=obs, next_obs=next_obs, future_obs=future_obs)
 
     def _q_learning_loss(self, network: Network, outputs: Tensor, next_outputs: Tensor, batch: TensorBatch) -> Loss:
         """From the outputs [batch, atoms] for the action taken, and for the next."""

@@ -26,7 +26,7 @@ def try_out(
         switch_on()
         if name := _difference(_outcome(path, num_envs, start, seed=1), expected):
             raise RuntimeError(f"its update differs from an eager one in {name}")
-    except RuntimeError as error:
+    except Exception as error:  # the compiler fails in many ways, and eager has just done the same work
         reason = str(error).strip().partition("\n")[0]
         warnings.warn(f"training goes on without {what}, and is slower: {reason}", stacklevel=2)
         switch_off()

@@ -45,6 +45,7 @@ def connect(scheduler: str | None, local_workers: int) -> Iterator[Client]:
                 host="127.0.0.1",
                 dashboard_address=None,
                 scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # it serves HTTP anyway: not on a fixed port
+                worker_dashboard_address="127.0.0.1:0",  # older releases would serve it on every interface
                 memory_limit=0,
                 silence_logs=logging.CRITICAL,
                 preload=[job_module.__name__],

@@ -6,6 +6,8 @@ import time
 from contextlib import ExitStack
 from importlib import metadata
 
+import torch
+
 import rainbow
 from rainbow.agent.devices import describe_device
 from rainbow.agent.policy import Policy
@@ -26,7 +28,7 @@ from rainbow.training.events import Callbacks, Event
 from rainbow.training.footprint import MOST_UNSAVED_STEPS
 from rainbow.training.plan import Plan
 
-_RECORDED_PACKAGES = ("torch", "numpy", "numba", "ale-py", "gymnasium")
+_RECORDED_PACKAGES = ("numpy", "numba", "ale-py", "gymnasium")
 
 
 class _StoppedByCallback(Exception):
@@ -232,7 +234,7 @@ class Run:
 
     def _record_start(self) -> None:
         config, hardware, source = self._config, self._plan.hardware, self._plan.source
-        versions = {"rainbow": rainbow.__version__, "python": platform.python_version()}
+        versions = {"rainbow": rainbow.__version__, "python": platform.python_version(), "torch": torch.__version__}
         self._folder.update_record(
             status="running",
             error=None,

@@ -50,7 +50,8 @@ def saved_backlog(run_dir):
 
 
 def evaluation_processes():
-    return [child for child in psutil.Process().children() if "an evaluation process" in child.cmdline()]
+    living = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+    return [child for child in living if "an evaluation process" in child.cmdline()]
 
 
 def before(monkeypatch, owner, name, action):

@@ -137,7 +137,7 @@ def test_auto_compresses_when_raw_frames_would_crowd_memory(limits, command):
     [
         ({"ram": 4e9}, ["--replay-storage", "raw"], ["7.10 GB", "limit is 4.00 GB", "--replay-storage compressed"]),
         ({"ram": 4e9}, ["--replay-capacity", "50M"], ["limit is 4.00 GB", "lower --replay-capacity"]),
-        ({}, ["--hidden-units", "100M"], ["limit is 64.00 GB"]),
+        ({}, ["--hidden-units", "1M"], ["limit is 64.00 GB"]),
         ({"disk": 2e8}, [], ["of disk", "0.20 GB is free", "--run-dir"]),
     ],
 )
