@@ -117,7 +117,7 @@ def own_torso(device, folder):
     torso = "examples.own_torso:torso"
     rainbow.train(**BRIEF, steps=2000, device=device, workers=0, torso=torso, compile=True, run_dir=folder / "run")
     record = RunFolder(folder / "run").read_record()
-    evaluation = rainbow.evaluate(folder / "run", episodes=1, torso=torso, device="cpu", threads=1)
+    evaluation = rainbow.evaluate(folder / "run", episodes=1, torso=torso, device="cpu", threads=1, baselines=False)
     return {"path": record["learner"], "compiled": record["compiled"], "scores_on_the_cpu": evaluation["scores"]}
 
 
@@ -135,6 +135,7 @@ def learning(device, folder):
 def preset_speeds(device, folder):
     tasks = {preset: {"game": "space_invaders"} for preset in presets()}
     tasks["classic-control"] = {"env": "CartPole-v1"}
+    tasks["minatar"] = {"env": "MinAtar/Breakout-v0" if find_spec("minatar") else "CartPole-v1"}
     return {preset: _speed(task | {"preset": preset, "device": device}) for preset, task in tasks.items()}
 
 
