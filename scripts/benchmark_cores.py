@@ -20,7 +20,8 @@ from measuring import report
 from rainbow import load_policy
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
-from rainbow.evaluation.evaluator import Evaluator, Protocol
+from rainbow.evaluation.evaluator import Evaluator
+from rainbow.evaluation.protocol import Protocol
 
 POLICY = Path(__file__).parents[1] / "results" / "space_invaders.safetensors"
 SHORT_RUN = ["--game", "space_invaders", "--device", "cpu", "--eval-episodes", "0", "--replay-capacity", "10k"]

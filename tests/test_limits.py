@@ -44,6 +44,7 @@ def test_a_huge_sweep_is_refused(tmp_path, refusal):
     [
         (lambda: "a,pong,1,2\n" * 9_000_000, "limit of 50 MB"),
         (lambda: "a,pong,1,2\n" * 600_000, "limit of 500,000 lines"),
+        (lambda: "a,pong,1,2\n" * 400_000, "limit of 100,000 runs"),
         (lambda: "".join(f"a,pong,{seed},2\n" for seed in range(1001)), "on one game, and the limit is 1,000"),
         (lambda: "".join(f"v{index},pong,1,2\n" for index in range(1001)), "variants, and the limit is 1,000"),
     ],

@@ -94,9 +94,7 @@ def _intervals(comparison: Comparison, rows: dict[str, tuple[dict[str, Estimate]
 
 def _along_the_axes(comparison: Comparison) -> Figure:
     measures, columns = list(comparison.measures().items())[:_MOST_GRID_ROWS], len(comparison.axes)
-    figure, grid = panels(
-        len(measures), columns, COLUMN_INCHES if columns <= 2 else PAGE_INCHES, 1.7 * len(measures), {}
-    )
+    figure, grid = panels(len(measures), columns, COLUMN_INCHES if columns <= 2 else PAGE_INCHES, 2 * len(measures), {})
     for row, (measure, by_variant) in zip(grid, measures, strict=True):
         row[0].set_ylabel(measure)
         for axes, axis in zip(row, comparison.axes, strict=True):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from rainbow.errors import BadInput
 from rainbow.settings.names import name_key
 from rainbow.settings.values import read_count
+from rainbow.study.grid import MOST_RUNS
 from rainbow.study.score_tables import ScoreTable, read_table
 
 COLUMNS = ("variant", "game", "seed", "score")
@@ -62,7 +63,10 @@ def read_score_file(path: Path, mapping: Mapping | None = None, step: int | None
         supplied = {column: text.replace(name, value) for column, text in supplied.items()}
 
     rows = []
-    for place, cells in table.rows:
+    is_a_row_a_run = "step" not in indices and not mapping.last_episodes
+    for count, (place, cells) in enumerate(table.rows, 1):
+        if is_a_row_a_run and count > MOST_RUNS:
+            raise BadInput(f"{path} is over the limit of {MOST_RUNS:,} runs")
         row = supplied | {name: cells[index] for name, index in indices.items()}
         if empty := [name for name in (*COLUMNS, *indices) if not row[name]]:
             raise BadInput(f"{place} has no {empty[0]}: fill it in, or remove the line")
