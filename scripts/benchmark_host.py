@@ -54,7 +54,9 @@ def todays_trainer(storage):
         memory.keep_frames_in(frames)
     path = CudaPath(learner, NUM_ENVS, frames)
     leave_the_device_out(path, learner)
-    return Trainer(config, source.spaces, EnvPool(source, NUM_ENVS, config.history, workers=1), memory, path)
+    return Trainer(
+        config, source.spaces, EnvPool(source, NUM_ENVS, config.history, workers=1), memory, path, lambda: None
+    )
 
 
 def first_release_trainer(folder):

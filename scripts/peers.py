@@ -23,7 +23,7 @@ class PeerNetwork(nn.Module):
     def __init__(self, config, action_count, noisy_layer):
         super().__init__()
         layers, channels = [], config.history
-        for outputs, kernel, stride in CONVOLUTIONS[config.torso]:
+        for outputs, kernel, stride, *_ in CONVOLUTIONS[config.torso]:
             layers += [nn.Conv2d(channels, outputs, kernel, stride), nn.ReLU()]
             channels = outputs
         self.torso = nn.Sequential(*layers, nn.Flatten())

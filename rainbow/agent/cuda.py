@@ -20,7 +20,9 @@ IMPLEMENTED = frozenset({
     "history", "torso", "first_padding", "hidden_units", "dueling", "distributional", "atoms", "value_min", "value_max",
     "noisy", "noise_sigma", "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates",
     "double", "priority_signal", "pal", "pal_exponent", "pal_threshold", "tf32", "deterministic", "initial_weights",
-    "learning_rate_decay", "compile",
+    "learning_rate_decay", "compile", "torso_width", "pooled_size", "layer_norm", "spectral_norm", "min_max_features",
+    "shared_hidden", "quantiles", "weight_decay", "target_rate", "act_with_target", "munchausen", "munchausen_scale",
+    "munchausen_temperature", "auxiliary_loss", "spr_steps", "spr_weight", "spr_batch_norm", "augmentation",
 })  # fmt: skip
 
 _WARM_UP_CALLS = 3
@@ -80,7 +82,8 @@ class CudaPath(PlainPath):
     def act(self, stacks: np.ndarray) -> np.ndarray:
         self._stacks.arrays["stacks"][...] = stacks
         self._stacks.send()
-        return self._run_acting().cpu().numpy().copy()
+        with self.learner.seeding.next():
+            return self._run_acting().cpu().numpy().copy()
 
     def stack_buffer(self) -> np.ndarray | None:
         return self._batch.arrays["stacks"]
@@ -92,7 +95,8 @@ class CudaPath(PlainPath):
             targets[name][...] = array  # costs nothing where it is the `stack_buffer` itself
         staged["rate_share"][...] = rate_share
         self._batch.send()
-        wait = self._results.start(self._run_update())
+        with self.learner.seeding.next():  # each replay of a graph reads the generator's seed afresh
+            wait = self._results.start(self._run_update())
         # Outside the graph, which would freeze the counts and the seed.
         self.learner.count_update()
         self.learner.redraw_noise()

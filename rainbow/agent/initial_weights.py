@@ -1,6 +1,7 @@
-"""Larger first weights than torch's, with which the picture reaches the streams from the first update on."""
+"""Other first weights than torch's. With larger ones, the picture reaches the streams from the first update on."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 
@@ -11,9 +12,20 @@ _CONTRAST_GAIN = 4
 
 
 @torch.no_grad()
-def rescale(scheme: str, hidden_layers: list[Convolution | Dense], reads_image: bool = False) -> None:
+def rescale(
+    scheme: str,
+    hidden_layers: Sequence[Convolution | Dense],
+    reads_image: bool = False,
+    output_layers: Sequence[Dense] = (),
+) -> None:
     """`hidden_layers` are the built-in layers that a ReLU follows, from the input on."""
     if scheme == "torch":
+        return
+    if scheme == "xavier":  # uniform within ±√(6 / (fan_in + fan_out))
+        for each in [*hidden_layers, *output_layers]:
+            outputs, inputs = each.weight.shape[:2]
+            each.weight.mul_(math.sqrt(6 * inputs / (inputs + outputs)))
+            each.bias.zero_()
         return
     for layer in hidden_layers:
         layer.weight.mul_(_HE_GAIN)

@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_COSINES = 64
+
 
 def _uniform(shape: tuple[int, ...], fan_in: int, generator: torch.Generator) -> nn.Parameter:
     bound = 1 / math.sqrt(fan_in)
@@ -33,17 +35,50 @@ class _Perturbed(torch.autograd.Function):
 
 
 class Convolution(nn.Module):
-    def __init__(self, inputs: int, outputs: int, kernel: int, stride: int, padding: int, generator: torch.Generator):
+    """`far_padding` is added to `padding` at the bottom and the right."""
+
+    def __init__(
+        self,
+        inputs: int,
+        outputs: int,
+        kernel: int,
+        stride: int,
+        padding: int,
+        generator: torch.Generator,
+        far_padding: int = 0,
+    ):
         super().__init__()
-        self.kernel, self.stride, self.padding = kernel, stride, padding
+        self.kernel, self.stride, self.padding, self.far_padding = kernel, stride, padding, far_padding
         self.weight = _uniform((outputs, inputs, kernel, kernel), inputs * kernel**2, generator)
         self.bias = _uniform((outputs,), inputs * kernel**2, generator)
 
     def output_size(self, input_size: int) -> int:
-        return (input_size + 2 * self.padding - self.kernel) // self.stride + 1
+        return (input_size + 2 * self.padding + self.far_padding - self.kernel) // self.stride + 1
+
+    def kernels(self) -> Tensor:
+        return self.weight
 
     def forward(self, images: Tensor) -> Tensor:
-        return functional.conv2d(images, self.weight, self.bias, self.stride, self.padding)
+        if self.far_padding:
+            images = functional.pad(images, (0, self.far_padding, 0, self.far_padding))
+        return functional.conv2d(images, self.kernels(), self.bias, self.stride, self.padding)
+
+
+class AdaptiveMaxPool(nn.Module):
+    """As torch's, whose gradient has no repeatable CUDA kernel, and which ONNX lacks for uneven windows."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def forward(self, maps: Tensor) -> Tensor:
+        for axis in (2, 3):
+            size, maxima = maps.shape[axis], []
+            for window in range(self.side):
+                start, end = window * size // self.side, math.ceil((window + 1) * size / self.side)
+                maxima.append(maps.narrow(axis, start, end - start).amax(axis))
+            maps = torch.stack(maxima, axis)
+        return maps
 
 
 class Dense(nn.Module):
@@ -57,6 +92,7 @@ class Dense(nn.Module):
         self.bias = _uniform((outputs,), inputs, generator)
         self.input_noise = slice(noise_start, noise_start + inputs)
         self.output_noise = slice(noise_start + inputs, noise_start + inputs + outputs)
+        self.noise_end = self.output_noise.stop
         if sigma is not None:
             self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma / math.sqrt(inputs)))
             self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma / math.sqrt(inputs)))
@@ -72,3 +108,15 @@ class Dense(nn.Module):
         weight = _Perturbed.apply(self.weight, self.weight_sigma, torch.outer(output_factors, input_factors))
         bias = _Perturbed.apply(self.bias, self.bias_sigma, output_factors)
         return functional.linear(inputs, weight, bias)
+
+
+class QuantileEmbedding(nn.Module):
+    """IQN's φ (Dabney et al. 2018): from fractions τ [..., quantiles] to factors [..., quantiles, features]."""
+
+    def __init__(self, feature_count: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.layer = Dense(_COSINES, feature_count, generator)
+
+    def forward(self, fractions: Tensor) -> Tensor:
+        frequencies = math.pi * torch.arange(_COSINES, dtype=torch.float32, device=fractions.device)
+        return self.layer((fractions[..., None] * frequencies).cos()).relu()

@@ -13,7 +13,7 @@ from rainbow.agent.network import Network
 from rainbow.agent.objectives import Loss, Networks, Objective
 from rainbow.agent.optimiser import Optimiser
 from rainbow.agent.seeding import Seeding
-from rainbow.agent.weights import copy_arrays, to_arrays
+from rainbow.agent.weights import copy_arrays, move_toward, to_arrays
 from rainbow.archive import State
 from rainbow.settings.config import LearnerSettings
 
@@ -65,7 +65,8 @@ class Learner:
         self.objective, self.optimiser = objective, optimiser
         self.updates = 0
         self._target_copied_at = 0
-        self._seeding = seeding
+        self.acting = self.target if settings.act_with_target else self.online
+        self.seeding = seeding  # a path enters it around each acting and update, as a CUDA graph cannot hold it
         # `compiling` may put compiled versions in their place.
         self.compute_loss: Callable[[Networks, TensorBatch], Loss] = objective
         self.compute_actions: Callable[[Network, Tensor, Tensor], Tensor] = best_actions
@@ -83,8 +84,7 @@ class Learner:
     @torch.no_grad()
     def greedy_actions(self, stacks: Tensor) -> Tensor:
         """The best action for each stack, under the current noise."""
-        with self._seeding.next():
-            return self.compute_actions(self.online, stacks, self.noise[ONLINE])
+        return self.compute_actions(self.acting, stacks, self.noise[ONLINE])
 
     def descend(self, batch: TensorBatch, rate_share: float | Tensor = 1.0) -> UpdateResult[Tensor, Tensor]:
         """One optimiser step, with nothing read back to the host. `count_update` and `redraw_noise` follow it."""
@@ -94,22 +94,21 @@ class Learner:
         factors = noise_factors(self.noise)
         networks = Networks(self.online, self.target, factors[ONLINE], factors[TARGET])
         shares = batch.weights / len(batch.weights)  # of each sample in the weighted mean loss
-        with self._seeding.next():
-            with torch.enable_grad():
-                loss = self.compute_loss(networks, batch)
-                loss.per_sample.backward(shares)
-            with torch.no_grad():
-                norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None])
-                excess = (norm / self.settings.max_gradient_norm).clamp(min=1)
-                self.optimiser.step(rate_share, excess)
+        with torch.enable_grad():
+            loss = self.compute_loss(networks, batch)
+            loss.per_sample.backward(shares)
+        with torch.no_grad():
+            norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None])
+            excess = (norm / self.settings.max_gradient_norm).clamp(min=1)
+            self.optimiser.step(rate_share, excess)
         return UpdateResult(loss.priorities, loss.per_sample.detach() @ shares, norm, loss.metrics)
 
     def count_update(self) -> bool:
-        """Also copies the online network to the target if that is due, and says whether it was."""
+        """Also moves the target to the online network if that is due, and says whether it was."""
         self.updates += 1
         is_due = self.updates - self._target_copied_at >= self.settings.target_period_updates
         if is_due:
-            self.target.load_state_dict(self.online.state_dict())
+            move_toward(self.target, self.online, self.settings.target_rate)
             self._target_copied_at = self.updates
         return is_due
 
@@ -118,9 +117,9 @@ class Learner:
         self._fill_noise()
 
     def copy_network(self) -> Network:
-        """The online network as it stands, for use that must not change training."""
+        """The network that acts, as it stands, for use that must not change training."""
         network = copy.deepcopy(self.target)  # the online torso may hold activations, which cannot be copied
-        network.load_state_dict(self.online.state_dict())
+        network.load_state_dict(self.acting.state_dict())
         return network
 
     def is_finite(self) -> bool:
@@ -132,7 +131,7 @@ class Learner:
             "updates": self.updates,
             "target_copied_at": self._target_copied_at,
             "noise_draws": self._noise_draws,
-            "seedings": self._seeding.count,
+            "seedings": self.seeding.count,
             "online": to_arrays(self.online.state_dict()),
             "target": to_arrays(self.target.state_dict()),
             "objective": to_arrays(self.objective.state_dict()),
@@ -148,7 +147,7 @@ class Learner:
         copy_arrays(state.get("objective", {}), self.objective.state_dict(), mismatch)
         self.optimiser.load_state_dict(state)
         self.updates, self._target_copied_at = state["updates"], state["target_copied_at"]
-        self._seeding.count = state.get("seedings", 0)
+        self.seeding.count = state.get("seedings", 0)
         self._noise_draws = state["noise_draws"]
         self._fill_noise()
 

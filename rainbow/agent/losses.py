@@ -39,3 +39,13 @@ def prioritized_approximation(errors: Tensor, exponent: float, threshold: float)
     small = threshold**exponent * errors.square() / 2
     large = threshold * sizes ** (1 + exponent) / (1 + exponent)
     return torch.where(sizes < threshold, small, large) / (sizes.detach().clamp(min=threshold) ** exponent).mean()
+
+
+def quantile_huber(quantiles: Tensor, fractions: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The loss of Dabney et al. 2018, and the size of the errors: each summed over quantiles and averaged over targets.
+
+    `quantiles` [batch, i] are the predictions for `fractions` [batch, i], and `targets` [batch, j] are samples.
+    """
+    errors = targets[:, None, :] - quantiles[:, :, None]
+    asymmetry = (fractions[:, :, None] - (errors < 0).float()).abs()
+    return (asymmetry * huber(errors)).mean(2).sum(1), errors.abs().mean(2).sum(1)

@@ -7,13 +7,12 @@ from torch import Tensor, nn
 
 from rainbow.agent import losses
 from rainbow.agent.batches import TensorBatch
+from rainbow.agent.bootstrap import for_actions, log_policy, munchausen_bonus, soft_value
 from rainbow.agent.inputs import Inputs, each_input
 from rainbow.agent.network import Network
 from rainbow.agent.own_parts import check_output
 from rainbow.errors import BadInput
-from rainbow.settings.config import LearnerSettings
-
-MOST_FUTURE_STEPS = 100
+from rainbow.settings.config import MOST_FUTURE_STEPS, LearnerSettings
 
 
 class Networks(NamedTuple):
@@ -27,6 +26,18 @@ class Loss(NamedTuple):
     per_sample: Tensor  # [batch], before the importance weights
     priorities: Tensor  # [batch], before the replay's exponent
     metrics: dict[str, Tensor]  # scalars, by their names in the logs
+
+
+class Aim(NamedTuple):
+    """What the network should have predicted: returns + discounts × the next value."""
+
+    returns: Tensor  # [batch]
+    discounts: Tensor  # [batch]
+    next_values: Tensor  # [batch, atoms]: the atoms' probabilities, quantiles, or one Q-value
+
+    def samples(self) -> Tensor:
+        """[batch, atoms], from quantiles or a Q-value."""
+        return self.returns[:, None] + self.discounts[:, None] * self.next_values
 
 
 class Objective(nn.Module):
@@ -47,22 +58,23 @@ class Objective(nn.Module):
             raise BadInput(f"future_steps must be an int from 0 to {MOST_FUTURE_STEPS}, not {self.future_steps!r}")
 
     def forward(self, networks: Networks, batch: TensorBatch) -> Loss:
-        online, target = networks.online, networks.target
-        next_allowed = online.layout.allowed(batch.next_obs)
-        batch = self._prepare(online, batch)
+        online, target, size = networks.online, networks.target, len(batch.actions)
+        stored, batch = batch, self._prepare(online, batch)
 
         with torch.no_grad():
-            target_outputs = target.head(target.torso(batch.next_obs), networks.target_noise)
+            next_outputs = target.head(target.torso(batch.next_obs), networks.target_noise, target.draw_fractions(size))
             next_features = online.torso(batch.next_obs) if self.settings.double else None
         # Only passes that are learned from drop units out and move BatchNorm's statistics.
         features = online.torso.train()(batch.obs)
-        if next_features is None:
-            outputs, choosing = online.head(features, networks.online_noise), target_outputs
-        else:  # both go through the head together, so that its noisy weights are formed once
-            both = online.head(torch.cat([features, next_features]), networks.online_noise)
-            outputs, choosing = both[: len(features)], both[len(features) :]
-        next_outputs = _for_actions(target_outputs, online.best_actions(choosing.detach(), next_allowed))
-        loss = self._q_learning_loss(online, _for_actions(outputs, batch.actions), next_outputs, batch)
+        # Both go through the head together, so that its noisy weights are formed once.
+        both = features if next_features is None else torch.cat([features, next_features])
+        fractions = online.draw_fractions(len(both))
+        outputs = online.head(both, networks.online_noise, fractions)
+        choosing = next_outputs if next_features is None else outputs[size:].detach()
+        outputs = outputs[:size]
+
+        aim = self._aim(online, stored, outputs.detach(), choosing, next_outputs)
+        loss = self._q_learning_loss(online, for_actions(outputs, batch.actions), fractions, aim)
         loss = self._add_auxiliary_loss(loss, networks, batch._replace(features=features))
         online.torso.eval()
         return loss
@@ -86,17 +98,32 @@ class Objective(nn.Module):
             future_obs = each_input(lambda each: each.unflatten(0, leading), flat)
         return batch._replace(obs=obs, next_obs=next_obs, future_obs=future_obs)
 
-    def _q_learning_loss(self, network: Network, outputs: Tensor, next_outputs: Tensor, batch: TensorBatch) -> Loss:
-        """From the outputs [batch, atoms] for the action taken, and for the next."""
+    def _aim(self, network: Network, batch: TensorBatch, outputs: Tensor, choosing: Tensor, valuing: Tensor) -> Aim:
+        """From outputs [batch, actions, atoms]: for `obs`; and for `next_obs`, to choose actions and to value them."""
+        next_allowed = network.layout.allowed(batch.next_obs)
+        if not self.settings.munchausen:
+            chosen = for_actions(valuing, network.best_actions(choosing, next_allowed))
+            return Aim(batch.returns, batch.discounts, _as_values(network, chosen))
+        temperature = self.settings.munchausen_temperature
+        policy = log_policy(network.q_values(outputs), network.layout.allowed(batch.obs), temperature)
+        bonus = munchausen_bonus(policy, batch.actions, temperature, self.settings.munchausen_scale)
+        next_policy = log_policy(network.q_values(choosing), next_allowed, temperature)
+        next_values, entropy_bonus = soft_value(next_policy, _as_values(network, valuing), temperature)
+        return Aim(batch.returns + bonus + batch.discounts * entropy_bonus, batch.discounts, next_values)
+
+    def _q_learning_loss(self, network: Network, outputs: Tensor, fractions: Tensor | None, aim: Aim) -> Loss:
+        """From the outputs [batch, atoms] for the action taken."""
         settings = self.settings
-        if network.settings.distributional:
+        if network.settings.is_categorical:
             ends = network.settings.value_min, network.settings.value_max
-            target = losses.project(next_outputs.softmax(-1), batch.returns, batch.discounts, *ends)
+            target = losses.project(aim.next_values, aim.returns, aim.discounts, *ends)
             per_sample = priorities = losses.cross_entropy(outputs, target)
             if settings.priority_signal == "kl":
                 priorities = (per_sample - losses.entropy(target)).clamp(min=0)
+        elif fractions is not None:
+            per_sample, priorities = losses.quantile_huber(outputs, fractions[: len(outputs)], aim.samples())
         else:
-            errors = outputs[:, 0] - (batch.returns + batch.discounts * next_outputs[:, 0])
+            errors = (outputs - aim.samples())[:, 0]
             priorities = errors.abs()
             if settings.pal:
                 per_sample = losses.prioritized_approximation(errors, settings.pal_exponent, settings.pal_threshold)
@@ -113,13 +140,12 @@ class Objective(nn.Module):
         return Loss(loss.per_sample + auxiliary, loss.priorities, metrics)
 
 
-def _for_actions(outputs: Tensor, actions: Tensor) -> Tensor:
-    """[batch, actions, atoms] → [batch, atoms]"""
-    return outputs.gather(1, actions[:, None, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
+def _as_values(network: Network, outputs: Tensor) -> Tensor:
+    return outputs.softmax(-1) if network.settings.is_categorical else outputs
 
 
 def _metrics(network: Network, outputs: Tensor) -> dict[str, Tensor]:
-    if not network.settings.distributional:
+    if not network.settings.is_categorical:
         return {"q_mean": outputs.mean(), "end_atom_mass": outputs.new_zeros(())}
     probabilities = outputs.softmax(-1).mean(0)
     return {"q_mean": probabilities @ network.support, "end_atom_mass": probabilities[0] + probabilities[-1]}

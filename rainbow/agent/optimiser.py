@@ -43,7 +43,17 @@ class Adam:
         self._steps_by_name = dict(zip(parameters, self.steps, strict=True))
 
     def step(self, rate_share: float | Tensor, divisor: Tensor) -> None:
-        gradients = {name: each.grad for name, each in self.parameters.items() if each.grad is not None}
+        by_decay: dict[float, dict[str, Tensor]] = {}
+        for name, parameter in self.parameters.items():
+            if parameter.grad is not None:
+                decay = self._settings.weight_decay if parameter.ndim > 1 else 0.0
+                by_decay.setdefault(decay, {})[name] = parameter.grad
+        for decay, gradients in by_decay.items():
+            self._step_group(gradients, decay, rate_share, divisor)
+
+    def _step_group(
+        self, gradients: dict[str, Tensor], decay: float, rate_share: float | Tensor, divisor: Tensor
+    ) -> None:
         adam(
             params=[self.parameters[name] for name in gradients],
             grads=list(gradients.values()),
@@ -55,7 +65,8 @@ class Adam:
             eps=self._settings.adam_epsilon,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],
-            weight_decay=0.0,
+            weight_decay=decay,
+            decoupled_weight_decay=decay > 0,
             amsgrad=False,
             maximize=False,
             fused=True,

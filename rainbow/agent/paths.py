@@ -23,6 +23,8 @@ _OUTSIDE_THE_LEARNER = frozenset({
     "epsilon_decay_steps", "epsilon_decay_share", "init_from", "replay_capacity", "replay_storage", "priority",
     "priority_exponent", "beta_start", "multi_step", "n_step", "discount", "clip_rewards", "life_loss_terminal",
     "device", "threads", "workers", "log_every", "checkpoint_every", "keep_replay", "track", "label", "preset",
+    "updates_per_period", "reset_period_updates", "reset_kept_share", "epsilon_schedule", "epsilon_hold_steps",
+    "epsilon_stop_steps", "beta_end", "anneal_updates", "first_n_step", "first_discount",
 })  # fmt: skip
 
 
@@ -65,7 +67,8 @@ class PlainPath:
         self.learner = learner
 
     def act(self, stacks: np.ndarray) -> np.ndarray:
-        return self.learner.greedy_actions(torch.from_numpy(stacks).to(self.learner.device)).cpu().numpy()
+        with self.learner.seeding.next():
+            return self.learner.greedy_actions(torch.from_numpy(stacks).to(self.learner.device)).cpu().numpy()
 
     def stack_buffer(self) -> np.ndarray | None:
         return None
@@ -75,7 +78,8 @@ class PlainPath:
         return batch, future
 
     def start_update(self, batch: Batch, future: Future | None = None, rate_share: float = 1.0) -> PendingUpdate:
-        result = self.learner.descend(to_tensors(batch, future, self.learner.device), rate_share)
+        with self.learner.seeding.next():
+            result = self.learner.descend(to_tensors(batch, future, self.learner.device), rate_share)
         self.learner.count_update()
         self.learner.redraw_noise()
         return lambda: UpdateResult(

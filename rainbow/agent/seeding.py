@@ -1,4 +1,4 @@
-"""Repeatable draws for users' parts, which take theirs from the global generators, as dropout does."""
+"""Repeatable draws for parts that take theirs from the global generators, as dropout and augmentations do."""
 
 import random
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 class Seeding:
     """A fresh seed for each piece of work, so that the generators' whole state is a count.
 
-    Without a `seed` it does nothing: built-in parts draw from no global generator, and are spared the cost.
+    Without a `seed` it does nothing, which spares the cost where no part draws from them.
     """
 
     def __init__(self, seed: int | None, device: torch.device) -> None:

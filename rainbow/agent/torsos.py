@@ -6,9 +6,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from rainbow.agent.impala import impala
 from rainbow.agent.initial_weights import rescale
 from rainbow.agent.inputs import InputShape, each_input
-from rainbow.agent.layers import Convolution, Dense
+from rainbow.agent.layers import AdaptiveMaxPool, Convolution, Dense
+from rainbow.agent.normalisation import ChannelNorm
 from rainbow.agent.own_parts import describe_value, make_module
 from rainbow.agent.seeding import seeded
 from rainbow.errors import BadInput
@@ -16,11 +18,20 @@ from rainbow.layout import Input, Layout
 from rainbow.settings.config import NetworkSettings
 from rainbow.settings.parts import Part, blaming
 
-# Output channels, kernel size and stride.
+
+class Filters(NamedTuple):
+    channels: int
+    kernel: int
+    stride: int
+    padding: int = 0
+    far_padding: int = 0
+
+
 CONVOLUTIONS = {
-    "paper": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
-    "data-efficient": ((32, 5, 5), (64, 5, 5)),
-    "small": ((32, 4, 4), (64, 3, 3), (64, 3, 2)),
+    "paper": (Filters(32, 8, 4), Filters(64, 4, 2), Filters(64, 3, 1)),
+    "data-efficient": (Filters(32, 5, 5), Filters(64, 5, 5)),
+    "small": (Filters(32, 4, 4), Filters(64, 3, 3), Filters(64, 3, 2)),
+    "padded": (Filters(32, 8, 4, padding=2), Filters(64, 4, 2, padding=1, far_padding=1), Filters(64, 3, 1, padding=1)),
 }
 GRID_FILTERS = 16
 _MOST_GRID_CELLS = 200
@@ -29,14 +40,23 @@ _PROBE_BATCH = 3
 
 class Torso(NamedTuple):
     module: nn.Module
-    feature_count: int
+    feature_shape: tuple[int, ...]  # of the map that the features are, before they were flattened
+
+    @property
+    def feature_count(self) -> int:
+        return math.prod(self.feature_shape)
 
 
 class ReluLayers(nn.ModuleList):
     def forward(self, inputs: Tensor) -> Tensor:
         for layer in self:
-            inputs = layer(inputs if isinstance(layer, Convolution) else inputs.flatten(1)).relu()
+            inputs = layer(inputs).relu()
         return inputs.flatten(1)
+
+
+class VectorLayers(ReluLayers):
+    def forward(self, inputs: Tensor) -> Tensor:
+        return super().forward(inputs.flatten(1))
 
 
 class Encoders(nn.ModuleList):
@@ -50,44 +70,69 @@ def built_in_torso(settings: NetworkSettings, layout: Layout, generator: torch.G
     torsos = [_encoder(settings, each, generator) for each in layout.inputs]
     if not layout.is_dict:
         return torsos[0]
-    return Torso(Encoders(each.module for each in torsos), sum(each.feature_count for each in torsos))
+    return Torso(Encoders(each.module for each in torsos), (sum(each.feature_count for each in torsos),))
 
 
 def _encoder(settings: NetworkSettings, reads: Input, generator: torch.Generator) -> Torso:
     shape = reads.seen_shape(settings.history)
     if reads.kind == "vector":
-        torso = Torso(ReluLayers([Dense(math.prod(shape), settings.hidden_units, generator)]), settings.hidden_units)
+        layer = Dense(math.prod(shape), settings.hidden_units, generator)
+        torso = Torso(VectorLayers([_normalised(layer, settings)]), (settings.hidden_units,))
     elif reads.kind == "grid":
-        torso = _convolutions(shape, _grid_convolutions(shape[1:]), generator)
+        torso = _convolutions(shape, _grid_filters(shape[1:]), settings, generator)
     else:
-        first, *rest = CONVOLUTIONS[settings.torso]
-        torso = _convolutions(shape, [(*first, settings.first_padding), *((*each, 0) for each in rest)], generator)
-    rescale(settings.initial_weights, list(torso.module.children()), reads.kind == "image")  # type: ignore[arg-type]
+        torso = _image_torso(shape, settings, generator)
+    # Quicker. A user's torso is left as it is, since its `view` calls may depend on the usual layout.
+    torso.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    layers = [each for each in torso.module.modules() if isinstance(each, Convolution | Dense)]
+    rescale(settings.initial_weights, layers, reads.kind == "image")
     return torso
 
 
-def _grid_convolutions(sides: tuple[int, ...]) -> list[tuple[int, ...]]:
+def _image_torso(shape: tuple[int, ...], settings: NetworkSettings, generator: torch.Generator) -> Torso:
+    if settings.torso == "impala":
+        stages, feature_shape = impala(shape, settings, generator)
+        torso = Torso(ReluLayers([stages]), feature_shape)
+    else:
+        plan = [each._replace(channels=each.channels * settings.torso_width) for each in CONVOLUTIONS[settings.torso]]
+        plan[0] = plan[0]._replace(padding=plan[0].padding + settings.first_padding)
+        torso = _convolutions(shape, plan, settings, generator)
+    return _pooled(torso, settings.pooled_size) if settings.pooled_size else torso
+
+
+def _pooled(torso: Torso, side: int) -> Torso:
+    channels, height, width = torso.feature_shape
+    if side > min(height, width):
+        raise BadInput(f"pooled-size {side} is larger than the {height}×{width} map that this torso gives")
+    module = nn.Sequential(torso.module, nn.Unflatten(1, torso.feature_shape), AdaptiveMaxPool(side), nn.Flatten())
+    return Torso(module, (channels, side, side))
+
+
+def _grid_filters(sides: tuple[int, ...]) -> list[Filters]:
     """One layer that sees each cell's neighbours, as in MinAtar's paper; then halvings, if the grid is large."""
-    layers: list[tuple[int, ...]] = [(GRID_FILTERS, 3, 1, 1)]
+    plan = [Filters(GRID_FILTERS, 3, 1, padding=1)]
     while math.prod(sides) > _MOST_GRID_CELLS:
-        layers.append((32, 3, 2, 1))
+        plan.append(Filters(32, 3, 2, padding=1))
         sides = tuple((side + 1) // 2 for side in sides)
-    return layers
+    return plan
 
 
-def _convolutions(shape: tuple[int, ...], plan: list[tuple[int, ...]], generator: torch.Generator) -> Torso:
-    """`plan` has each layer's output channels, kernel size, stride and padding."""
+def _convolutions(
+    shape: tuple[int, ...], plan: list[Filters], settings: NetworkSettings, generator: torch.Generator
+) -> Torso:
     channels, *sizes = shape
     layers = ReluLayers()
-    for outputs, kernel, stride, padding in plan:
-        layer = Convolution(channels, outputs, kernel, stride, padding, generator)
-        layers.append(layer)
+    for outputs, kernel, stride, padding, far_padding in plan:
+        layer = Convolution(channels, outputs, kernel, stride, padding, generator, far_padding)
+        layers.append(_normalised(layer, settings))
         channels, sizes = outputs, [layer.output_size(size) for size in sizes]
         if min(sizes) < 1:
             raise BadInput(f"an image of {shape[1]}×{shape[2]} is too small for this torso; raise --image-size")
-    # Quicker. A user's torso is left as it is, since its `view` calls may depend on the usual layout.
-    layers.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return Torso(layers, channels * math.prod(sizes))
+    return Torso(layers, (channels, *sizes))
+
+
+def _normalised(layer: Convolution | Dense, settings: NetworkSettings) -> nn.Module:
+    return nn.Sequential(layer, ChannelNorm(len(layer.bias))) if settings.layer_norm else layer
 
 
 def own_torso(part: Part, shape: InputShape, seed: int) -> Torso:
@@ -108,4 +153,4 @@ def own_torso(part: Part, shape: InputShape, seed: int) -> Torso:
                 f"from {describe_value(inputs)} it must give float32 [{_PROBE_BATCH}, features], "
                 f"but it gave {describe_value(features)}"
             )
-    return Torso(module, features.shape[1])
+    return Torso(module, (features.shape[1],))

@@ -55,9 +55,9 @@ def _difference(actual: Arrays, expected: Arrays) -> str:
 
 
 def _outcome(path: PlainPath, num_envs: int, start: State, seed: int, noise: Tensor | None = None) -> Arrays:
-    """All that acting and one update give and change. The inputs, noise and step size all depend on `seed`."""
+    """All that acting and one update give and change. The inputs, all draws and the step size all depend on `seed`."""
     learner, generator = path.learner, np.random.default_rng(seed)
-    path.load_state_dict(start | {"noise_draws": start["noise_draws"] + seed})
+    path.load_state_dict(start | {count: start[count] + seed for count in ("noise_draws", "seedings")})
     if noise is not None:  # each kind of device draws its own numbers from a seed
         learner.noise.copy_(noise)
     actions = path.act(made_up_stacks(learner.online, (num_envs,), generator))

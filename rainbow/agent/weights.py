@@ -1,9 +1,9 @@
-"""Between a module's tensors and the arrays that are stored."""
+"""Between a module's tensors and the arrays that are stored, or another module's."""
 
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from rainbow.archive import Arrays
 from rainbow.errors import BadInput
@@ -20,6 +20,20 @@ def copy_arrays(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) ->
     check_shapes(arrays, tensors, mismatch)
     for name, tensor in tensors.items():
         tensor.copy_(torch.from_numpy(arrays[name]))
+
+
+def move_toward(module: nn.Module, leader: nn.Module, share: float) -> None:
+    """In place. What cannot move part of the way, such as a count, is copied."""
+    if share == 1:
+        module.load_state_dict(leader.state_dict())
+        return
+    # By address, as a tensor that two layers share must move only once.
+    pairs = zip(module.state_dict().values(), leader.state_dict().values(), strict=True)
+    for tensor, goal in {tensor.data_ptr(): (tensor, goal) for tensor, goal in pairs}.values():
+        if tensor.is_floating_point():
+            tensor.lerp_(goal, share)
+        else:
+            tensor.copy_(goal)
 
 
 def check_shapes(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) -> None:

@@ -34,8 +34,8 @@ def recording(
     if suffix not in (*_CODECS, ".gif"):
         raise BadInput(f"a video's name must end in .webm, .mp4 or .gif, not {path.name!r}")
     check_destination(path, _MARK)
-    if distributions and not policy.header.network.distributional:
-        raise BadInput("--distributions needs a distributional policy, and this one has a single value an action")
+    if distributions and not policy.header.network.is_categorical:
+        raise BadInput("--distributions needs a distributional policy with atoms, and this one has none")
     frames_per_second = _frame_rate(source)
     with replacing(path) as partial, ExitStack() as writers:
         writer: _Gif | _Film | None = None

@@ -42,7 +42,7 @@ class _Outputs(nn.Module):
     def forward(self, stacks: list[Tensor]) -> tuple[Tensor, ...]:
         outputs = self.network.head(self.network.torso(self.network.scale_unpacked(stacks)))
         q_values = self.network.q_values(outputs)
-        return (q_values, outputs.softmax(-1)) if self.network.settings.distributional else (q_values,)
+        return (q_values, outputs.softmax(-1)) if self.network.settings.is_categorical else (q_values,)
 
 
 def export_onnx(policy: Policy, path: Path) -> float:
@@ -61,7 +61,7 @@ def export_onnx(policy: Policy, path: Path) -> float:
             _Outputs(network).eval(),
             ([torch.from_numpy(each[:2]) for each in stacks],),
             input_names=names,
-            output_names=["q_values", "probabilities"][: 1 + network.settings.distributional],
+            output_names=["q_values", "probabilities"][: 1 + network.settings.is_categorical],
             dynamic_shapes={"stacks": [{0: "batch"} for _ in stacks]},
             opset_version=_OPSET,
             verbose=False,
@@ -99,6 +99,6 @@ def _metadata(header: PolicyHeader) -> dict[str, str]:
     }
     if env.game:
         values |= to_store(env.rules)
-    if network.distributional:
+    if network.is_categorical:
         values |= {name: getattr(network, name) for name in ("atoms", "value_min", "value_max")}
     return {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}

@@ -23,6 +23,13 @@ class Batch(NamedTuple):
     ids: np.ndarray  # int64 [batch], for `update_priorities`
 
 
+class Horizon(NamedTuple):
+    """How returns are built. Any n up to the memory's own will do, as a shorter window lies within the longest."""
+
+    n_step: int
+    discount: float
+
+
 class Future(NamedTuple):
     """The k steps that were played from each sample on. All is zero past the end of a life or a game."""
 
@@ -163,13 +170,18 @@ class ReplayMemory:
         """Only for a memory that is still empty. Its stacks are from now on int64 [..., history]: places in `store`."""
         self.frames = self._remote = store
 
-    def sample_into(self, stacks: np.ndarray | None, batch_size: int, beta: float) -> Batch:
+    def sample_into(
+        self, stacks: np.ndarray | None, batch_size: int, beta: float, horizon: Horizon | None = None
+    ) -> Batch:
         """As `sample`. If `stacks` [2, batch, history, *frame_shape] is given, it receives `obs` and `next_obs`."""
+        n_step, discount = horizon or (self._n_step, self._discount)
+        if not 1 <= n_step <= self._n_step:
+            raise ValueError(f"a window has 1 to {self._n_step} steps, not {n_step}")
         if self._tree[tree.ROOT, tree.SUM] == 0:
             raise ValueError(f"nothing can be sampled yet: no transition has its {self._n_step}-step window complete")
         ids, weights = windows.draw(self._tree, self._generator.random(batch_size), self._added, float(beta))
         actions, returns, discounts, frame_ids, cut_short = windows.read(
-            self._transitions, ids, self._num_envs, self._history, self._n_step, self._discount
+            self._transitions, ids, self._num_envs, self._history, n_step, float(discount)
         )
         obs, next_obs = self._stacks(frame_ids, stacks)
         self._end_on_final_frames(next_obs, cut_short)

@@ -35,7 +35,7 @@ def summarize(evaluation: dict) -> str:
 
 def pinned_values(config: Config, end_atom_mass: float) -> str:
     """Empty unless returns pile up on an end atom. An untrained network already has 2 / atoms there."""
-    if not config.distributional or end_atom_mass < max(_PINNED_MASS, 3 / config.atoms):
+    if not config.is_categorical or end_atom_mass < max(_PINNED_MASS, 3 / config.atoms):
         return ""
     return (
         f"Values are pinned at an end atom, with {end_atom_mass:.0%} of the mass: "

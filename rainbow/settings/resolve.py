@@ -4,6 +4,7 @@ from rainbow.errors import BadInput, suggestion
 from rainbow.settings.config import Config, flag_name
 from rainbow.settings.files import Layer
 from rainbow.settings.games import find_game, implied_sticky_actions
+from rainbow.settings.ingredients import check_ingredients
 from rainbow.settings.presets import presets
 
 
@@ -28,6 +29,7 @@ def to_config(chosen: Layer) -> Config:
         values["steps"] = frames // frames_per_step
     config = Config(**values)
     config.check()
+    check_ingredients(config)
     return config
 
 

@@ -13,6 +13,7 @@ from rainbow.errors import BadInput
 from rainbow.runs.request import resolve, run_name
 from rainbow.settings.config import SWITCHES, Config, flag_name
 from rainbow.settings.files import Layer, TomlFile, read_layer
+from rainbow.settings.ingredients import WITHOUT
 from rainbow.settings.names import among, name_key, variant_key
 from rainbow.settings.parts import shortened
 from rainbow.settings.presets import presets_folder
@@ -90,7 +91,8 @@ class Grid:
         return [game for name in self.games for game in suites.get(name.lower(), [name])]
 
     def _variant_layers(self) -> dict[str, Layer]:
-        known = VARIANTS | self.overrides
+        ablations = {f"no-{name}": layer for name, layer in WITHOUT.items()}
+        known = VARIANTS | ablations | self.overrides  # a user's own variant may have an ablation's name
         spellings = {variant_key(name): name for name in known} | {"no_prior": "no-priority"}
         layers = {}
         for spelling in self.variants or ["full", *self.overrides]:

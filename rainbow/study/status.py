@@ -64,7 +64,7 @@ def diagnose(config: Config, metrics: list[Record], evaluations: list[Record]) -
             "frames. Some games wait for --fire-on-reset; or --max-episode-frames is too low."
         )
     if config.priority and recent("priority_ess") >= _NEARLY_ALL:
-        flat_signal = config.distributional and config.priority_signal != "kl"
+        flat_signal = config.is_categorical and config.priority_signal != "kl"
         findings.append(
             f"Priorities are nearly uniform (effective sample size {recent('priority_ess'):.2f}), so they change "
             "little." + (" That is usual early on; --priority-signal kl spreads them." if flat_signal else "")

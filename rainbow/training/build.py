@@ -1,6 +1,8 @@
 """The one place that turns settings into parts, and wires them into a trainer."""
 
 from contextlib import ExitStack, closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,6 +11,7 @@ import torch
 from torch import nn
 
 from rainbow.agent import cuda
+from rainbow.agent.augmentation import AUGMENTATIONS, ImageAugmentation
 from rainbow.agent.compiling import compile_learner
 from rainbow.agent.device_frames import DeviceFrames
 from rainbow.agent.devices import torch_set_up
@@ -20,7 +23,9 @@ from rainbow.agent.optimiser import Adam, Optimiser, OwnOptimiser
 from rainbow.agent.own_parts import make_module
 from rainbow.agent.paths import LearnerPath, PlainPath, not_implemented
 from rainbow.agent.policy_file import read_policy_file
+from rainbow.agent.resets import reset
 from rainbow.agent.seeding import Seeding, seeded
+from rainbow.agent.self_prediction import SelfPrediction
 from rainbow.agent.weights import copy_arrays
 from rainbow.archive import Arrays
 from rainbow.envs.atari import FRAME_SHAPE
@@ -63,7 +68,9 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
     memory = build_memory(config, source.spaces, "raw" if frames else hardware.storage)
     if frames:
         memory.keep_frames_in(frames)
-    return Trainer(config, source.spaces, envs, memory, path)
+    return Trainer(
+        config, source.spaces, envs, memory, path, partial(reset_learner, config, source.spaces, parts, path)
+    )
 
 
 def build_device_frames(config: Config, spaces: Spaces, learner: Learner) -> DeviceFrames:
@@ -92,26 +99,44 @@ def build_network(config: Config, spaces: Spaces, parts: Parts) -> Network:
     return Network(config.only(NetworkSettings), spaces.layout, spaces.action_count, seed, parts.get("torso"))
 
 
-def build_learner(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> Learner:
-    settings, network = config.only(LearnerSettings), build_network(config, spaces, parts)
-
+def build_objective(config: Config, network: Network, parts: Parts) -> Objective:
     def own_module(setting: str, argument: object) -> nn.Module | None:
         if setting not in parts:
             return None
         with seeded(derive_seed(config.seed, setting), torch.device("cpu")):
             return make_module(parts[setting], argument)
 
+    settings = config.only(LearnerSettings)
     augmentation = own_module("augmentation", network.input_shape)
+    if config.augmentation in AUGMENTATIONS:
+        augmentation = ImageAugmentation(config.augmentation, network.layout)
     auxiliary_loss = own_module("auxiliary_loss", network)
-    objective = Objective(settings, augmentation, auxiliary_loss)
+    if config.auxiliary_loss == "spr":
+        generator = torch.Generator().manual_seed(derive_seed(config.seed, "auxiliary_loss"))
+        auxiliary_loss = SelfPrediction(network, settings, generator)
+    return Objective(settings, augmentation, auxiliary_loss)
+
+
+def build_learner(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> Learner:
+    settings, network = config.only(LearnerSettings), build_network(config, spaces, parts)
+    objective = build_objective(config, network, parts)
     parameters = trained_parameters(network.to(device), objective.to(device))
     optimiser: Optimiser
     if "optimizer" in parts:
         optimiser = OwnOptimiser(parameters, settings, parts["optimizer"])
     else:
         optimiser = Adam(parameters, settings)
-    seeding = Seeding(derive_seed(config.seed, "parts") if parts else None, device)
+    draws = parts or objective.augmentation is not None or config.quantiles
+    seeding = Seeding(derive_seed(config.seed, "parts") if draws else None, device)
     return Learner(network, objective, optimiser, settings, derive_seed(config.seed, "noise"), seeding)
+
+
+def reset_learner(config: Config, spaces: Spaces, parts: Parts, path: LearnerPath) -> None:
+    """Toward the first weights of two other seeds: one for the target network, and one for all else."""
+    seeds = [derive_seed(config.seed, "reset", path.learner.updates, each) for each in ("online", "target")]
+    fresh = build_learner(replace(config, seed=seeds[0]), spaces, parts, torch.device("cpu"))
+    fresh_target = build_network(replace(config, seed=seeds[1]), spaces, parts)
+    path.load_state_dict(reset(path.learner, fresh, fresh_target, config.reset_kept_share))
 
 
 def choose_path(config: Config, spaces: Spaces, device: torch.device) -> PathChoice:
@@ -119,6 +144,8 @@ def choose_path(config: Config, spaces: Spaces, device: torch.device) -> PathCho
         fast, slow, implemented = "cuda-graphs", "cuda-eager", cuda.IMPLEMENTED
     elif device.type == "cpu":
         fast, slow, implemented = "fast-cpu", "plain", fast_cpu.IMPLEMENTED
+        if config.torso not in fast_cpu.TORSOS:
+            implemented -= {"torso"}
     else:
         return PathChoice("plain", f"there is no fast path for {device.type}")
     if not config.fast_path:

@@ -26,6 +26,7 @@ _DEVICE_WORKSPACE_BYTES = 0.5e9  # cuDNN's, cuBLAS's and the graphs'
 RAM_BYTES_PER_WEIGHT = 40  # ten copies: two networks, Adam, gradients, noisy weights, and a checkpoint being written
 _DISK_BYTES_PER_WEIGHT = 60  # fifteen copies: three checkpoints of four, and three policy files
 _WORK_BYTES_PER_INPUT = 60  # activations and their gradients, for each value in a batch of stacks
+_IMPALA_BYTES_PER_INPUT = 160  # in place of that, as its first maps are as large as the image
 _WORK_BYTES_PER_UNIT = 24  # likewise, for each unit of the streams
 _PROJECTION_BYTES = 8  # for each pair of atoms: their distance and their share
 _PROBE_STEPS = 16 * CLIP_FRAMES
@@ -37,6 +38,7 @@ COMFORTABLE_SHARE = 0.5
 class LearnerSize(NamedTuple):
     weights: int
     future_steps: int  # stacks that an auxiliary loss adds to each sample
+    features: int
 
 
 class Footprint(NamedTuple):
@@ -88,14 +90,19 @@ def estimate(
 def work_bytes(config: Config, spaces: Spaces, size: LearnerSize) -> int:
     """What one update and one round of acting take for a moment, beside the weights."""
     stacks = config.batch_size * (1 + size.future_steps) + config.num_envs
-    atoms = config.atoms if config.distributional else 1
+    atoms = config.outputs_per_action
     inputs = config.history * math.prod(spaces.frame_shape)
     inputs += sum(
         GRID_FILTERS * math.prod(each.seen_shape(1)[1:]) for each in spaces.layout.inputs if each.kind == "grid"
     )
     units = 3 * config.hidden_units + (spaces.action_count + 1) * atoms
+    if config.distributional and config.quantiles:
+        units = atoms * (size.features + 3 * config.hidden_units + spaces.action_count + 1)
+    input_bytes = _WORK_BYTES_PER_INPUT
+    if "image" in spaces.layout.kinds:
+        input_bytes = config.torso_width * (_IMPALA_BYTES_PER_INPUT if config.torso == "impala" else input_bytes)
     projection = config.batch_size * atoms**2 * _PROJECTION_BYTES
-    return stacks * (inputs * _WORK_BYTES_PER_INPUT + units * _WORK_BYTES_PER_UNIT) + projection
+    return stacks * (inputs * input_bytes + units * _WORK_BYTES_PER_UNIT) + projection
 
 
 def check_fits(footprint: Footprint, ram_limit: int, disk_limit: int, device_limit: int) -> None:

@@ -8,6 +8,7 @@ from rainbow.errors import BadInput
 from rainbow.evaluation.processes import pack_code
 from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.progress import duration
 from rainbow.settings.config import Config, off_default
 from rainbow.settings.parts import Parts
 from rainbow.settings.values import as_flag
@@ -16,8 +17,10 @@ from rainbow.training.build import Hardware, choose_path
 from rainbow.training.cores import EvaluationPlan, count_workers, plan_evaluation
 from rainbow.training.footprint import Footprint, check_fits, estimate, gigabytes
 from rainbow.training.rehearsal import rehearse, rehearse_device
+from rainbow.training.timing import seconds_an_update
 
 _DAYS_OF_UPDATES_ON_A_CPU = 3_000_000
+_UPDATES_WORTH_TIMING = 5_000
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,13 @@ class Plan:
             "evaluation": self.evaluation.describe() if config.eval_episodes else "off",
             "length": f"{config.steps * config.frames_per_step:,} frames, {config.steps:,} steps, "
             f"{config.total_updates:,} updates",
+            "time": self._describe_time() if path.name == "plain" else "",
             "replay": f"{config.replay_capacity:,} transitions, {replay}",
             "in all": f"about {gigabytes(footprint.ram_bytes)} of RAM{on_gpu} "
             f"and {gigabytes(footprint.disk_bytes)} of disk",
             "run folder": str(self.folder.path),
         }
-        lines = [f"{name:<11}{text}" for name, text in rows.items()]
+        lines = [f"{name:<11}{text}" for name, text in rows.items() if text]
         if self.source.spaces.layout.kinds == {"vector"} and config.preset != "classic-control":
             lines.append(f"The {config.preset} preset is tuned for Atari; --preset classic-control suits vectors.")
         elif hardware.device.type == "cpu" and config.total_updates >= _DAYS_OF_UPDATES_ON_A_CPU:
@@ -72,6 +76,14 @@ class Plan:
                 "--num-envs 16 makes the same updates for each step, several times as fast."
             )
         return "\n".join(lines)
+
+    def _describe_time(self) -> str:
+        config, spaces = self.config, self.source.spaces
+        is_long = config.total_updates >= _UPDATES_WORTH_TIMING and "image" in spaces.layout.kinds
+        if self.hardware.device.type != "cpu" or not is_long:
+            return ""
+        seconds = seconds_an_update(config, spaces, self.parts, self.hardware)
+        return f"about {duration(seconds * config.total_updates)} for the updates alone, at {seconds:.2g} s each"
 
     def _describe_task(self) -> str:
         config, spaces = self.config, self.source.spaces

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from rainbow.agent.batches import made_up_batch
 from rainbow.agent.learner import Learner
+from rainbow.agent.network import Network
+from rainbow.agent.objectives import Objective
 from rainbow.agent.paths import PlainPath
 from rainbow.agent.trial import check_against_the_cpu
 from rainbow.envs.inspection import Spaces
@@ -15,7 +17,7 @@ from rainbow.errors import BadInput
 from rainbow.runs import machine
 from rainbow.settings.config import Config
 from rainbow.settings.parts import Parts, blaming, is_code
-from rainbow.training.build import build_learner, build_network
+from rainbow.training.build import build_learner, build_network, build_objective
 from rainbow.training.footprint import RAM_BYTES_PER_WEIGHT, LearnerSize, work_bytes
 
 _MOST_SAMPLES = 7
@@ -25,7 +27,8 @@ def rehearse(config: Config, spaces: Spaces, parts: Parts, device: torch.device)
     """Raises `BadInput` if a part fails. The parts join one at a time, so a failure is the newest one's."""
     spaces.layout.check_size(config.history)
     with torch.device("meta"):  # allocates nothing, however large the network
-        size = LearnerSize(_count_weights(build_network(config, spaces, parts)), future_steps=0)
+        network = build_network(config, spaces, parts)
+        size = _size_of(network, build_objective(config, network, {}))
     samples = min(config.batch_size, _MOST_SAMPLES)
     need = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(replace(config, batch_size=samples), spaces, size)
     if need > machine.available_memory():
@@ -36,13 +39,15 @@ def rehearse(config: Config, spaces: Spaces, parts: Parts, device: torch.device)
         with blaming(setting, part.name):
             learner = build_learner(config, spaces, joined, device)
             _update_and_save(learner)
-        size = LearnerSize(_count_weights(learner.online, learner.objective), learner.objective.future_steps)
+        size = _size_of(learner.online, learner.objective)
     return size
 
 
 def rehearse_device(config: Config, spaces: Spaces, device: torch.device) -> None:
-    """One update there against one on the CPU. A user's parts stay out, as they may draw numbers on the device."""
-    built_in = replace(config, torso=Config.torso) if is_code(config.torso) else config
+    """One update there against one on the CPU. Parts that may draw numbers on the device stay out."""
+    built_in = replace(config, augmentation="none", quantiles=0)
+    if is_code(config.torso):
+        built_in = replace(built_in, torso=Config.torso, auxiliary_loss="none")
     path, on_cpu = (PlainPath(build_learner(built_in, spaces, {}, each)) for each in (device, torch.device("cpu")))
     check_against_the_cpu(path, on_cpu, config.num_envs)
 
@@ -63,5 +68,6 @@ def _check_gradient(_module: nn.Module, _inputs: object, loss: object) -> None:
         raise BadInput("what it gives has no gradient, so nothing would learn from it")
 
 
-def _count_weights(*modules: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in nn.ModuleList(modules).parameters())
+def _size_of(network: Network, objective: Objective) -> LearnerSize:
+    weights = sum(parameter.numel() for parameter in nn.ModuleList([network, objective]).parameters())
+    return LearnerSize(weights, objective.future_steps, network.feature_count)

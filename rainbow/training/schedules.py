@@ -1,12 +1,15 @@
-"""What changes along a run, as functions of the step."""
+"""What changes along a run, as functions of a counter."""
 
+import math
+
+from rainbow.replay.memory import Horizon
 from rainbow.settings.config import Config
 
 
 def progress_at(config: Config, step: int) -> float:
     """0 until the first update, and 1 at the last."""
-    earlier_updates = step // config.update_period_steps - config.learning_starts // config.update_period_steps - 1
-    return max(0, earlier_updates) / max(1, config.total_updates - 1)
+    earlier_periods = step // config.update_period_steps - config.learning_starts // config.update_period_steps - 1
+    return max(0, earlier_periods) / max(1, config.total_periods - 1)
 
 
 def rate_share_at(config: Config, step: int) -> float:
@@ -15,12 +18,34 @@ def rate_share_at(config: Config, step: int) -> float:
 
 
 def beta_at(config: Config, step: int) -> float:
-    """Linear, from `beta_start` at the first update to 1 at the last."""
-    return min(1.0, config.beta_start + (1 - config.beta_start) * progress_at(config, step))
+    """Linear, from `beta_start` at the first update to `beta_end` at the last."""
+    return min(1.0, config.beta_start + (config.beta_end - config.beta_start) * progress_at(config, step))
 
 
 def epsilon_at(config: Config, step: int) -> float:
-    if config.noisy and not config.epsilon_greedy:
+    if (config.noisy and not config.epsilon_greedy) or 0 < config.epsilon_stop_steps <= step:
         return 0.0
     decay_steps = config.epsilon_decay_share * config.steps or config.epsilon_decay_steps
-    return max(config.epsilon_end, 1 - (1 - config.epsilon_end) * step / decay_steps)
+    falling_steps = max(0, step - config.epsilon_hold_steps)
+    if config.epsilon_schedule == "exponential":
+        return config.epsilon_end + (1 - config.epsilon_end) * math.exp(-falling_steps / decay_steps)
+    return max(config.epsilon_end, 1 - (1 - config.epsilon_end) * falling_steps / decay_steps)
+
+
+def horizon_at(config: Config, updates_since_reset: int) -> Horizon:
+    """n and 1 − discount each move from their first value by a constant factor an update, as in BBF."""
+    n_step, discount = config.n_step, config.discount
+    if updates_since_reset < config.anneal_updates:
+        share = updates_since_reset / config.anneal_updates
+        if first := config.first_n_step:
+            n_step = round(first * (n_step / first) ** share)
+        if config.first_discount:
+            first_gap = 1 - config.first_discount
+            discount = 1 - first_gap * ((1 - discount) / first_gap) ** share
+    return Horizon(n_step if config.multi_step else 1, discount)
+
+
+def is_reset_due(config: Config, updates: int, updates_since_reset: int) -> bool:
+    """None comes so late that the network has less than a whole period to recover."""
+    period = config.reset_period_updates
+    return 0 < period <= min(updates_since_reset, config.total_updates - updates)

@@ -17,16 +17,25 @@ from rainbow.runs.machine import resident_memory
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 from rainbow.training.metrics import IntervalMetrics
-from rainbow.training.schedules import beta_at, epsilon_at, rate_share_at
+from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due, rate_share_at
 
 
 class Trainer:
-    def __init__(self, config: Config, spaces: Spaces, envs: EnvPool, memory: ReplayMemory, path: LearnerPath) -> None:
+    def __init__(
+        self,
+        config: Config,
+        spaces: Spaces,
+        envs: EnvPool,
+        memory: ReplayMemory,
+        path: LearnerPath,
+        reset_learner: Callable[[], None],
+    ) -> None:
         self.config, self.envs, self.memory = config, envs, memory
         self.path, self.learner = path, path.learner
         self.step = 0
         self._games = 0
         self._warm_up_end = config.learning_starts
+        self._reset_learner, self._reset_at_update = reset_learner, 0
         self._action_count, self._layout = spaces.action_count, spaces.layout
         self._games_are_lost = False
         self._exploration = np.random.default_rng(derive_seed(config.seed, "exploration"))
@@ -87,6 +96,7 @@ class Trainer:
             "step": self.step,
             "games": self._games,
             "warm_up_end": self._warm_up_end,
+            "reset_at_update": self._reset_at_update,
             "exploration": self._exploration.bit_generator.state,
             "metrics": self._metrics.state_dict(),
             "learner": self.learner.state_dict(),
@@ -96,6 +106,7 @@ class Trainer:
     def load_state_dict(self, state: State, say: Callable[[str], None]) -> None:
         """Call this once the replay, if the checkpoint has one, is in `memory`."""
         self.step, self._games, self._warm_up_end = state["step"], state["games"], state["warm_up_end"]
+        self._reset_at_update = state.get("reset_at_update", 0)  # the first release had no resets
         self._exploration.bit_generator.state = state["exploration"]
         self._metrics.load_state_dict(state["metrics"])
         self.path.load_state_dict(state["learner"])
@@ -135,18 +146,24 @@ class Trainer:
     def _learn(self, due_steps: range) -> None:
         for step in due_steps:
             if step > self._warm_up_end:
-                self._start_update(step)
+                for _ in range(self.config.updates_per_period):
+                    self._start_update(step)
             else:
                 self.path.redraw_noise()
 
     def _start_update(self, step: int) -> None:
-        batch = self.memory.sample_into(self.path.stack_buffer(), self.config.batch_size, beta_at(self.config, step))
+        config, updates = self.config, self.learner.updates
+        horizon = horizon_at(config, updates - self._reset_at_update)
+        batch = self.memory.sample_into(self.path.stack_buffer(), config.batch_size, beta_at(config, step), horizon)
         future_steps = self.learner.objective.future_steps
         future = self.memory.future(batch.ids, future_steps) if future_steps else None
-        pending = self.path.start_update(batch, future, rate_share_at(self.config, step))
+        pending = self.path.start_update(batch, future, rate_share_at(config, step))
         self._under_way.append((batch.ids, pending))
         # A GPU keeps one update in hand while the next batch is sampled, from priorities one update old.
         self._finish_updates(leave=1 if self.path.runs_ahead else 0)
+        if is_reset_due(config, updates + 1, updates + 1 - self._reset_at_update):
+            self._reset_learner()
+            self._reset_at_update = updates + 1
 
     def _finish_updates(self, leave: int) -> None:
         while len(self._under_way) > leave:

@@ -22,6 +22,11 @@ VARIANTS = [
     {"priority_signal": "kl", "torso": "paper"},
     {"double": False, "dueling": False, "noisy": False, "distributional": False},
     {"distributional": False, "pal": True},
+    # Between them, every ingredient of `drq`, `spr`, `bbf` and `btr`.
+    {"torso": "impala", "spectral_norm": True, "pooled_size": 6, "quantiles": 3, "munchausen": True},
+    {"torso": "padded", "shared_hidden": True, "augmentation": "shift-intensity", "weight_decay": 0.1},
+    {"auxiliary_loss": "spr", "spr_batch_norm": True, "min_max_features": True, "layer_norm": True, "torso_width": 2},
+    {"target_period_updates": 1, "target_rate": 0.1, "act_with_target": True, "munchausen": True},
 ]
 SYNCS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "is_nonzero", "equal", "lift_fresh")
 
@@ -45,6 +50,12 @@ class Trace(TorchDispatchMode):
         self.calls.append((name, str(shapes)))
         self.kernels += not operation.is_view
         return operation(*args, **kwargs or {})
+
+
+def batches(learner, seed):
+    """A batch, and a future if the learner asks for one."""
+    _, future = made_up_batch(learner.online, 5, learner.objective.future_steps, np.random.default_rng(seed))
+    return random_batch(seed), future
 
 
 def cuda_path(device="cpu", graphs=True, **changes):
@@ -74,8 +85,8 @@ def test_the_trace_catches_planted_hazards(hazard):
 def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
     path, traces = plain_path(**changes), []
     for seed in range(2):
-        update(path, random_batch(seed))
-        batch = to_tensors(random_batch(seed + 2), None, torch.device("cpu"))
+        update(path, *batches(path.learner, seed))
+        batch = to_tensors(*batches(path.learner, seed + 2), torch.device("cpu"))
         with Trace() as trace:
             path.learner.greedy_actions(batch.obs)
             path.learner.descend(batch)
@@ -90,9 +101,13 @@ def test_the_update_needs_no_values_and_no_tensor_on_the_host(changes, monkeypat
     with monkeypatch.context() as briefly:  # the meta kernels import code that needs the real class
         briefly.setattr(torch, "Generator", lambda *_, real=torch.Generator: real())
         learner = small_learner(device="meta", **changes)
-    result = learner.descend(to_tensors(random_batch(0), None, torch.device("meta")))
+    result = learner.descend(to_tensors(*batches(learner, 0), torch.device("meta")))
     figures = torch.stack([result.loss, result.gradient_norm, *result.metrics.values()])
-    assert (result.priorities.shape, figures.shape, figures.dtype) == ((5,), (4,), torch.float32)
+    assert (result.priorities.shape, figures.shape, figures.dtype) == (
+        (5,),
+        (4 + ("auxiliary_loss" in changes),),
+        torch.float32,
+    )
 
 
 def test_an_update_of_paper_is_at_most_150_operations():
@@ -114,11 +129,20 @@ def test_two_updates_under_way_give_what_the_plain_learner_gives(monkeypatch):
     path, plain = cuda_path(), plain_path()
     assert path.name == "cuda-graphs" and same_state(path, plain)
     for seed in range(0, 10, 2):
-        batches = random_batch(seed), random_batch(seed + 1)
-        assert np.array_equal(path.act(batches[0].obs[:2]), plain.act(batches[0].obs[:2]))
-        for wait, batch in zip([path.start_update(batch) for batch in batches], batches, strict=True):
+        both = random_batch(seed), random_batch(seed + 1)
+        assert np.array_equal(path.act(both[0].obs[:2]), plain.act(both[0].obs[:2]))
+        for wait, batch in zip([path.start_update(batch) for batch in both], both, strict=True):
             assert np.array_equal(wait().priorities, update(plain, batch).priorities)
     assert same_state(path, plain)
+
+
+@pytest.mark.parametrize("changes", VARIANTS[4:], ids=str)
+def test_a_recipe_is_captured_and_draws_what_the_plain_path_draws(monkeypatch, changes):
+    monkeypatch.setattr(cuda, "capture", pretend_capture)
+    path, plain = cuda_path(**changes), plain_path(**changes)
+    for seed in range(2):
+        np.testing.assert_equal(*(update(each, *batches(each.learner, seed))._asdict() for each in (path, plain)))
+    assert path.name == "cuda-graphs" and same_state(path, plain) and changes.keys() <= cuda.IMPLEMENTED
 
 
 def test_a_users_parts_give_what_they_give_on_the_plain_path():
@@ -191,9 +215,11 @@ def test_graphs_follow_eager_on_a_gpu(changes):
         graphs, eager = cuda_path("cuda", **changes), cuda_path("cuda", graphs=False, **changes)
         assert graphs.name == "cuda-graphs"
         for seed in range(20):
-            batch = random_batch(seed)
+            batch, future = batches(eager.learner, seed)
             assert np.array_equal(graphs.act(batch.obs[:2]), eager.act(batch.obs[:2]))
-            np.testing.assert_allclose(update(graphs, batch).priorities, update(eager, batch).priorities, 1e-4, 1e-5)
+            np.testing.assert_allclose(
+                *(update(each, batch, future).priorities for each in (graphs, eager)), 1e-4, 1e-5
+            )
     expected = flat_state(eager)
     for name, array in flat_state(graphs).items():
         np.testing.assert_allclose(array, expected[name], rtol=1e-3, atol=1e-5)

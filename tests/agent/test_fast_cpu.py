@@ -4,9 +4,8 @@ import torch
 
 from rainbow.agent.devices import torch_set_up
 from rainbow.agent.fast_cpu import patches
-from rainbow.agent.fast_cpu.path import IMPLEMENTED, FastCpuPath
+from rainbow.agent.fast_cpu.path import IMPLEMENTED, TORSOS, FastCpuPath
 from rainbow.agent.fast_cpu.products import TILE_COLUMNS, add_rows, multiply, take_rows
-from rainbow.agent.torsos import CONVOLUTIONS
 from tests.agent.builders import (
     flat_state,
     plain_path,
@@ -19,7 +18,6 @@ from tests.agent.builders import (
 from tests.other_values import OTHER_VALUES
 
 CPU = torch.device("cpu")
-TORSOS = list(CONVOLUTIONS)
 
 
 def fast_path(threads=1, **changes):

@@ -1,9 +1,12 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 
 from rainbow.errors import DamagedFile
 from rainbow.replay import ReplayMemory, tree
+from rainbow.replay.memory import Horizon
 from tests.replay.reference import ReferenceReplay, random_steps
 from tests.runs import flip_a_bit
 
@@ -46,9 +49,12 @@ def test_agrees_with_the_reference_over_several_wraps(seed):
             with pytest.raises(ValueError, match="nothing can be sampled"):
                 memory.sample(1)
             continue
-        batch = memory.sample(6, beta=0.7)
+        horizon = Horizon(int(generator.integers(1, n_step + 1)), 0.6) if generator.random() < 0.5 else None
+        batch = memory.sample_into(None, 6, 0.7, horizon) if horizon else memory.sample(6, beta=0.7)
+        sampled = copy.copy(reference)
+        sampled.n_step, sampled.discount = horizon or (n_step, 0.9)
         for row, id in enumerate(batch.ids):
-            window = reference.window(id)
+            window = sampled.window(id)
             assert np.array_equal(batch.obs[row], window.obs) and np.array_equal(batch.next_obs[row], window.next_obs)
             assert batch.actions[row] == window.action
             assert (batch.returns[row], batch.discounts[row]) == pytest.approx(

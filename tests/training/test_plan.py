@@ -155,7 +155,7 @@ def gpu_with(limits, monkeypatch):
         monkeypatch.setattr(machine, "available_cores", lambda: 16)
         monkeypatch.setattr(plan, "find_device", lambda _: torch.device("cuda", 0))
         monkeypatch.setattr(plan, "describe_device", str)
-        monkeypatch.setattr(plan, "rehearse", lambda *_: LearnerSize(weights=6_900_000, future_steps=0))
+        monkeypatch.setattr(plan, "rehearse", lambda *_: LearnerSize(weights=6_900_000, future_steps=0, features=3136))
         monkeypatch.setattr(plan, "free_device_memory", lambda _: free)
         return "train", "--game", "pong", "--dry-run"
 

@@ -43,7 +43,7 @@ def trained(run_dir, **settings):
 
 
 def means(weights):
-    return weights["advantage.hidden.weight"]
+    return weights.get("advantage.hidden.weight") or weights["shared.weight"]
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +70,16 @@ CONTEXTS = {
     "epsilon_end": {"epsilon_greedy": True},
     "epsilon_decay_steps": {"epsilon_greedy": True},
     "epsilon_decay_share": {"epsilon_greedy": True},
+    "epsilon_schedule": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
+    "epsilon_hold_steps": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
+    "epsilon_stop_steps": {"epsilon_greedy": True},
+    "reset_kept_share": {"reset_period_updates": 12},
+    "anneal_updates": {"first_n_step": 7},
+    "first_n_step": {"anneal_updates": 15, "first_discount": 0.9},
+    "first_discount": {"anneal_updates": 15, "first_n_step": 7},
+    "spectral_norm": {"torso": "impala", "steps": 120},
+    **{name: {"munchausen": True} for name in ("munchausen_scale", "munchausen_temperature")},
+    **{name: {"auxiliary_loss": "spr", "steps": 120} for name in ("spr_steps", "spr_weight", "spr_batch_norm")},
     "pal": {"distributional": False, "priority": False},
     "pal_exponent": {"pal": True},
     "pal_threshold": {"pal": True},

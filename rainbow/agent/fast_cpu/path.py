@@ -28,8 +28,10 @@ from rainbow.replay.memory import Batch, Future
 IMPLEMENTED = frozenset({
     "torso", "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
     "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
+    "target_rate",
     "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
 })  # fmt: skip
+TORSOS = ("paper", "data-efficient", "small")
 
 VALUE, ADVANTAGE = 0, 1
 
