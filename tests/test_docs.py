@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from rainbow.runs.records import read_lines
-from rainbow.settings.config import FIELDS
+from rainbow.settings.config import FIELDS, flag_name
+from rainbow.settings.ingredients import WITHOUT
 from tests.runs import MACHINE_DEPENDENT
 
 ROOT = Path(__file__).parents[1]
@@ -12,7 +13,7 @@ PAGES = [
     ROOT / "README.md",
     ROOT / "CONTRIBUTING.md",
     ROOT / "results" / "README.md",
-    *sorted((ROOT / "docs").glob("*.md")),
+    *sorted((ROOT / "docs").rglob("*.md")),
 ]
 
 
@@ -89,6 +90,11 @@ def test_the_settings_page_agrees_with_the_code():
         field = FIELDS[flag.replace("-", "_")]
         shown = default == "on" if field.type is bool else field.type(default.replace(",", ""))
         assert (bool(mark), shown, meaning) == (field.metadata["resumable"], field.default, field.metadata["help"])
+
+
+def test_the_page_on_ingredients_has_each_with_its_flag():
+    rows = dict(re.findall(r"^\| `no-([\w-]+)` \| `--([\w-]+)", page("ingredients.md"), re.MULTILINE))
+    assert rows == {name: flag_name(next(iter(settings))) for name, settings in WITHOUT.items()}
 
 
 def test_every_metric_is_explained(tiny_run):

@@ -23,34 +23,37 @@ CATCH = {
     "threads": 1,
     "workers": 0,
     "history": 1,
-    "image_size": 12,
+    "image_size": 36,
     "hidden_units": 64,
     "atoms": 11,
     "value_min": -2,
     "value_max": 2,
-    "steps": 1200,
     "num_envs": 4,
     "update_period_steps": 4,
-    "learning_starts": 200,
-    "epsilon_hold_steps": 200,
-    "epsilon_decay_steps": 600,
+    "learning_starts": 400,
+    "epsilon_hold_steps": 400,
+    "epsilon_decay_steps": 1200,
     "batch_size": 32,
     "learning_rate": 1e-3,
+    "learning_rate_decay": 0.9,
     "eval_every": 0,
     "eval_episodes": 50,
 }
-# A shift of 4 pixels must stay well within one of the game's cells.
+# A shift needs a screen of 36 pixels. There `paper`'s torso leaves a map of 1×1, and `impala` is too slow for a test.
+PREDICTING = {"torso": "padded", "torso_width": 1, "spr_steps": 1, "spr_weight": 0.5, "update_period_steps": 8}
 SCALED_DOWN = {
-    "drq": {"image_size": 64, "steps": 2400},
-    "spr": {"image_size": 64, "spr_steps": 2},
-    "bbf": {
-        **{"image_size": 64, "torso_width": 1, "spr_steps": 2, "target_rate": 0.1},
-        **{"reset_period_updates": 250, "anneal_updates": 100},
+    "drq": {"steps": 2400},
+    "spr": PREDICTING | {"steps": 3200, "initial_weights": "he", "noise_sigma": 0.1, "n_step": 3},
+    "bbf": PREDICTING | {
+        "steps": 4400, "reset_period_updates": 350, "anneal_updates": 100, "first_n_step": 4, "target_rate": 0.1,
     },
-    "btr": {"sticky_actions": 0, "torso_width": 1, "pooled_size": 2, "target_period_updates": 20, "steps": 2400},
-}
+    "btr": {
+        "steps": 3600, "sticky_actions": 0, "image_size": 12, "torso_width": 1, "pooled_size": 2, "quantiles": 4,
+        "initial_weights": "he", "target_period_updates": 20, "learning_rate": 5e-4, "epsilon_decay_steps": 800,
+    },
+}  # fmt: skip
 BRIEF = {"steps": 72, "learning_starts": 48, "batch_size": 3, "log_every": 4, "eval_every": 24, "eval_episodes": 1}
-BRIEF |= {"reset_period_updates": 3, "eval_processes": 0}
+BRIEF |= {"reset_period_updates": 3, "eval_processes": 0, "update_period_steps": 4}
 
 
 def settings_of(preset):
@@ -83,7 +86,7 @@ def test_each_preset_resumes_bit_for_bit_across_resets(tmp_path, preset):
 def test_a_presets_policy_is_played_filmed_and_exported(tmp_path, preset, command):
     smaller = {"torso_width": 1, "hidden_units": 8, "num_envs": 1, "update_period_steps": 20, "max_episode_frames": 100}
     run_dir = tmp_path / "run"
-    rainbow.train(game="pong", preset=preset, **BRIEF, **smaller, layer_norm=True, threads=1, run_dir=run_dir)
+    rainbow.train(game="pong", preset=preset, **BRIEF | smaller, layer_norm=True, threads=1, run_dir=run_dir)
     command("evaluate", run_dir, "--episodes", 1, "--threads", 1, "--no-baselines", "--video", tmp_path / "game.gif")
     command("export", run_dir, "--onnx", tmp_path / "policy.onnx")  # which compares its Q-values with the policy's
     assert (tmp_path / "game.gif").exists() and (tmp_path / "policy.onnx").exists()
