@@ -23,7 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--games", nargs="+", metavar="GAME", help="Atari games, or the suites atari100k and atari57")
     parser.add_argument("--envs", nargs="+", metavar="ID", help="Gymnasium environments")
     parser.add_argument(
-        "--variants", nargs="+", metavar="NAME", help="full, no-priority, no-double, …, kl-priority, dqn or pal"
+        "--variants",
+        nargs="+",
+        metavar="NAME",
+        help="full, no-priority, no-double, no-resets, …, kl-priority, dqn or pal",
     )
     parser.add_argument("--seeds", metavar="COUNT", help="runs of each game and variant, from --seed up (default: 1)")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for all the runs")
