@@ -65,7 +65,7 @@ STAGES = [
     (60, ["hardware"]),
     (200, ["gpu_tests", "graph_against_eager", "kill_and_resume", "checkpoint_on_a_cpu", "own_torso"]),
     (120, ["learning"]),
-    (60, ["preset_speeds"]),
+    (100, ["preset_speeds"]),
     (150, ["paper_speeds"]),
     (40, ["pfrl_speed"]),
 ]

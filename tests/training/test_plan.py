@@ -59,24 +59,22 @@ def test_the_settings_that_leave_each_fast_path():
     own = {"auxiliary_loss", "optimizer", "augmentation", "fast_path"}
     assert leaving("cuda", "cuda-graphs") == own
     assert leaving("cpu", "fast-cpu") == own | {
-        "noisy",
-        "dueling",
-        "distributional",
-        "double",
-        "pal",
-        "history",
-        "first_padding",
-        "compile",
-    }
+        "noisy", "dueling", "distributional", "double", "pal", "history", "first_padding", "compile", "torso_width",
+        "pooled_size", "layer_norm", "spectral_norm", "min_max_features", "shared_hidden", "quantiles", "weight_decay",
+        "act_with_target", "munchausen", "munchausen_scale", "munchausen_temperature", "spr_steps", "spr_weight",
+        "spr_batch_norm",
+    }  # fmt: skip
+    for built_in in ({"torso": "padded"}, {"torso": "impala"}, {"auxiliary_loss": "spr"}, {"augmentation": "shift"}):
+        assert [path_for(Config(**built_in), device) for device in ("cpu", "cuda")] == ["plain", "cuda-graphs"]
     assert [path_for(Config(torso="a:b"), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
     assert path_for(Config(), "cpu", frame_shape=(4,)) == path_for(Config(), "mps") == "plain"
 
 
 def test_a_setting_that_no_path_has_heard_of_means_plain_pytorch(monkeypatch):
-    later = make_dataclass("Later", [("weight_decay", float, 0.0)], bases=(Config,), frozen=True)
-    monkeypatch.setitem(FIELDS, "weight_decay", fields(later)[-1])
+    later = make_dataclass("Later", [("dropout", float, 0.0)], bases=(Config,), frozen=True)
+    monkeypatch.setitem(FIELDS, "dropout", fields(later)[-1])
     assert [path_for(later(), device) for device in ("cpu", "cuda")] == ["fast-cpu", "cuda-graphs"]
-    assert [path_for(later(weight_decay=0.1), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
+    assert [path_for(later(dropout=0.1), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
 
 
 @pytest.mark.parametrize(

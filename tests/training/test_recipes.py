@@ -88,7 +88,7 @@ def test_a_presets_policy_is_played_filmed_and_exported(tmp_path, preset, comman
     run_dir = tmp_path / "run"
     rainbow.train(game="pong", preset=preset, **BRIEF | smaller, layer_norm=True, threads=1, run_dir=run_dir)
     command("evaluate", run_dir, "--episodes", 1, "--threads", 1, "--no-baselines", "--video", tmp_path / "game.gif")
-    command("export", run_dir, "--onnx", tmp_path / "policy.onnx")  # which compares its Q-values with the policy's
+    command("export", run_dir, "--out", tmp_path / "policy.onnx")  # which compares its Q-values with the policy's
     assert (tmp_path / "game.gif").exists() and (tmp_path / "policy.onnx").exists()
     assert "pong" in command("compare", run_dir)
 
