@@ -36,19 +36,20 @@ def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str
             if field.name in leave_out:
                 continue
             name, about = flag_name(field.name), field.metadata
+            explanation = about["help"].replace("%", "%%")  # argparse takes help for a format string
             options: dict[str, Any] = {"dest": field.name, "action": _Setting}
             if field.type is bool:
                 aliases = [alias for alias, target in ALIASES.items() if target == field.name]
                 short = [f"--no-{alias}" if field.default else f"--{alias}" for alias in aliases]
                 shown = "on" if field.default else "off"
                 section.add_argument(
-                    f"--{name}", f"--no-{name}", *short, nargs=0, help=f"{about['help']} [{shown}]", **options
+                    f"--{name}", f"--no-{name}", *short, nargs=0, help=f"{explanation} [{shown}]", **options
                 )
             else:
                 shown = "" if field.default == "" else f" [{field.default}]"
                 metavar = about["unit"] or "|".join(about["choices"])
                 options |= {"nargs": "+"} if field.name == "wrappers" else {}
-                section.add_argument(f"--{name}", metavar=metavar, help=about["help"] + shown, **options)
+                section.add_argument(f"--{name}", metavar=metavar, help=explanation + shown, **options)
     parser.epilog = "Values in brackets are those of the paper preset. Counts accept 100000, 1e5, 100k and 50M."
 
 
