@@ -1,6 +1,10 @@
 import csv
 import json
+from itertools import pairwise
 from pathlib import Path
+
+import numpy as np
+import pytest
 
 RESULTS = Path(__file__).parents[1] / "results"
 STUDY = RESULTS / "atari100k"
@@ -11,6 +15,14 @@ def table_rows(heading):
     page = (RESULTS / "README.md").read_text(encoding="utf-8").replace("\N{MINUS SIGN}", "-")
     lines = page.split(f"## {heading}\n")[1].split("\n## ")[0].splitlines()
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|")]
+
+
+def read_lines(log):
+    return [json.loads(line) for line in log.read_text().splitlines()]
+
+
+def last_evaluation(run):
+    return read_lines(run / "evaluations.jsonl")[-1]["mean"]
 
 
 def test_the_published_runs_give_the_published_tables(tmp_path, command):
@@ -42,7 +54,7 @@ def test_the_results_page_shows_every_early_evaluation():
     logs = list(RESULTS.glob("paper-early/*/*/evaluations.jsonl"))
     assert logs
     for log in logs:
-        lines = [json.loads(line) for line in log.read_text().splitlines()]
+        lines = read_lines(log)
         assert [cell for cell in shown[lines[0]["game"]] if cell] == [f"{line['mean']:.1f}" for line in lines]
 
 
@@ -50,3 +62,34 @@ def test_the_results_page_shows_the_shipped_policys_scores():
     played = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("space_invaders*.json"))]
     figures = [[each["mean"], each["std"], each["baselines"]["random"], each["baselines"]["held"]] for each in played]
     assert [row[1:] for row in table_rows("The shipped policy")[2:]] == [[f"{x:.1f}" for x in row] for row in figures]
+
+
+def late_training_score(run):
+    """The mean score of the training games that ended after step 1M."""
+    lines = pairwise(read_lines(run / "metrics.jsonl"))
+    late = [(line["score"], line["games"] - before["games"]) for before, line in lines if before["step"] >= 1_000_000]
+    return np.average([score for score, _ in late], weights=[games for _, games in late])
+
+
+def measured_baselines(run):
+    (entry,) = json.loads((run / "baselines.json").read_text())["entries"]
+    return [entry["random"], entry["held"]]
+
+
+@pytest.mark.parametrize("game", ["Breakout", "SpaceInvaders"])
+def test_the_results_page_shows_every_minatar_run(game):
+    (row,) = [row for row in table_rows("MinAtar") if row[0] == game]
+    runs = sorted(RESULTS.glob(f"minatar/MinAtar_{game}-v0/*"))
+    training = [late_training_score(run) for run in runs]
+    assert row[1] == ", ".join(f"{score:.1f}" for score in training)
+    assert row[2] == f"**{np.mean(training):.1f}**"
+    assert row[4] == ", ".join(f"{last_evaluation(run):.1f}" for run in runs)
+    assert row[5:] == [f"{score:.1f}" for score in measured_baselines(runs[0])]
+
+
+@pytest.mark.parametrize("study", ["taxi", "lava", "lava-first-try"])
+def test_the_results_page_shows_every_run_with_masks_or_lava(study):
+    (row,) = [row for row in table_rows("Taxi and MiniGrid") if row[0] == f"[{study}]({study})"]
+    runs = sorted(RESULTS.glob(f"{study}/*/*"))
+    assert row[2] == ", ".join(f"{last_evaluation(run):.2f}" for run in runs)
+    assert row[3:] == [f"{score:.2f}" for score in measured_baselines(runs[0])]
