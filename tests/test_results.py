@@ -6,6 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rainbow.runs.baselines import stored_baselines
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import read_lines
+
 RESULTS = Path(__file__).parents[1] / "results"
 STUDY = RESULTS / "atari100k"
 
@@ -17,12 +21,8 @@ def table_rows(heading):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|")]
 
 
-def read_lines(log):
-    return [json.loads(line) for line in log.read_text().splitlines()]
-
-
 def last_evaluation(run):
-    return read_lines(run / "evaluations.jsonl")[-1]["mean"]
+    return read_lines(run / "evaluations.jsonl")[-1]
 
 
 def test_the_published_runs_give_the_published_tables(tmp_path, command):
@@ -72,8 +72,8 @@ def late_training_score(run):
 
 
 def measured_baselines(run):
-    (entry,) = json.loads((run / "baselines.json").read_text())["entries"]
-    return [entry["random"], entry["held"]]
+    baselines = stored_baselines(RunFolder(run), last_evaluation(run)["protocol"])
+    return [baselines["random"], baselines["held"]]
 
 
 @pytest.mark.parametrize("game", ["Breakout", "SpaceInvaders"])
@@ -83,7 +83,7 @@ def test_the_results_page_shows_every_minatar_run(game):
     training = [late_training_score(run) for run in runs]
     assert row[1] == ", ".join(f"{score:.1f}" for score in training)
     assert row[2] == f"**{np.mean(training):.1f}**"
-    assert row[4] == ", ".join(f"{last_evaluation(run):.1f}" for run in runs)
+    assert row[4] == ", ".join(f"{last_evaluation(run)['mean']:.1f}" for run in runs)
     assert row[5:] == [f"{score:.1f}" for score in measured_baselines(runs[0])]
 
 
@@ -91,5 +91,5 @@ def test_the_results_page_shows_every_minatar_run(game):
 def test_the_results_page_shows_every_run_with_masks_or_lava(study):
     (row,) = [row for row in table_rows("Taxi and MiniGrid") if row[0] == f"[{study}]({study})"]
     runs = sorted(RESULTS.glob(f"{study}/*/*"))
-    assert row[2] == ", ".join(f"{last_evaluation(run):.2f}" for run in runs)
+    assert row[2] == ", ".join(f"{last_evaluation(run)['mean']:.2f}" for run in runs)
     assert row[3:] == [f"{score:.2f}" for score in measured_baselines(runs[0])]
