@@ -52,10 +52,14 @@ def test_the_results_page_shows_the_measured_baselines():
 def test_the_results_page_shows_every_early_evaluation():
     shown = {row[0]: row[1:] for row in table_rows("The first frames of `paper`")}
     logs = list(RESULTS.glob("paper-early/*/*/evaluations.jsonl"))
+    measured = json.loads((RESULTS / "baselines.json").read_text())
     assert logs
     for log in logs:
         lines = read_lines(log)
-        assert [cell for cell in shown[lines[0]["game"]] if cell] == [f"{line['mean']:.1f}" for line in lines]
+        game = lines[0]["game"]
+        *scores, random, held = shown[game]
+        assert [cell for cell in scores if cell] == [f"{line['mean']:.1f}" for line in lines]
+        assert [random, held] == [f"{measured[game][name]:.1f}" for name in ("random", "held")]
 
 
 def test_the_results_page_shows_the_shipped_policys_scores():
