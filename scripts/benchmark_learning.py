@@ -18,12 +18,13 @@ from pathlib import Path
 import ale_py
 import numpy as np
 import torch
-from baselines import baselines
 from matplotlib.figure import Figure
 from measuring import report, start_trainer
 
+from rainbow.envs.baselines import measure_baselines
+from rainbow.envs.source import EnvSource
 from rainbow.runs.request import resolve
-from rainbow.settings.config import ATARI_ACTION_REPEAT
+from rainbow.settings.config import ATARI_ACTION_REPEAT, Config, EnvSettings
 from rainbow.settings.games import rom_path
 
 SPANS = 20  # points on a curve
@@ -128,6 +129,10 @@ def compete(name, game, seed, seconds):
     }
 
 
+def baselines(game, episodes):
+    return measure_baselines(EnvSource(EnvSettings(game=game)), Config.eval_epsilon, episodes)
+
+
 def draw(games, path):
     figure = Figure(figsize=(5 * len(games), 4), layout="constrained")
     for (game, results), axes in zip(games.items(), figure.subplots(1, len(games), squeeze=False)[0], strict=True):
@@ -135,7 +140,7 @@ def draw(games, path):
             minutes, scores = np.reshape(results[name]["score_by_minute"], (-1, 2)).T
             axes.plot(minutes, scores, label=name)
         axes.axhline(results["baselines"]["random"], color="grey", linestyle=":", label="random play")
-        axes.axhline(max(results["baselines"]["held"].values()), color="grey", linestyle="--", label="best held action")
+        axes.axhline(results["baselines"]["held"], color="grey", linestyle="--", label="best held action")
         axes.set(title=game, xlabel="minutes of one core", ylabel="score of training games")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     figure.savefig(path, dpi=110)
@@ -154,7 +159,7 @@ def main():
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         jobs = {
             game: {name: pool.submit(compete, name, game, options.seed, 60 * options.minutes) for name in CONTENDERS}
-            | {"baselines": pool.submit(baselines, game, options.baseline_episodes, sticky_actions=0.0)}
+            | {"baselines": pool.submit(baselines, game, options.baseline_episodes)}
             for game in options.games
         }
         games = {game: {name: job.result() for name, job in each.items()} for game, each in jobs.items()}
