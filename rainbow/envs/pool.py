@@ -3,6 +3,7 @@
 import mmap
 import os
 import tempfile
+from multiprocessing.connection import wait
 from typing import IO, Any
 
 import numpy as np
@@ -47,6 +48,12 @@ class EnvPool:
         self._table["action"] = actions
         for worker in self._workers:
             worker.send("step")
+
+    def busy_workers(self) -> int:
+        """Between `send` and `collect`: how many have not finished the step."""
+        if not self._workers:
+            return 0
+        return len(self._workers) - len(wait([worker.connection for worker in self._workers], timeout=0))
 
     def collect(self) -> np.ndarray:
         """Finish the step and move the stacks on. The result, rows of `table_dtype`, holds until the next `send`."""

@@ -1,5 +1,6 @@
 """The one place that turns settings into parts, and wires them into a trainer."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -35,6 +36,7 @@ from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.layout import Layout
 from rainbow.replay import ReplayMemory
+from rainbow.runs import machine
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config, LearnerSettings, NetworkSettings
 from rainbow.settings.parts import Parts
@@ -64,13 +66,19 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
     envs = resources.enter_context(closing(EnvPool(source, config.num_envs, config.history, hardware.workers)))
     learner = build_learner(config, source.spaces, parts, hardware.device)
     frames = build_device_frames(config, source.spaces, learner) if hardware.storage == "device" else None
-    path = resources.enter_context(closing(build_path(config, source.spaces, learner, frames)))
+    has_free_core = partial(_leaves_two_cores, envs, machine.available_cores())
+    path = resources.enter_context(closing(build_path(config, source.spaces, learner, frames, has_free_core)))
     memory = build_memory(config, source.spaces, "raw" if frames else hardware.storage)
     if frames:
         memory.keep_frames_in(frames)
     return Trainer(
         config, source.spaces, envs, memory, path, partial(reset_learner, config, source.spaces, parts, path)
     )
+
+
+def _leaves_two_cores(envs: EnvPool, cores: int) -> bool:
+    """A second thread that has to share a worker's core holds both up."""
+    return envs.busy_workers() <= max(0, cores - 2)
 
 
 def build_device_frames(config: Config, spaces: Spaces, learner: Learner) -> DeviceFrames:
@@ -158,13 +166,19 @@ def choose_path(config: Config, spaces: Spaces, device: torch.device) -> PathCho
     return PathChoice(fast, "it implements every setting in use")
 
 
-def build_path(config: Config, spaces: Spaces, learner: Learner, frames: DeviceFrames | None = None) -> LearnerPath:
+def build_path(
+    config: Config,
+    spaces: Spaces,
+    learner: Learner,
+    frames: DeviceFrames | None = None,
+    has_free_core: Callable[[], bool] = lambda: True,
+) -> LearnerPath:
     """Call this inside `torch_set_up`, whose threads the path shares out."""
     name = choose_path(config, spaces, learner.device).name
     if name == "fast-cpu":
         threads = torch.get_num_threads()
         torch.set_num_threads(fast_cpu.torch_threads_per_half(threads))
-        return fast_cpu.FastCpuPath(learner, config.num_envs, threads)
+        return fast_cpu.FastCpuPath(learner, config.num_envs, threads, has_free_core)
     path = PlainPath(learner) if name == "plain" else cuda.CudaPath(learner, config.num_envs, frames)
     if config.compile:
         compile_learner(path, config.num_envs)

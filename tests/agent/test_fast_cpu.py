@@ -1,3 +1,6 @@
+import itertools
+import threading
+
 import numpy as np
 import pytest
 import torch
@@ -106,6 +109,19 @@ def test_a_second_thread_and_a_reload_change_no_bit(torso):
                 update(each, random_batch(seed))
     two.close()
     assert same_state(one, two)
+
+
+def test_a_core_that_comes_and_goes_changes_no_bit():
+    answers, threads = itertools.cycle([True, False, False, True, True]), set()
+    one, two = fast_path(), FastCpuPath(small_learner(), 3, threads=2, has_free_core=lambda: next(answers))
+    with torch_set_up(CPU, threads=1):
+        for seed in range(10):
+            for each in (one, two):
+                update(each, random_batch(seed))
+    for _ in range(5):
+        threads.add(len(set(two._side_by_side(threading.get_ident, threading.get_ident))))
+    two.close()
+    assert same_state(one, two) and threads == {1, 2}
 
 
 def test_weights_that_are_not_finite_show_in_the_loss():

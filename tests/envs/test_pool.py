@@ -30,6 +30,18 @@ def play(pool, steps):
         yield seen, pool.collect().copy()
 
 
+def test_a_worker_is_busy_until_it_has_played_its_step():
+    with started(2, workers=2) as pool:
+        held = psutil.Process(pool._workers[0]._process.pid)
+        held.suspend()
+        pool.send(np.zeros(2, int))
+        pool._workers[1].connection.poll(None)
+        while_held = pool.busy_workers()
+        held.resume()
+        pool._workers[0].connection.poll(None)
+        assert (while_held, pool.busy_workers()) == (1, 0)
+
+
 def test_replay_rebuilds_the_stacks_that_the_policy_saw():
     memory, seen, ends = ReplayMemory(1000, num_envs=2, priority_exponent=0), [], np.zeros(2)
     with started(2) as pool:

@@ -43,8 +43,10 @@ class FastCpuPath:
     runs_ahead = False
     _factors: np.ndarray  # f(noise), rows ONLINE and TARGET
 
-    def __init__(self, learner: Learner, num_envs: int, threads: int) -> None:
-        self.learner = learner
+    def __init__(
+        self, learner: Learner, num_envs: int, threads: int, has_free_core: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.learner, self._has_free_core = learner, has_free_core
         self._settings = settings = learner.settings
         adam = cast(Adam, learner.optimiser)
         network = learner.online
@@ -215,7 +217,7 @@ class FastCpuPath:
         self._side_by_side(partial(work, ADVANTAGE), partial(work, VALUE))
 
     def _side_by_side(self, first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
-        if self._second_thread is None:
+        if self._second_thread is None or not self._has_free_core():
             return first(), second()
         other = self._second_thread.submit(second)
         return first(), other.result()
