@@ -23,6 +23,7 @@ IMPLEMENTED = frozenset({
     "learning_rate_decay", "compile", "torso_width", "pooled_size", "layer_norm", "spectral_norm", "min_max_features",
     "shared_hidden", "quantiles", "weight_decay", "target_rate", "act_with_target", "munchausen", "munchausen_scale",
     "munchausen_temperature", "auxiliary_loss", "spr_steps", "spr_weight", "spr_batch_norm", "augmentation",
+    "first_learning_rate",
 })  # fmt: skip
 
 _WARM_UP_CALLS = 3
@@ -123,8 +124,7 @@ class CudaPath(PlainPath):
             tensors |= {name: self._frames.stacks(tensors[name]) for name in tensors.keys() & {"stacks", "future_obs"}}
         tensors["obs"], tensors["next_obs"] = tensors.pop("stacks")
         rate_share = tensors.pop("rate_share")
-        decays = self.learner.settings.learning_rate_decay > 0
-        result = self.learner.descend(TensorBatch(**tensors), rate_share if decays else 1.0)
+        result = self.learner.descend(TensorBatch(**tensors), rate_share if self.learner.settings.rate_varies else 1.0)
         self._metric_names = list(result.metrics)
         figures = [result.loss, result.gradient_norm, *result.metrics.values()]
         return torch.cat([result.priorities, *(figure[None] for figure in figures)])

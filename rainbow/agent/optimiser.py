@@ -96,7 +96,7 @@ class OwnOptimiser:
 
     def __init__(self, parameters: dict[str, Tensor], settings: LearnerSettings, part: Part) -> None:
         self.parameters, self._name = parameters, part.name
-        self._decays = settings.learning_rate_decay > 0
+        self._rate_varies = settings.rate_varies
         self._optimizer = part.function(list(parameters.values()), settings.learning_rate)
         if not isinstance(self._optimizer, torch.optim.Optimizer):
             raise BadInput(f"it must return a torch.optim.Optimizer, but it gave {describe_value(self._optimizer)}")
@@ -105,7 +105,7 @@ class OwnOptimiser:
         for parameter in self.parameters.values():
             if parameter.grad is not None:
                 parameter.grad /= divisor
-        if self._decays:  # otherwise the rates are the optimiser's own, to schedule as it likes
+        if self._rate_varies:  # otherwise the rates are the optimiser's own, to schedule as it likes
             for group in self._optimizer.param_groups:
                 group["lr"] = group.setdefault("initial_lr", group["lr"]) * float(rate_share)
         self._optimizer.step()

@@ -62,7 +62,7 @@ def _outcome(path: PlainPath, num_envs: int, start: State, seed: int, noise: Ten
         learner.noise.copy_(noise)
     actions = path.act(made_up_stacks(learner.online, (num_envs,), generator))
     batch = made_up_batch(learner.online, learner.settings.batch_size, learner.objective.future_steps, generator)
-    rate_share = 1 - learner.settings.learning_rate_decay * seed / 2
+    rate_share = 1 / (1 + seed) if learner.settings.rate_varies else 1.0
     result = path.start_update(*path.as_sampled(*batch), rate_share)()
     outcome = {"the actions": actions, "the priorities": result.priorities}
     after = learner.state_dict()

@@ -153,6 +153,7 @@ class LearnerSettings:
     learning_rate_decay: float = setting(
         0.0, "share of the step size that is gone by the last update", "P", least=0, most=1
     )
+    first_learning_rate: float = setting(0.0, "if not 0, the step size at the start and after a reset", "X", least=0)
     adam_epsilon: float = setting(1.5e-4, "Adam's ε", "X", above=0)
     weight_decay: float = setting(0.0, "AdamW's decay, of all but biases and other vectors", "X", least=0)
     max_gradient_norm: float = setting(10.0, "the gradient is scaled down to this norm", "X", above=0)
@@ -177,6 +178,10 @@ class LearnerSettings:
     )
     tf32: bool = setting(False, "let CUDA round products to TensorFloat-32, which changes the numbers")
 
+    @property
+    def rate_varies(self) -> bool:
+        return bool(self.learning_rate_decay or self.first_learning_rate)
+
 
 @dataclass(frozen=True)
 class ReplaySettings:
@@ -196,7 +201,7 @@ class ReplaySettings:
     multi_step: bool = setting(True, "n-step returns; off: n = 1")
     n_step: int = setting(3, "n, the length of a return", "STEPS", least=1)
     discount: float = setting(0.99, "discount a step", "X", least=0, most=1)
-    anneal_updates: int = setting(0, "time from the first n and discount to those above", "UPDATES", least=0)
+    anneal_updates: int = setting(0, "time to leave the first n, discount and step size", "UPDATES", least=0)
     first_n_step: int = setting(0, "if not 0, n at the start and after a reset", "STEPS", least=0)
     first_discount: float = setting(0.0, "if not 0, the discount at the start and after a reset", "X", least=0, below=1)
     clip_rewards: bool = setting(True, "clip rewards to [-1, 1], for learning only")

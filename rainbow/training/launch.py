@@ -158,8 +158,8 @@ def _explain_extension(stored: Config, config: Config, step: int, progress: Prog
             f"it goes from {beta_at(stored, step):.3f} back to {beta_at(config, step):.3f}, and reaches 1 at the end."
         )
         if config.learning_rate_decay:
-            before, after = (each.learning_rate * rate_share_at(each, step) for each in (stored, config))
-            progress.say(f"So does the step size: it goes from {before:.3g} back up to {after:.3g}.")
+            before, after = (rate_share_at(each, step) for each in (stored, config))
+            progress.say(f"So does the step size: its decay had left {before:.0%} of it, and now leaves {after:.0%}.")
         if (before := epsilon_at(stored, step)) < (after := epsilon_at(config, step)):
             progress.say(f"So does ε: it goes from {before:.3g} back up to {after:.3g}.")
 

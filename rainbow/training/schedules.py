@@ -17,6 +17,14 @@ def rate_share_at(config: Config, step: int) -> float:
     return 1 - config.learning_rate_decay * progress_at(config, step)
 
 
+def rate_boost_at(config: Config, updates_since_reset: int) -> float:
+    """A factor on top of that share. It starts the step size at `first_learning_rate`, and fades to 1."""
+    if not config.first_learning_rate or updates_since_reset >= config.anneal_updates:
+        return 1.0
+    share_left = 1 - updates_since_reset / config.anneal_updates
+    return (config.first_learning_rate / config.learning_rate) ** share_left
+
+
 def beta_at(config: Config, step: int) -> float:
     """Linear, from `beta_start` at the first update to `beta_end` at the last."""
     return min(1.0, config.beta_start + (config.beta_end - config.beta_start) * progress_at(config, step))

@@ -17,7 +17,7 @@ from rainbow.runs.machine import resident_memory
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 from rainbow.training.metrics import IntervalMetrics
-from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due, rate_share_at
+from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due, rate_boost_at, rate_share_at
 
 
 class Trainer:
@@ -153,15 +153,17 @@ class Trainer:
 
     def _start_update(self, step: int) -> None:
         config, updates = self.config, self.learner.updates
-        horizon = horizon_at(config, updates - self._reset_at_update)
+        updates_since_reset = updates - self._reset_at_update
+        horizon = horizon_at(config, updates_since_reset)
+        rate_share = rate_share_at(config, step) * rate_boost_at(config, updates_since_reset)
         batch = self.memory.sample_into(self.path.stack_buffer(), config.batch_size, beta_at(config, step), horizon)
         future_steps = self.learner.objective.future_steps
         future = self.memory.future(batch.ids, future_steps) if future_steps else None
-        pending = self.path.start_update(batch, future, rate_share_at(config, step))
+        pending = self.path.start_update(batch, future, rate_share)
         self._under_way.append((batch.ids, pending))
         # A GPU keeps one update in hand while the next batch is sampled, from priorities one update old.
         self._finish_updates(leave=1 if self.path.runs_ahead else 0)
-        if is_reset_due(config, updates + 1, updates + 1 - self._reset_at_update):
+        if is_reset_due(config, updates + 1, updates_since_reset + 1):
             self._reset_learner()
             self._reset_at_update = updates + 1
 

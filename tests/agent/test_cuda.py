@@ -179,9 +179,10 @@ def test_every_store_feeds_the_path_what_the_plain_path_gets(storage, own_parts)
     assert learner.updates == 34 and same_state(path, plain)
 
 
-def test_graphs_follow_a_falling_step_size(monkeypatch):
+@pytest.mark.parametrize("schedule", ["learning_rate_decay", "first_learning_rate"])
+def test_graphs_follow_a_falling_step_size(monkeypatch, schedule):
     monkeypatch.setattr(cuda, "capture", pretend_capture)
-    changes = {"learning_rate": 2**-10, "learning_rate_decay": 1.0}  # exact in float32, which the device holds it in
+    changes = {"learning_rate": 2**-10, schedule: 1.0}  # exact in float32, which the device holds it in
     path, plain = cuda_path(**changes), plain_path(**changes)
     for each in (path, plain):
         update(each, random_batch(0), rate_share=0.375)

@@ -71,6 +71,13 @@ def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
     assert_close_states(fast, plain, start)
 
 
+def test_weight_decay_spares_the_biases_as_the_plain_learner_does():
+    fast, plain = (make(weight_decay=100.0, learning_rate=1e-3) for make in (fast_path, plain_path))
+    start = flat_state(plain)
+    assert_same_update(fast, plain, random_batch(0), 0.5)
+    assert_close_states(fast, plain, start)
+
+
 @pytest.mark.parametrize("torso", TORSOS)
 @pytest.mark.parametrize("screens", ["noise", "blank"])
 def test_screens_where_nothing_or_everything_repeats(torso, screens):

@@ -72,8 +72,9 @@ def test_an_own_optimizer_gets_the_learning_rate_and_the_clipped_gradient():
 
 
 @pytest.mark.parametrize("optimizer", ["adam", torch.optim.Adam])
-def test_a_share_of_the_learning_rate_is_as_a_smaller_one(optimizer):
-    decaying = plain_path(VECTOR, optimizer=optimizer, learning_rate=0.5, learning_rate_decay=1.0)
+@pytest.mark.parametrize("schedule", ["learning_rate_decay", "first_learning_rate"])
+def test_a_share_of_the_learning_rate_is_as_a_smaller_one(optimizer, schedule):
+    decaying = plain_path(VECTOR, optimizer=optimizer, learning_rate=0.5, **{schedule: 1.0})
     smaller = plain_path(VECTOR, optimizer=optimizer, learning_rate=0.125)
     for seed in range(2):
         decaying.start_update(random_batch(seed, 5, VECTOR), rate_share=0.25)

@@ -60,7 +60,7 @@ def test_the_settings_that_leave_each_fast_path():
     assert leaving("cuda", "cuda-graphs") == own
     assert leaving("cpu", "fast-cpu") == own | {
         "noisy", "dueling", "distributional", "double", "pal", "history", "first_padding", "compile", "torso_width",
-        "pooled_size", "layer_norm", "spectral_norm", "min_max_features", "shared_hidden", "quantiles", "weight_decay",
+        "pooled_size", "layer_norm", "spectral_norm", "min_max_features", "shared_hidden", "quantiles",
         "act_with_target", "munchausen", "munchausen_scale", "munchausen_temperature", "spr_steps", "spr_weight",
         "spr_batch_norm",
     }  # fmt: skip

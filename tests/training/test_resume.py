@@ -170,7 +170,7 @@ def test_schedules_that_scale_with_the_run_resume_and_follow_an_extension(tmp_pa
         command("train", *flags(settings), "--run-dir", tmp_path / name)
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
     said = command("train", *flags(settings | {"steps": 356}), "--run-dir", tmp_path / "whole", "--dry-run")
-    assert "from 0.0001 back up to 0.00055" in said
+    assert "had left 10% of it, and now leaves 55%" in said
     assert "ε: it goes from 0.01 back up to 0.444" in said
 
 

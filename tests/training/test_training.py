@@ -13,7 +13,7 @@ from rainbow.runs.records import read_lines
 from rainbow.runs.request import resolve
 from rainbow.settings.config import FIELDS, SWITCHES, Config
 from rainbow.training.metrics import effective_sample_share
-from rainbow.training.schedules import beta_at, epsilon_at, rate_share_at
+from rainbow.training.schedules import beta_at, epsilon_at, rate_boost_at, rate_share_at
 from tests.games import Catch
 from tests.other_values import OTHER_VALUES
 from tests.runs import TINY, flags, outcome, tensorboard_scalars, weights
@@ -77,6 +77,7 @@ CONTEXTS = {
     "anneal_updates": {"first_n_step": 7},
     "first_n_step": {"anneal_updates": 15, "first_discount": 0.9},
     "first_discount": {"anneal_updates": 15, "first_n_step": 7},
+    "first_learning_rate": {"anneal_updates": 15, "first_n_step": 7},
     "spectral_norm": {"torso": "impala", "steps": 120},
     **{name: {"munchausen": True} for name in ("munchausen_scale", "munchausen_temperature")},
     **{name: {"auxiliary_loss": "spr", "steps": 120} for name in ("spr_steps", "spr_weight", "spr_batch_norm")},
@@ -172,6 +173,9 @@ def test_schedules():
     assert epsilon_at(paper, 0) == 0 and rate_share_at(paper, paper.steps) == 1
     decaying = Config(learning_rate_decay=0.8)
     assert [rate_share_at(decaying, step) for step in (20_004, 25_010_002, 50_000_000)] == pytest.approx([1, 0.6, 0.2])
+    boosted = Config(learning_rate=1e-4, first_learning_rate=9e-4, anneal_updates=100)
+    assert [rate_boost_at(boosted, updates) for updates in (0, 50, 100, 500)] == pytest.approx([9, 3, 1, 1])
+    assert rate_boost_at(Config(first_learning_rate=9e-4), 0) == rate_boost_at(Config(anneal_updates=100), 0) == 1
     assert [epsilon_at(Config(noisy=False), step) for step in (0, 31_250, 10**6)] == pytest.approx([1, 0.505, 0.01])
     for steps in (100_000, 3_000_000):
         scaled = Config(noisy=False, steps=steps, epsilon_decay_share=0.1)

@@ -1,4 +1,4 @@
-"""Clipping and Adam, in one pass over each tensor.
+"""Clipping, weight decay and Adam, in one pass over each tensor.
 
 With W = μ + σ·(f_out f_inᵀ), the gradient of μ is that of W, and the gradient of σ is that times the noise.
 So only W's gradient is stored, and the pass that moves μ and σ also forms the next W while they are in cache.
@@ -25,13 +25,19 @@ class AdamStep(NamedTuple):
     size: np.float32
     second_correction: np.float32
     epsilon: np.float32
+    kept_share: np.float32  # of each weight, after the decay
+
+    def without_decay(self) -> "AdamStep":
+        return self._replace(kept_share=np.float32(1))
 
 
 def adam_step(settings: LearnerSettings, number: int, rate_share: float, gradient_norm: float) -> AdamStep:
     clipping = min(1.0, settings.max_gradient_norm / (gradient_norm + 1e-6))  # as in torch's clip_grad_norm_
-    size = settings.learning_rate * rate_share / (1 - ADAM_BETAS[0] ** number)
+    rate = settings.learning_rate * rate_share
+    size = rate / (1 - ADAM_BETAS[0] ** number)
     second_correction = 1 / math.sqrt(1 - ADAM_BETAS[1] ** number)
-    return AdamStep(*np.array([clipping, size, second_correction, settings.adam_epsilon], np.float32))
+    kept_share = 1 - rate * settings.weight_decay
+    return AdamStep(*np.array([clipping, size, second_correction, settings.adam_epsilon, kept_share], np.float32))
 
 
 @summing_kernel
@@ -64,7 +70,8 @@ def _move_row(trained: Trained, row: int, gradient: np.ndarray, step: AdamStep) 
         first = first_moments[column] + _FIRST_RATE * (clipped - first_moments[column])
         second = _SECOND_BETA * second_moments[column] + _SECOND_RATE * clipped * clipped
         first_moments[column], second_moments[column] = first, second
-        values[column] -= step.size * first / (np.sqrt(second) * step.second_correction + step.epsilon)
+        change = step.size * first / (np.sqrt(second) * step.second_correction + step.epsilon)
+        values[column] = values[column] * step.kept_share - change
 
 
 @kernel

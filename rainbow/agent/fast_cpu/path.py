@@ -28,7 +28,7 @@ from rainbow.replay.memory import Batch, Future
 IMPLEMENTED = frozenset({
     "torso", "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
     "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
-    "target_rate",
+    "target_rate", "weight_decay", "first_learning_rate",
     "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
 })  # fmt: skip
 TORSOS = ("paper", "data-efficient", "small")
@@ -192,7 +192,7 @@ class FastCpuPath:
                 matrix.move(self._trained.__getitem__, used_factors, step, self._factors[ONLINE])
             if stream == VALUE:  # the smaller of the two
                 for tensor, gradient in zip(self._torso_tensors, self._torso_gradients, strict=True):
-                    optimiser.move(self._trained[tensor], gradient, step)
+                    optimiser.move(self._trained[tensor], gradient, step if tensor.ndim > 1 else step.without_decay())
                 self._convolutions.refresh()
 
         self._for_both_streams(move_stream)

@@ -36,6 +36,7 @@ class NoisyMatrix:
         self, trained: Callable[[Tensor], Trained], factors: np.ndarray, step: AdamStep, next_factors: np.ndarray
     ) -> None:
         mean, sigma = map(trained, self._tensors)
+        step = step.without_decay() if self._rows is None else step
         optimiser.move_noisy(mean, sigma, self.gradient, self._own(factors), step, self._own(next_factors), self.formed)
 
     def _own(self, factors: np.ndarray) -> Factors:
