@@ -1,12 +1,14 @@
 """What more processes buy: two runs side by side, more environments, and evaluation in a batch.
 
     python scripts/benchmark_cores.py --out results/benchmarks/cores.json
+    python scripts/benchmark_cores.py --fast --out results/benchmarks/cores_fast.json
 
-Needs an idle machine.
+Needs an idle Linux machine.
 """
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -39,6 +41,16 @@ def steps_per_second(runs, *flags):
     return round(statistics.median(line["steps_per_second"] for line in lines if "loss" in line))
 
 
+def fast_speeds(game):
+    """With the threads and workers that `fast` takes by itself."""
+    cores, speeds = sorted(os.sched_getaffinity(0)), {}
+    for name, count in (("one core", 1), ("two cores", 2)):
+        os.sched_setaffinity(0, cores[:count])  # which the run inherits
+        speeds[name] = steps_per_second(1, "--preset", "fast", "--game", game, "--steps", "16k", "--log-every", "800")
+    os.sched_setaffinity(0, cores)
+    return speeds
+
+
 def evaluation_seconds(episodes):
     torch.set_num_threads(1)
     policy, emulating, collect = load_policy(POLICY), [], EnvPool.collect
@@ -63,7 +75,12 @@ def evaluation_seconds(episodes):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path)
+    parser.add_argument("--fast", action="store_true", help="instead, the fast preset on one core and on two")
     options = parser.parse_args()
+    if options.fast:
+        speeds = {game: fast_speeds(game) for game in ("pong", "breakout", "space_invaders")}
+        report({"steps_per_second": speeds}, options.out)
+        return
     efficient, paper = ["--preset", "data-efficient"], ["--preset", "paper"]
     speeds = {
         "one run, 1 thread": steps_per_second(1, *efficient, "--threads", "1"),

@@ -19,7 +19,9 @@ _MANY_GAMES = 10
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "rainbow sweep [FILE.toml] [--games GAME ...] [--variants NAME ...] [--seeds N] --out DIR [options]"
-    parser.add_argument("file", nargs="?", type=Path, help="a sweep file, or a shipped one: no-priority or ablations")
+    parser.add_argument(
+        "file", nargs="?", type=Path, help="a sweep file, or a shipped one: pong-priorities, no-priority or ablations"
+    )
     parser.add_argument("--games", nargs="+", metavar="GAME", help="Atari games, or the suites atari100k and atari57")
     parser.add_argument("--envs", nargs="+", metavar="ID", help="Gymnasium environments")
     parser.add_argument(

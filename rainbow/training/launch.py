@@ -153,15 +153,14 @@ def _say_what_next(config: Config, folder: RunFolder, progress: Progress) -> Non
 
 def _explain_extension(stored: Config, config: Config, step: int, progress: Progress) -> None:
     if config.steps > stored.steps:
-        progress.say(
-            f"Extending the run from {stored.steps:,} to {config.steps:,} steps. β follows the longer schedule: "
-            f"it goes from {beta_at(stored, step):.3f} back to {beta_at(config, step):.3f}, and reaches 1 at the end."
-        )
+        progress.say(f"Extending the run from {stored.steps:,} to {config.steps:,} steps, and its schedules with it.")
+        if (before := beta_at(stored, step)) != (after := beta_at(config, step)):
+            progress.say(f"β goes from {before:.3f} back to {after:.3f}, and reaches {config.beta_end:g} at the end.")
         if config.learning_rate_decay:
             before, after = (rate_share_at(each, step) for each in (stored, config))
-            progress.say(f"So does the step size: its decay had left {before:.0%} of it, and now leaves {after:.0%}.")
+            progress.say(f"The step size rises: its decay had left {before:.0%} of it, and now leaves {after:.0%}.")
         if (before := epsilon_at(stored, step)) < (after := epsilon_at(config, step)):
-            progress.say(f"So does ε: it goes from {before:.3g} back up to {after:.3g}.")
+            progress.say(f"ε goes from {before:.3g} back up to {after:.3g}.")
 
 
 def _with_outlook(error: BaseException, saved_step: int | None) -> BaseException:

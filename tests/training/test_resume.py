@@ -171,7 +171,15 @@ def test_schedules_that_scale_with_the_run_resume_and_follow_an_extension(tmp_pa
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
     said = command("train", *flags(settings | {"steps": 356}), "--run-dir", tmp_path / "whole", "--dry-run")
     assert "had left 10% of it, and now leaves 55%" in said
-    assert "ε: it goes from 0.01 back up to 0.444" in said
+    assert "ε goes from 0.01 back up to 0.444" in said
+
+
+@pytest.mark.parametrize(("beta_end", "expected"), [(0.8, "and reaches 0.8 at the end"), (0.4, None)])
+def test_an_extension_speaks_of_beta_only_if_it_moves(tmp_path, command, beta_end, expected):
+    arguments = ["train", *flags(VECTORS | {"beta_end": beta_end}), "--run-dir", tmp_path]
+    command(*arguments)
+    said = command(*arguments, "--steps", 356, "--dry-run")
+    assert "Extending" in said and (expected in said if expected else "β" not in said)
 
 
 def test_disk_use_is_bounded(stopped):
