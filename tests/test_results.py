@@ -1,5 +1,6 @@
 import csv
 import json
+import tomllib
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from rainbow.runs.baselines import stored_baselines
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
+from rainbow.settings.presets import preset_settings
 
 RESULTS = Path(__file__).parents[1] / "results"
 STUDY = RESULTS / "atari100k"
@@ -47,6 +49,22 @@ def test_the_results_page_shows_the_measured_baselines():
     rows = table_rows("What no learning scores")[2:]
     shown = {game: (float(random), float(held.split()[0])) for game, random, held in rows}
     assert shown == {game: (round(each["random"], 1), round(each["held"], 1)) for game, each in measured.items()}
+
+
+def test_the_results_page_shows_every_run_of_fast_on_pong():
+    shown = {row[0].strip("`"): row[1:] for row in table_rows("Pong with `fast`")[2:]}
+    baselines = json.loads((RESULTS / "baselines.json").read_text())["pong"]
+    assert sum(len(row[:-3]) for row in shown.values()) == len(list(RESULTS.glob("fast-pong/pong/*")))
+    for variant, (*scores, median, random, held) in shown.items():
+        means = [last_evaluation(run)["mean"] for run in sorted(RESULTS.glob(f"fast-pong/pong/fast-{variant}-seed*"))]
+        assert scores == [f"{mean:.1f}" for mean in means] and median == f"**{np.median(means):.1f}**"
+        assert [random, held] == [f"{baselines[name]:.1f}" for name in ("random", "held")]
+
+
+def test_the_published_runs_of_fast_have_the_presets_values():
+    preset = preset_settings("fast") | {"steps": 300_000}
+    stored = tomllib.loads((RESULTS / "fast-pong/pong/fast-full-seed1/config.toml").read_text(encoding="utf-8"))
+    assert {name: stored[name] for name in preset} == preset
 
 
 def test_the_results_page_shows_every_early_evaluation():
