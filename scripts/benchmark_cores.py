@@ -25,7 +25,7 @@ from rainbow.envs.source import EnvSource
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.evaluation.protocol import Protocol
 
-POLICY = Path(__file__).parents[1] / "results" / "space_invaders.safetensors"
+POLICY = Path(__file__).parents[1] / "tests/formats/trained/space_invaders.safetensors"  # never changes
 SHORT_RUN = ["--game", "space_invaders", "--device", "cpu", "--eval-episodes", "0", "--replay-capacity", "10k"]
 SHORT_RUN += ["--learning-starts", "1600", "--steps", "3200", "--log-every", "200"]
 

@@ -31,6 +31,13 @@ def test_a_policy_gives_its_q_values(stored, expected):
     )
 
 
+def test_the_policy_that_the_first_release_shipped_gives_its_q_values():
+    stored = Path(__file__).with_name("trained")
+    expected = json.loads((stored / "expected.json").read_text())
+    policy = rainbow.load_policy(stored / "space_invaders.safetensors")
+    assert policy.q_values(STACKS) == pytest.approx(np.array(expected["q_values"]), abs=1e-4)
+
+
 def test_an_interrupted_run_goes_on_as_it_would_have(stored, expected, command):
     run = stored / "run"
     saved_by = json.loads((run / "run.json").read_text())["versions"]["ale-py"]
