@@ -51,20 +51,28 @@ def test_the_results_page_shows_the_measured_baselines():
     assert shown == {game: (round(each["random"], 1), round(each["held"], 1)) for game, each in measured.items()}
 
 
-def test_the_results_page_shows_every_run_of_fast_on_pong():
-    shown = {row[0].strip("`"): row[1:] for row in table_rows("Pong with `fast`")[2:]}
-    baselines = json.loads((RESULTS / "baselines.json").read_text())["pong"]
-    assert sum(len(row[:-3]) for row in shown.values()) == len(list(RESULTS.glob("fast-pong/pong/*")))
-    for variant, (*scores, median, random, held) in shown.items():
-        means = [last_evaluation(run)["mean"] for run in sorted(RESULTS.glob(f"fast-pong/pong/fast-{variant}-seed*"))]
-        assert scores == [f"{mean:.1f}" for mean in means] and median == f"**{np.median(means):.1f}**"
-        assert [random, held] == [f"{baselines[name]:.1f}" for name in ("random", "held")]
+@pytest.mark.parametrize(
+    ("heading", "study", "average"),
+    [("Pong with `fast`", "fast-pong", np.median), ("Space Invaders with `fast`", "fast-space-invaders", np.mean)],
+)
+def test_the_results_page_shows_every_run_of_fast(heading, study, average):
+    shown = {row[0].strip("`"): row[1:] for row in table_rows(heading)[2:]}
+    assert sum(len(row[:-3]) for row in shown.values()) == len(list(RESULTS.glob(f"{study}/*/*-seed*")))
+    for variant, (*scores, middle, random, held) in shown.items():
+        runs = sorted(RESULTS.glob(f"{study}/*/fast-{variant}-seed*"))
+        means = [last_evaluation(run)["mean"] for run in runs]
+        assert scores == [f"{mean:.1f}" for mean in means] and middle == f"**{average(means):.1f}**"
+        assert [random, held] == [f"{score:.1f}" for score in measured_baselines(runs[0])]
 
 
-def test_the_published_runs_of_fast_have_the_presets_values():
-    preset = preset_settings("fast") | {"steps": 300_000}
-    stored = tomllib.loads((RESULTS / "fast-pong/pong/fast-full-seed1/config.toml").read_text(encoding="utf-8"))
-    assert {name: stored[name] for name in preset} == preset
+@pytest.mark.parametrize(("study", "changes"), [("fast-pong", {"steps": 300_000}), ("fast-space-invaders", {})])
+def test_the_published_runs_of_fast_have_the_presets_values(study, changes):
+    preset = preset_settings("fast") | changes
+    configs = list(RESULTS.glob(f"{study}/*/fast-full-seed*/config.toml"))
+    assert configs
+    for config in configs:
+        stored = tomllib.loads(config.read_text(encoding="utf-8"))
+        assert {name: stored[name] for name in preset} == preset
 
 
 def test_the_results_page_shows_every_early_evaluation():
