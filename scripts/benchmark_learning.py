@@ -101,7 +101,7 @@ CONTENDERS = {
 }
 
 
-def bare_steps_per_second(game, steps=3000):
+def bare_steps_per_second(game, steps=20_000):
     """Random play that never looks at the screen."""
     ale = ale_py.ALEInterface()
     ale.loadROM(rom_path(game))
@@ -117,13 +117,15 @@ def bare_steps_per_second(game, steps=3000):
 
 def compete(name, game, seed, seconds):
     torch.set_num_threads(1)
-    bare_rate = bare_steps_per_second(game)
+    bare_before = bare_steps_per_second(game)
     clock = Clock(seconds)
     CONTENDERS[name](game, seed, clock)
     rate = clock.steps / clock.elapsed
+    bare_rate = (bare_before + bare_steps_per_second(game)) / 2  # a machine's speed wanders
     return {
         "steps": clock.steps,
         "steps_per_second": round(rate),
+        "bare_steps_per_second": round(bare_rate),
         "share_of_bare_emulator": round(rate / bare_rate, 2),
         "score_by_minute": clock.curve(),
     }
