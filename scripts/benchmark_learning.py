@@ -164,9 +164,11 @@ def main():
             | {"baselines": pool.submit(baselines, game, options.baseline_episodes)}
             for game in options.games
         }
-        games = {game: {name: job.result() for name, job in each.items()} for game, each in jobs.items()}
-    report({"minutes": options.minutes, "seed": options.seed, "games": games}, options.out)
-    draw(games, options.out.with_suffix(".png"))
+        games = {}
+        for game, each in jobs.items():  # each game is written as it ends, as the whole takes hours
+            games[game] = {name: job.result() for name, job in each.items()}
+            report({"minutes": options.minutes, "seed": options.seed, "games": games}, options.out)
+            draw(games, options.out.with_suffix(".png"))
 
 
 if __name__ == "__main__":
