@@ -30,7 +30,7 @@ def draw_games(comparison: Comparison, curves: list[Curve], kind: str, x_unit: s
     """A few games fit one column of a paper, and up to 60 a page. A few games' priorities go under their scores."""
     games = sorted({each.game for each in curves if each.kind == kind})
     if kind == "priority_ess" and len(games) <= _MOST_PAIRS:
-        cells, columns = [(each, game) for each in ("evaluation", kind) for game in games], len(games)
+        cells, columns = [(each, game) for each in (_score_kind(curves), kind) for game in games], len(games)
     else:
         cells = [(kind, game) for game in games]
         columns = 1 if len(games) <= _MOST_IN_A_COLUMN else min(6, math.ceil(len(games) ** 0.47))
@@ -68,9 +68,15 @@ def draw_games(comparison: Comparison, curves: list[Curve], kind: str, x_unit: s
     if cells[0][0] == kind:
         figure.supylabel(_Y_LABELS[kind])
     else:
-        grid[0, 0].set_ylabel(_Y_LABELS["evaluation"])
+        grid[0, 0].set_ylabel(_Y_LABELS[cells[0][0]])
         grid[1, 0].set_ylabel(_Y_LABELS[kind])
     return figure
+
+
+def _score_kind(curves: list[Curve]) -> str:
+    """Runs that are evaluated only at their end have no curve but that of their training games."""
+    kinds = {each.kind for each in curves if len(each.steps) > 1}
+    return "training" if "training" in kinds and "evaluation" not in kinds else "evaluation"
 
 
 def _draw_curve(axes: Axes, curve: Curve, x: Any, style: dict[str, Any]) -> None:

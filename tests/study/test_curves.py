@@ -6,7 +6,12 @@ import json
 import pytest
 
 from rainbow.runs import records
+from rainbow.study import figures
+from rainbow.study.comparison import Comparison
+from rainbow.study.curves import read_curves
 from rainbow.study.grid import read_sweep_file
+from rainbow.study.results import Selection, gather
+from rainbow.study.score_file import read_mapping
 from tests.study.builders import LINE, write_run
 
 
@@ -84,6 +89,19 @@ def test_curves_csv_has_the_plotted_points(tmp_path, command):
         name: float(points["evaluation", 100_000][name]) for name in ("runs", "frames", "hours", "mean", "low", "high")
     }
     assert last == pytest.approx({"runs": 2, "frames": 400_000, "hours": 2500 / 3600, "mean": 1.5, "low": 1, "high": 2})
+
+
+@pytest.mark.parametrize(("evaluations", "label", "points"), [(2, "evaluation score", 2), (1, "training score", 50)])
+def test_the_scores_over_the_priorities_make_a_curve(tmp_path, evaluations, label, points):
+    run = write_run(tmp_path)
+    write_log(run / "metrics.jsonl", range(1000, 100_001, 1000), 1)
+    log = run / "evaluations.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[-evaluations:]))
+    selection = Selection(False, None, None)
+    comparison = Comparison(gather([tmp_path], selection, read_mapping([], [], None)), None, selection, [])
+    plots = list(figures.make_plots(comparison, read_curves(comparison), "steps"))
+    (scores, _) = next(plot.figure.axes for plot in plots if plot.name == "priorities")
+    assert (scores.get_ylabel(), len(scores.lines[0].get_xdata())) == (label, points)
 
 
 def test_a_long_log_is_sampled_evenly_and_whole_lines_only(tmp_path):
