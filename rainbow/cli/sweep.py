@@ -69,6 +69,7 @@ def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) 
     """Check the jobs, and share this machine out among them. This is all that a sweep needs torch for."""
     from rainbow.agent.idle_gpu import warn_of_an_idle_gpu
     from rainbow.interop.trackers import check_installed
+    from rainbow.runs import machine
     from rainbow.runs.progress import Progress
     from rainbow.study.sweep import Placement
     from rainbow.training.footprint import gigabytes
@@ -89,5 +90,6 @@ def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) 
         Progress().say("Sizing the jobs. For compressed replays, that means playing each game for about a second.")
     share = share_machine(configs, most_jobs)
     description = f"this machine, {share.jobs} job(s) at once" + (f" on {share.gpus} GPU(s)" if share.gpus else "")
-    description += f"; each gets {share.cores} core(s) and needs about {gigabytes(share.ram_bytes)} of RAM"
+    cores = min(share.cores, machine.available_cores() / share.jobs)
+    description += f"; each gets {cores:.3g} core(s) and needs about {gigabytes(share.ram_bytes)} of RAM"
     return Placement([share.applied_to(config) for config in configs], share.jobs, share.gpus, description)

@@ -58,6 +58,12 @@ def test_flags_override_the_file_and_a_dry_run_writes_nothing(plan, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize(("jobs", "cores"), [(1, "2"), (2, "1"), (3, "0.667")])
+def test_the_plan_shares_out_no_more_cores_than_there_are(plan, monkeypatch, jobs, cores):
+    monkeypatch.setattr("rainbow.runs.machine.available_cores", lambda: 2)
+    assert f"each gets {cores} core(s)" in plan("--game", "pong", "--preset", "smoke", "--seeds", 3, "--jobs", jobs)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
