@@ -53,7 +53,11 @@ def test_the_results_page_shows_the_measured_baselines():
 
 @pytest.mark.parametrize(
     ("heading", "study", "average"),
-    [("Pong with `fast`", "fast-pong", np.median), ("Space Invaders with `fast`", "fast-space-invaders", np.mean)],
+    [
+        ("Pong with `fast`", "fast-pong", np.median),
+        ("Space Invaders with `fast`", "fast-space-invaders", np.mean),
+        ("Breakout with `fast`", "fast-breakout", np.mean),
+    ],
 )
 def test_the_results_page_shows_every_run_of_fast(heading, study, average):
     shown = {row[0].strip("`"): row[1:] for row in table_rows(heading)[2:]}
@@ -65,7 +69,9 @@ def test_the_results_page_shows_every_run_of_fast(heading, study, average):
         assert [random, held] == [f"{score:.1f}" for score in measured_baselines(runs[0])]
 
 
-@pytest.mark.parametrize(("study", "changes"), [("fast-pong", {"steps": 300_000}), ("fast-space-invaders", {})])
+@pytest.mark.parametrize(
+    ("study", "changes"), [("fast-pong", {"steps": 300_000}), ("fast-space-invaders", {}), ("fast-breakout", {})]
+)
 def test_the_published_runs_of_fast_have_the_presets_values(study, changes):
     preset = preset_settings("fast") | changes
     configs = list(RESULTS.glob(f"{study}/*/fast-full-seed*/config.toml"))
