@@ -144,7 +144,7 @@ def draw(games, path):
         axes.axhline(results["baselines"]["random"], color="grey", linestyle=":", label="random play")
         axes.axhline(results["baselines"]["held"], color="grey", linestyle="--", label="best held action")
         axes.set(title=game, xlabel="minutes of one core", ylabel="score of training games")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=len(games) + 1, frameon=False)
     figure.savefig(path, dpi=110)
 
 
