@@ -81,6 +81,19 @@ def test_the_published_runs_of_fast_have_the_presets_values(study, changes):
         assert {name: stored[name] for name in preset} == preset
 
 
+def test_the_results_page_shows_every_run_of_the_learning_benchmark():
+    games = json.loads((RESULTS / "benchmarks" / "learning.json").read_text())["games"]
+    measured = []
+    for game, runs in games.items():
+        baselines = runs.pop("baselines")
+        trivial = [f"{baselines[name]:.1f}" for name in ("random", "held")]
+        for trainer, run in runs.items():
+            score = dict(run["score_by_minute"])[20]
+            speed = [f"{run['steps_per_second']:,}", f"{run['share_of_bare_emulator']:.0%}"]
+            measured.append([game, trainer, f"{score:.1f}", *speed, *trivial])
+    assert table_rows("Score against CPU time")[2:] == measured
+
+
 def test_the_results_page_shows_every_early_evaluation():
     shown = {row[0]: row[1:] for row in table_rows("The first frames of `paper`")}
     logs = list(RESULTS.glob("paper-early/*/*/evaluations.jsonl"))
