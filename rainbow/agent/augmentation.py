@@ -13,12 +13,16 @@ MOST_SHIFT_PIXELS = 4
 INTENSITY_SCALE = 0.05
 
 
+def draw_offsets(count: int, device: torch.device | None = None) -> Tensor:
+    return torch.randint(-MOST_SHIFT_PIXELS, MOST_SHIFT_PIXELS + 1, (count,), device=device)
+
+
 def shift(images: Tensor) -> Tensor:
     """Move each of [batch, planes, height, width] by a few pixels, and fill the gap by repeating the edge."""
     for axis in (2, 3):
         side, shape = images.shape[axis], [len(images), 1, 1, 1]
         shape[axis] = side
-        offsets = torch.randint(-MOST_SHIFT_PIXELS, MOST_SHIFT_PIXELS + 1, (len(images), 1), device=images.device)
+        offsets = draw_offsets(len(images), images.device)[:, None]
         sources = (torch.arange(side, device=images.device) + offsets).clamp(0, side - 1)
         images = images.gather(axis, sources.view(shape).expand_as(images))
     return images

@@ -42,3 +42,8 @@ class Seeding:
             return nullcontext()
         self.count += 1
         return seeded(derive_seed(self._seed, self.count), self._device)
+
+    def skip(self) -> None:
+        """For work that is known to draw nothing, so that later work gets the seeds that it would have had."""
+        if self._seed is not None:
+            self.count += 1

@@ -152,8 +152,7 @@ def choose_path(config: Config, spaces: Spaces, device: torch.device) -> PathCho
         fast, slow, implemented = "cuda-graphs", "cuda-eager", cuda.IMPLEMENTED
     elif device.type == "cpu":
         fast, slow, implemented = "fast-cpu", "plain", fast_cpu.IMPLEMENTED
-        if config.torso not in fast_cpu.TORSOS:
-            implemented -= {"torso"}
+        implemented |= {name for name, values in fast_cpu.CHOICES.items() if getattr(config, name) in values}
     else:
         return PathChoice("plain", f"there is no fast path for {device.type}")
     if not config.fast_path:

@@ -5,10 +5,14 @@ import numpy as np
 import pytest
 import torch
 
+from rainbow.agent import augmentation
 from rainbow.agent.devices import torch_set_up
 from rainbow.agent.fast_cpu import patches
-from rainbow.agent.fast_cpu.path import IMPLEMENTED, TORSOS, FastCpuPath
+from rainbow.agent.fast_cpu.path import CHOICES, IMPLEMENTED, FastCpuPath
 from rainbow.agent.fast_cpu.products import TILE_COLUMNS, add_rows, multiply, take_rows
+from rainbow.agent.fast_cpu.shifts import shifted
+from rainbow.agent.learner import ONLINE, best_actions
+from rainbow.agent.seeding import seeded
 from tests.agent.builders import (
     flat_state,
     plain_path,
@@ -21,6 +25,7 @@ from tests.agent.builders import (
 from tests.other_values import OTHER_VALUES
 
 CPU = torch.device("cpu")
+TORSOS = CHOICES["torso"]
 
 
 def fast_path(threads=1, **changes):
@@ -69,6 +74,29 @@ def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
     for seed in range(3):
         assert_same_update(fast, plain, random_batch(seed, plain.learner.settings.batch_size), 1 - seed / 3)
     assert_close_states(fast, plain, start)
+
+
+def test_follows_the_plain_learner_with_shifts_and_a_moving_target_that_acts():
+    changes = {"augmentation": "shift", "act_with_target": True, "target_period_updates": 1, "target_rate": 0.05}
+    fast, plain = (make(torso="small", **changes) for make in (fast_path, plain_path))
+    start, disagreements = flat_state(plain), 0
+    for seed in range(20):
+        batch = random_batch(seed)
+        actions = fast.act(batch.obs[:3])
+        assert np.array_equal(actions, plain.act(batch.obs[:3]))
+        online = best_actions(plain.learner.online, torch.from_numpy(batch.obs[:3]), plain.learner.noise[ONLINE])
+        disagreements += np.count_nonzero(actions != online.numpy())
+        assert_same_update(fast, plain, batch)
+    assert_close_states(fast, plain, start)
+    assert disagreements and fast.learner.seeding.count == plain.learner.seeding.count
+
+
+def test_shifted_bytes_are_the_plain_shift():
+    stacks = np.random.default_rng(0).integers(256, size=(500, 2, 9, 12), dtype=np.uint8)
+    with seeded(1, CPU):
+        actual = shifted(stacks)
+    with seeded(1, CPU):
+        assert np.array_equal(actual, augmentation.shift(torch.from_numpy(stacks)))
 
 
 def test_weight_decay_spares_the_biases_as_the_plain_learner_does():

@@ -61,10 +61,12 @@ def test_the_settings_that_leave_each_fast_path():
     assert leaving("cpu", "fast-cpu") == own | {
         "noisy", "dueling", "distributional", "double", "pal", "history", "first_padding", "compile", "torso_width",
         "pooled_size", "layer_norm", "spectral_norm", "min_max_features", "shared_hidden", "quantiles",
-        "act_with_target", "munchausen", "munchausen_scale", "munchausen_temperature", "spr_steps", "spr_weight",
+        "munchausen", "munchausen_scale", "munchausen_temperature", "spr_steps", "spr_weight",
         "spr_batch_norm",
     }  # fmt: skip
-    for built_in in ({"torso": "padded"}, {"torso": "impala"}, {"auxiliary_loss": "spr"}, {"augmentation": "shift"}):
+    assert path_for(Config(augmentation="shift"), "cpu") == "fast-cpu"
+    torsos = [{"torso": "padded"}, {"torso": "impala"}]
+    for built_in in (*torsos, {"auxiliary_loss": "spr"}, {"augmentation": "shift-intensity"}):
         assert [path_for(Config(**built_in), device) for device in ("cpu", "cuda")] == ["plain", "cuda-graphs"]
     assert [path_for(Config(torso="a:b"), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
     assert path_for(Config(), "cpu", frame_shape=(4,)) == path_for(Config(), "mps") == "plain"

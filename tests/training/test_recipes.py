@@ -71,14 +71,26 @@ def test_each_preset_solves_a_pixel_game(tmp_path, preset, device):
     assert rainbow.train(**settings_of(preset) | {"device": device}, run_dir=tmp_path).evaluation["mean"] >= 0.95
 
 
-@pytest.mark.parametrize("preset", SCALED_DOWN)
-def test_each_preset_resumes_bit_for_bit_across_resets(tmp_path, preset):
-    settings = settings_of(preset) | BRIEF | {"quiet": True}
-    rainbow.train(**settings, run_dir=tmp_path / "whole")
+def assert_resumes_bit_for_bit(folder, settings):
+    settings = settings | BRIEF | {"quiet": True}
+    rainbow.train(**settings, run_dir=folder / "whole")
     for stop in (56, 64, 72):
         callback = lambda event, stop=stop: event.step < stop  # noqa: E731
-        assert rainbow.train(**settings, run_dir=tmp_path / "stopped", callbacks=[callback]).steps == stop
-    assert outcome(tmp_path / "stopped") == outcome(tmp_path / "whole")
+        assert rainbow.train(**settings, run_dir=folder / "stopped", callbacks=[callback]).steps == stop
+    assert outcome(folder / "stopped") == outcome(folder / "whole")
+
+
+@pytest.mark.parametrize("preset", SCALED_DOWN)
+def test_each_preset_resumes_bit_for_bit_across_resets(tmp_path, preset):
+    assert_resumes_bit_for_bit(tmp_path, settings_of(preset))
+
+
+def test_the_fast_path_resumes_with_shifts_resets_and_a_target_that_acts(tmp_path):
+    small = {"game": "pong", "device": "cpu", "threads": 1, "workers": 0, "num_envs": 4, "max_episode_frames": 100}
+    network = {"torso": "small", "hidden_units": 8, "replay_capacity": 1000, "eval_frames": 0}
+    ingredients = {"augmentation": "shift", "act_with_target": True, "target_period_updates": 1, "target_rate": 0.1}
+    assert_resumes_bit_for_bit(tmp_path, small | network | ingredients)
+    assert '"fast-cpu"' in (tmp_path / "whole" / "run.json").read_text()
 
 
 @pytest.mark.slow

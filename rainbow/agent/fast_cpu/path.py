@@ -14,6 +14,7 @@ from rainbow.agent.fast_cpu.arrays import as_matrix, buffer, zeros
 from rainbow.agent.fast_cpu.loss import dueling_logits, loss_and_gradients
 from rainbow.agent.fast_cpu.patches import Patches
 from rainbow.agent.fast_cpu.products import padded
+from rainbow.agent.fast_cpu.shifts import shifted
 from rainbow.agent.fast_cpu.streams import StreamPass, live_units
 from rainbow.agent.fast_cpu.torso import TorsoPass, TorsoWeights
 from rainbow.agent.layers import Convolution, noise_factors
@@ -21,17 +22,19 @@ from rainbow.agent.learner import ONLINE, TARGET, Learner, UpdateResult
 from rainbow.agent.network import Network, Stream
 from rainbow.agent.optimiser import Adam
 from rainbow.agent.paths import PendingUpdate
+from rainbow.agent.seeding import seeded
 from rainbow.archive import State
 from rainbow.replay.memory import Batch, Future
 
 # The settings that this path follows at any value. It takes every other to be at its default, and inputs to be images.
 IMPLEMENTED = frozenset({
-    "torso", "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
+    "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
     "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
-    "target_rate", "weight_decay", "first_learning_rate",
+    "target_rate", "weight_decay", "first_learning_rate", "act_with_target",
     "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
 })  # fmt: skip
-TORSOS = ("paper", "data-efficient", "small")
+# And those that it follows at some values.
+CHOICES = {"torso": ("paper", "data-efficient", "small"), "augmentation": ("shift",)}
 
 VALUE, ADVANTAGE = 0, 1
 
@@ -59,7 +62,6 @@ class FastCpuPath:
         self._torso = TorsoPass(self._convolutions, self._patches)
         self._next_torso = TorsoPass(self._convolutions, self._next_patches)
         self._target_torso = TorsoPass(self._target_convolutions, self._next_patches)
-        self._acting_torso = TorsoPass(self._convolutions, self._acting_patches)
 
         # Both online passes share one reading of the large weights: columns for obs, then columns for next_obs.
         self._streams = _stream_passes(network, 2 * size, size)
@@ -67,6 +69,10 @@ class FastCpuPath:
         self._features = zeros(network.feature_count, padded(2 * size))
         self._target_features = zeros(network.feature_count, padded(size))
         self._features_by_sample = buffer(size, network.feature_count)
+
+        acting_convolutions = self._target_convolutions if settings.act_with_target else self._convolutions
+        self._acting_torso = TorsoPass(acting_convolutions, self._acting_patches)
+        self._acting_streams = self._target_streams if settings.act_with_target else self._streams
         self._acting_features = buffer(num_envs, network.feature_count)
 
         self._support = network.support.numpy()
@@ -85,10 +91,14 @@ class FastCpuPath:
         self._compile_kernels()
 
     def act(self, stacks: np.ndarray) -> np.ndarray:
+        self.learner.seeding.skip()
+        if self._settings.act_with_target:  # each update forms these anew, under the target's own noise
+            for stream in self._acting_streams:
+                stream.form(self._factors[ONLINE])
         self._acting_patches.find(stacks)
         self._acting_torso.forward()
         self._acting_torso.write_features(self._acting_features.T)
-        outputs = (stream.forward_few(self._acting_features) for stream in self._streams)
+        outputs = (stream.forward_few(self._acting_features) for stream in self._acting_streams)
         return self._best_actions(dueling_logits(*(np.ascontiguousarray(each.T) for each in outputs)))
 
     def stack_buffer(self) -> None:
@@ -97,6 +107,8 @@ class FastCpuPath:
     def start_update(self, batch: Batch, future: Future | None = None, rate_share: float = 1.0) -> PendingUpdate:
         if batch.actions.min() < 0 or batch.actions.max() >= self.learner.online.action_count:
             raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
+        with self.learner.seeding.next():
+            batch = self._augmented(batch)
         result = self._find_gradients(batch)
         self._adam_steps += 1  # all are equal, as every parameter moves in every update
         step = optimiser.adam_step(self._settings, int(self._adam_steps[0]), rate_share, result.gradient_norm)
@@ -122,7 +134,14 @@ class FastCpuPath:
         """The first use after an install takes many seconds, which must not come between a signal and its save."""
         size = self._settings.batch_size
         stacks, ones = np.zeros((size, *self.learner.online.input_shape), np.uint8), np.ones(size, np.float32)
-        self._find_gradients(Batch(stacks, np.zeros(size, np.int64), ones, ones, stacks, ones, ones))
+        with seeded(0, self.learner.device):
+            batch = self._augmented(Batch(stacks, np.zeros(size, np.int64), ones, ones, stacks, ones, ones))
+        self._find_gradients(batch)
+
+    def _augmented(self, batch: Batch) -> Batch:
+        if self._settings.augmentation != "shift":
+            return batch
+        return batch._replace(obs=shifted(batch.obs), next_obs=shifted(batch.next_obs))
 
     def _find_gradients(self, batch: Batch) -> UpdateResult[np.ndarray, float]:
         self._side_by_side(partial(self._see_obs, batch.obs), partial(self._see_next_obs, batch.next_obs))
