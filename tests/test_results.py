@@ -109,8 +109,18 @@ def test_the_results_page_shows_every_early_evaluation():
 
 def test_the_results_page_shows_the_shipped_policys_scores():
     played = [json.loads(path.read_text()) for path in sorted(RESULTS.glob("space_invaders*.json"))]
-    figures = [[each["mean"], each["std"], each["baselines"]["random"], each["baselines"]["held"]] for each in played]
+    measured = json.loads((RESULTS / "baselines.json").read_text())
+    trivial = [measured["space_invaders"], measured["space_invaders, sticky"]]
+    figures = [[each["mean"], each["std"], b["random"], b["held"]] for each, b in zip(played, trivial, strict=True)]
     assert [row[1:] for row in table_rows("The shipped policy")[2:]] == [[f"{x:.1f}" for x in row] for row in figures]
+
+
+def test_the_results_page_shows_every_evaluation_of_the_shipped_policys_run():
+    page = (RESULTS / "README.md").read_text(encoding="utf-8")
+    lines = read_lines(RESULTS / "fast-long" / "evaluations.jsonl")
+    assert lines
+    for line in lines:
+        assert f"{line['mean']:.1f} at step {line['step'] / 1e6}M" in page
 
 
 def late_training_score(run):
