@@ -60,6 +60,7 @@ _VALUES = {
     "target_rate": 0.25,
     "munchausen_scale": 0.3,
     "munchausen_temperature": 0.5,
+    "shift_pixels": 2,
     "spr_steps": 2,
     "spr_weight": 1.5,
     "beta_end": 0.1,

@@ -176,6 +176,7 @@ class LearnerSettings:
     augmentation: str = part(
         ("none", "shift", "intensity", "shift-intensity"), "changes the observations that updates see"
     )
+    shift_pixels: int = setting(4, "the furthest that a shift moves an image", "PIXELS", least=1, most=64)
     tf32: bool = setting(False, "let CUDA round products to TensorFloat-32, which changes the numbers")
 
     @property

@@ -117,7 +117,7 @@ def build_objective(config: Config, network: Network, parts: Parts) -> Objective
     settings = config.only(LearnerSettings)
     augmentation = own_module("augmentation", network.input_shape)
     if config.augmentation in AUGMENTATIONS:
-        augmentation = ImageAugmentation(config.augmentation, network.layout)
+        augmentation = ImageAugmentation(config.augmentation, config.shift_pixels, network.layout)
     auxiliary_loss = own_module("auxiliary_loss", network)
     if config.auxiliary_loss == "spr":
         generator = torch.Generator().manual_seed(derive_seed(config.seed, "auxiliary_loss"))

@@ -78,6 +78,7 @@ def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
 
 def test_follows_the_plain_learner_with_shifts_and_a_moving_target_that_acts():
     changes = {"augmentation": "shift", "act_with_target": True, "target_period_updates": 1, "target_rate": 0.05}
+    changes |= {"shift_pixels": 2}
     fast, plain = (make(torso="small", **changes) for make in (fast_path, plain_path))
     start, disagreements = flat_state(plain), 0
     for seed in range(20):
@@ -91,12 +92,13 @@ def test_follows_the_plain_learner_with_shifts_and_a_moving_target_that_acts():
     assert disagreements and fast.learner.seeding.count == plain.learner.seeding.count
 
 
-def test_shifted_bytes_are_the_plain_shift():
-    stacks = np.random.default_rng(0).integers(256, size=(500, 2, 9, 12), dtype=np.uint8)
+@pytest.mark.parametrize("pixels", [1, 4, 64])
+def test_shifted_bytes_are_the_plain_shift(pixels):
+    stacks = np.random.default_rng(0).integers(256, size=(500, 2, 9, 84), dtype=np.uint8)
     with seeded(1, CPU):
-        actual = shifted(stacks)
+        actual = shifted(stacks, pixels)
     with seeded(1, CPU):
-        assert np.array_equal(actual, augmentation.shift(torch.from_numpy(stacks)))
+        assert np.array_equal(actual, augmentation.shift(torch.from_numpy(stacks), pixels))
 
 
 def test_weight_decay_spares_the_biases_as_the_plain_learner_does():

@@ -66,12 +66,13 @@ def test_the_published_sizes(settings, millions, features):
     assert (f"{count / 1e6:.{len(millions.split('.')[1])}f}", network.feature_count) == (millions, features)
 
 
-def test_a_shift_is_a_crop_of_the_image_with_its_edges_repeated():
+@pytest.mark.parametrize("pixels", [2, 4])
+def test_a_shift_is_a_crop_of_the_image_with_its_edges_repeated(pixels):
     images = randoms(600, 2, 11, 13)
-    padded = functional.pad(images, (4, 4, 4, 4), mode="replicate")
+    padded = functional.pad(images, (pixels,) * 4, mode="replicate")
     with seeded(0, CPU):
-        shifted = augmentation.shift(images)
-    places = [(y, x) for y in range(9) for x in range(9)]
+        shifted = augmentation.shift(images, pixels)
+    places = [(y, x) for y in range(2 * pixels + 1) for x in range(2 * pixels + 1)]
     matches = torch.stack([(padded[..., y : y + 11, x : x + 13] == shifted).flatten(1).all(1) for y, x in places])
     assert (matches.sum(0) == 1).all() and matches.any(1).all()
 
@@ -88,7 +89,7 @@ def test_intensity_scales_each_stack_by_one_clipped_normal():
 def test_of_a_dict_only_images_are_augmented():
     layout = Layout((Input("image", (9, 9), "uint8", key="screen"), Input("vector", (3,), "float32", key="speed")))
     inputs = {"screen": randoms(4, 1, 9, 9), "speed": randoms(4, 1, 3)}
-    changed = augmentation.ImageAugmentation("shift-intensity", layout)(inputs)
+    changed = augmentation.ImageAugmentation("shift-intensity", 4, layout)(inputs)
     assert {key: torch.equal(changed[key], inputs[key]) for key in changed} == {"screen": False, "speed": True}
 
 

@@ -30,7 +30,7 @@ from rainbow.replay.memory import Batch, Future
 IMPLEMENTED = frozenset({
     "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
     "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
-    "target_rate", "weight_decay", "first_learning_rate", "act_with_target",
+    "target_rate", "weight_decay", "first_learning_rate", "act_with_target", "shift_pixels",
     "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
 })  # fmt: skip
 # And those that it follows at some values.
@@ -141,7 +141,8 @@ class FastCpuPath:
     def _augmented(self, batch: Batch) -> Batch:
         if self._settings.augmentation != "shift":
             return batch
-        return batch._replace(obs=shifted(batch.obs), next_obs=shifted(batch.next_obs))
+        pixels = self._settings.shift_pixels
+        return batch._replace(obs=shifted(batch.obs, pixels), next_obs=shifted(batch.next_obs, pixels))
 
     def _find_gradients(self, batch: Batch) -> UpdateResult[np.ndarray, float]:
         self._side_by_side(partial(self._see_obs, batch.obs), partial(self._see_next_obs, batch.next_obs))

@@ -6,9 +6,9 @@ from rainbow.agent.augmentation import draw_offsets
 from rainbow.agent.fast_cpu.arrays import kernel
 
 
-def shifted(stacks: np.ndarray) -> np.ndarray:
+def shifted(stacks: np.ndarray, most_pixels: int) -> np.ndarray:
     """With the draws that `augmentation.shift` would make."""
-    down, across = (draw_offsets(len(stacks)).numpy() for _ in range(2))
+    down, across = (draw_offsets(len(stacks), most_pixels).numpy() for _ in range(2))
     out = np.empty_like(stacks)
     _shift(stacks, down, across, out)
     return out
