@@ -55,6 +55,7 @@ def networks_of(learner):
         (DOPAMINES_SPR | {"noisy": False}, "4.57", 7744),  # SR-SPR
         ({"preset": "bbf"}, "38.5", 15_488),
         ({"preset": "btr"}, "5.27", 2304),
+        ({"preset": "fast-100k"}, "0.41", 576),
     ],
 )
 def test_the_published_sizes(settings, millions, features):

@@ -1,4 +1,4 @@
-"""The presets `drq`, `spr`, `bbf` and `btr`, scaled down, through the real loop."""
+"""The presets `drq`, `spr`, `bbf`, `btr` and `fast-100k`, scaled down, through the real loop."""
 
 import copy
 
@@ -43,6 +43,7 @@ CATCH = {
 PREDICTING = {"torso": "padded", "torso_width": 1, "spr_steps": 1, "spr_weight": 0.5, "update_period_steps": 8}
 SCALED_DOWN = {
     "drq": {"steps": 2400},
+    "fast-100k": {"steps": 2400, "anneal_updates": 100, "first_n_step": 4, "target_rate": 0.2},
     "spr": PREDICTING | {"steps": 3200, "initial_weights": "he", "noise_sigma": 0.1, "n_step": 3},
     "bbf": PREDICTING | {
         "steps": 4400, "reset_period_updates": 350, "anneal_updates": 100, "first_n_step": 4, "target_rate": 0.1,
