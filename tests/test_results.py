@@ -81,6 +81,24 @@ def test_the_published_runs_of_fast_have_the_presets_values(study, changes):
         assert {name: stored[name] for name in preset} == preset
 
 
+@pytest.mark.parametrize("preset", ["drq", "fast-100k"])
+def test_the_published_runs_of_a_recipe_have_the_presets_values(preset):
+    values = preset_settings(preset)
+    configs = list(RESULTS.glob(f"{preset}/*/*/config.toml"))
+    assert configs
+    for config in configs:
+        stored = tomllib.loads(config.read_text(encoding="utf-8"))
+        assert {name: stored[name] for name in values} == values
+
+
+def test_the_results_page_shows_the_run_of_drq():
+    (run,) = RESULTS.glob("drq/*/*")
+    ((score, _, _, random, held),) = table_rows("`drq` on Road Runner")[2:]
+    measured = json.loads((RESULTS / "baselines.json").read_text())["road_runner"]
+    assert score == f"**{last_evaluation(run)['mean']:,.0f}**"
+    assert [random, held] == [f"{measured[name]:.0f}" for name in ("random", "held")]
+
+
 def test_the_results_page_shows_every_run_of_the_learning_benchmark():
     games = json.loads((RESULTS / "benchmarks" / "learning.json").read_text())["games"]
     measured = []
