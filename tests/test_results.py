@@ -70,21 +70,18 @@ def test_the_results_page_shows_every_run_of_fast(heading, study, average):
 
 
 @pytest.mark.parametrize(
-    ("study", "changes"), [("fast-pong", {"steps": 300_000}), ("fast-space-invaders", {}), ("fast-breakout", {})]
+    ("study", "preset", "changes"),
+    [
+        ("fast-pong", "fast", {"steps": 300_000}),
+        ("fast-space-invaders", "fast", {}),
+        ("fast-breakout", "fast", {}),
+        ("fast-100k", "fast-100k", {}),
+        ("drq", "drq", {}),
+    ],
 )
-def test_the_published_runs_of_fast_have_the_presets_values(study, changes):
-    preset = preset_settings("fast") | changes
-    configs = list(RESULTS.glob(f"{study}/*/fast-full-seed*/config.toml"))
-    assert configs
-    for config in configs:
-        stored = tomllib.loads(config.read_text(encoding="utf-8"))
-        assert {name: stored[name] for name in preset} == preset
-
-
-@pytest.mark.parametrize("preset", ["drq", "fast-100k"])
-def test_the_published_runs_of_a_recipe_have_the_presets_values(preset):
-    values = preset_settings(preset)
-    configs = list(RESULTS.glob(f"{preset}/*/*/config.toml"))
+def test_the_published_runs_have_the_presets_values(study, preset, changes):
+    values = preset_settings(preset) | changes
+    configs = list(RESULTS.glob(f"{study}/*/{preset}-full-seed*/config.toml"))
     assert configs
     for config in configs:
         stored = tomllib.loads(config.read_text(encoding="utf-8"))
