@@ -39,12 +39,13 @@ LEARNER_STAGES = {
 
 def settings(game, preset, threads, **changes):
     shortened = {"learning_starts": WARM_UP_STEPS, "replay_capacity": 100_000, "replay_storage": "raw"}
-    return resolve({"game": game, "preset": preset, "device": "cpu", "threads": threads} | shortened | changes).config
+    one_process = {"device": "cpu", "threads": threads, "workers": 0}
+    return resolve({"game": game, "preset": preset} | one_process | shortened | changes).config
 
 
 def our_contender(trainer):
     def play(steps):
-        for _ in range(steps):
+        for _ in range(steps // trainer.config.num_envs):
             trainer.play_round()
         return trainer.learner.updates
 
@@ -60,7 +61,8 @@ def serve(connection, name, config):
         while steps := connection.recv():
             started = time.perf_counter()
             before, updates = updates, play(steps)
-            assert updates - before == steps // config.update_period_steps, f"{name} did other work"
+            due = steps // config.update_period_steps * config.updates_per_period
+            assert updates - before == due, f"{name} did other work"
             connection.send((time.perf_counter() - started) / steps * 1000)
 
 
@@ -132,7 +134,7 @@ def main():
         "--contenders", nargs="+", choices=[*OURS, *PEERS], default=["rainbow", "rainbow-compressed", *PEERS]
     )
     parser.add_argument("--turns", type=int, default=11)
-    parser.add_argument("--steps", type=int, default=80, help="in one turn")
+    parser.add_argument("--steps", type=int, default=80, help="in one turn: whole rounds and update periods")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     results = {"game": options.game, "turns": options.turns, "steps": options.steps}
