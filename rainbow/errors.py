@@ -51,5 +51,6 @@ class Interrupted(KeyboardInterrupt):
 
 def suggestion(word: str, known: Iterable[str]) -> str:
     """The end of an error message that offers the nearest known word, or nothing if none is near."""
-    nearest = difflib.get_close_matches(word, list(known), n=1)
-    return f"; did you mean {nearest[0]}?" if nearest else ""
+    bare = {each.lstrip("-"): each for each in known}  # the dashes that all flags share make none of them near
+    nearest = difflib.get_close_matches(word.lstrip("-"), bare, n=1)
+    return f"; did you mean {bare[nearest[0]]}?" if nearest else ""

@@ -23,6 +23,7 @@ COMMANDS = {
     "import": import_weights,
     "export": export,
 }
+_SYNONYMS = {"--out": "--run-dir", "--gamma": "--discount", "--lr": "--learning-rate", "--total-timesteps": "--steps"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -71,7 +72,8 @@ def _dispatch(arguments: Sequence[str] | None) -> int:
     if unknown:
         flags = commands.choices.get(options.command, parser)._option_string_actions
         word = unknown[0].split("=")[0]
-        raise BadInput(f"unknown argument {word!r}{suggestion(word, flags)}")
+        meant = _SYNONYMS[word] if _SYNONYMS.get(word) in flags else word
+        raise BadInput(f"unknown argument {word!r}{suggestion(meant, flags)}")
     if options.command is None:
         parser.print_help()
         return 0

@@ -199,6 +199,8 @@ def test_a_bad_line_is_named(file, refusal, line, cause):
         ("--env CartPole-v1", "either --game or --env"),
         ("--preset smoek", "did you mean smoke?"),
         ("--learning-rte 1", "did you mean --learning-rate?"),
+        ("--out here", "did you mean --run-dir?"),
+        ("--gamma=0.9", "did you mean --discount?"),
         ("--learning-rate nan", "finite"),
         ("--learning-rate -1e-4", "above 0"),
         ("--steps -5", "at least 1"),
@@ -221,6 +223,12 @@ def test_a_bad_line_is_named(file, refusal, line, cause):
 def test_bad_input_gets_one_line_before_any_work(refusal, tmp_path, words, cause):
     assert cause in refusal("train", "--game", "pong", "--run-dir", tmp_path / "run", *words.split())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("words", ["train --logdir here", "evaluate here --gamma 0.9"])
+def test_no_flag_is_offered_that_is_far_off_or_another_commands(refusal, words):
+    message = refusal(*words.split())
+    assert "unknown argument" in message and "--color" not in message and "--discount" not in message
 
 
 def test_only_switches_can_be_negated():
