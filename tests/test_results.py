@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from rainbow.envs.published import human_normalized
 from rainbow.runs.baselines import stored_baselines
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
@@ -94,6 +95,31 @@ def test_the_results_page_shows_the_run_of_drq():
     measured = json.loads((RESULTS / "baselines.json").read_text())["road_runner"]
     assert score == f"**{last_evaluation(run)['mean']:,.0f}**"
     assert [random, held] == [f"{measured[name]:.0f}" for name in ("random", "held")]
+
+
+def five_game_score(scores):
+    return np.mean([np.log1p(10 * max(human_normalized(game, score), 0)) for game, score in scores.items()])
+
+
+def test_the_results_page_shows_every_run_of_fast_100k():
+    *rows, last = table_rows("`fast-100k`")[2:]
+    table = (RESULTS.parent / "rainbow" / "study" / "published_methods.csv").read_text(encoding="utf-8")
+    published = {row["game"]: row for row in csv.DictReader(table.splitlines())}
+    measured = {}
+    for game, *cells in rows:
+        runs = sorted(RESULTS.glob(f"fast-100k/{game}/*"))
+        means = [last_evaluation(run)["mean"] for run in runs]
+        others = [float(published[game][method]) for method in ("der", "drq", "spr")]
+        trivial = measured_baselines(runs[0])
+        figures = [*means, np.mean(means), *others, *trivial]
+        assert [cell.strip("*") for cell in cells] == [f"{figure:,.1f}" for figure in figures]
+        measured[game] = means + trivial
+    assert 2 * len(measured) == len(list(RESULTS.glob("fast-100k/*/*-seed*")))
+
+    columns = [dict(zip(measured, column, strict=True)) for column in zip(*measured.values(), strict=True)]
+    first, second, random, held = map(five_game_score, columns)
+    shown = [cell.strip("*") for cell in last[1:4] + last[-2:]]
+    assert shown == [f"{score:.2f}" for score in (first, second, (first + second) / 2, random, held)]
 
 
 def test_the_results_page_shows_every_run_of_the_learning_benchmark():
