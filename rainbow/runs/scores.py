@@ -1,0 +1,8 @@
+"""A score as a reader sees it."""
+
+
+def score_text(score: float) -> str:
+    """At least three significant digits, less trailing zeros: 1,234.5, 21.0, 1.25, 0.01, 3e-06, 1.235e+12."""
+    if abs(score) < 10:
+        return str(float(f"{score:.3g}") or 0.0)  # never -0.0
+    return f"{score:,.1f}" if abs(score) < 1e9 else f"{score:.4g}"
