@@ -21,6 +21,8 @@ _VALUES = {
     "num_envs": 2,
     "learning_starts": 120,
     "update_period_steps": 5,
+    "epsilon_start": 0.3,
+    "schedule_steps": 130,
     "epsilon_end": 0.9,
     "epsilon_decay_steps": 50,
     "epsilon_decay_share": 0.25,

@@ -65,7 +65,7 @@ def test_a_policy_file_imports_its_module_only_on_request(tmp_path, command, ref
     rainbow.train(env=env, **BRIEF, run_dir=run, quiet=True)
     del sys.modules["their_games"], gymnasium.registry["Theirs-v0"]
 
-    assert "pass it as --env" in refusal("evaluate", run)
+    assert "add --env their_games:Theirs-v0" in refusal("evaluate", run)
     rainbow.load_policy(run)
     command("status", run), command("compare", run)
     rainbow.train(env="tests.games:Countdown-v0", **BRIEF, init_from=run, run_dir=tmp_path / "warm", quiet=True)

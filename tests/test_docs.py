@@ -6,6 +6,7 @@ import pytest
 from rainbow.runs.records import read_lines
 from rainbow.settings.config import FIELDS, flag_name
 from rainbow.settings.ingredients import WITHOUT
+from rainbow.settings.resolve import to_config
 from tests.runs import MACHINE_DEPENDENT
 
 ROOT = Path(__file__).parents[1]
@@ -89,7 +90,8 @@ def test_the_settings_page_agrees_with_the_code():
     for flag, mark, default, meaning in rows:
         field = FIELDS[flag.replace("-", "_")]
         shown = default == "on" if field.type is bool else field.type(default.replace(",", ""))
-        assert (bool(mark), shown, meaning) == (field.metadata["resumable"], field.default, field.metadata["help"])
+        expected = field.metadata["resumable"], getattr(to_config(), field.name), field.metadata["help"]
+        assert (bool(mark), shown, meaning) == expected
 
 
 def test_the_page_on_ingredients_has_each_with_its_flag():

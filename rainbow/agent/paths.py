@@ -24,7 +24,8 @@ _OUTSIDE_THE_LEARNER = frozenset({
     "priority_exponent", "beta_start", "multi_step", "n_step", "discount", "clip_rewards", "life_loss_terminal",
     "device", "threads", "workers", "log_every", "checkpoint_every", "keep_replay", "track", "label", "preset",
     "updates_per_period", "reset_period_updates", "reset_kept_share", "epsilon_schedule", "epsilon_hold_steps",
-    "epsilon_stop_steps", "beta_end", "anneal_updates", "first_n_step", "first_discount",
+    "epsilon_stop_steps", "beta_end", "anneal_updates", "first_n_step", "first_discount", "epsilon_start",
+    "schedule_steps",
 })  # fmt: skip
 
 

@@ -9,6 +9,7 @@ from rainbow.errors import BadInput, DamagedFile
 from rainbow.layout import Layout
 from rainbow.settings.config import FIELDS, EnvSettings, EvaluationSettings, NetworkSettings
 from rainbow.settings.files import read_layer
+from rainbow.settings.keywords import with_digests
 from rainbow.settings.parts import is_code
 from rainbow.settings.stored import to_store
 
@@ -39,7 +40,7 @@ class PolicyFile(NamedTuple):
 
 def write_policy_file(path: Path, header: PolicyHeader, weights: Arrays) -> None:
     contents = asdict(header)
-    contents |= {group: to_store(contents[group]) for group in ("env", "network")}
+    contents |= {group: with_digests(to_store(contents[group])) for group in ("env", "network")}
     contents["frame_shape"] = header.layout.frame_shape
     if contents.pop("first_release") or header.env.game:
         del contents["layout"]

@@ -7,6 +7,7 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
+from rainbow.runs.scores import score_text
 from rainbow.settings.config import flag_name
 
 
@@ -54,7 +55,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _describe_many(results: dict, root: Path, save: str | None) -> str:
     lines = [
-        f"{each['run']}, step {each['step']:,}: mean {each['mean']:,.1f} over {len(each['scores'])} game(s)"
+        f"{each['run']}, step {each['step']:,}: mean {score_text(each['mean'])} over {len(each['scores'])} game(s)"
         + "".join(f"; {text}" for text in _against_baselines(each))
         for each in results["evaluations"]
     ]

@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from rainbow.settings.config import GROUPS, Config, flag_name
+from rainbow.settings.config import GROUPS, NEW_DEFAULTS, Config, flag_name
 from rainbow.settings.files import Layer, read_layer
 from rainbow.settings.presets import presets
 from rainbow.settings.values import ALIASES
@@ -37,16 +37,17 @@ def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str
                 continue
             name, about = flag_name(field.name), field.metadata
             explanation = about["help"].replace("%", "%%")  # argparse takes help for a format string
+            default = NEW_DEFAULTS.get(field.name, field.default)
             options: dict[str, Any] = {"dest": field.name, "action": _Setting}
             if field.type is bool:
                 aliases = [alias for alias, target in ALIASES.items() if target == field.name]
-                short = [f"--no-{alias}" if field.default else f"--{alias}" for alias in aliases]
-                shown = "on" if field.default else "off"
+                short = [f"--no-{alias}" if default else f"--{alias}" for alias in aliases]
+                shown = "on" if default else "off"
                 section.add_argument(
                     f"--{name}", f"--no-{name}", *short, nargs=0, help=f"{explanation} [{shown}]", **options
                 )
             else:
-                shown = "" if field.default == "" else f" [{field.default}]"
+                shown = "" if default == "" else f" [{default}]"
                 metavar = about["unit"] or "|".join(about["choices"])
                 options |= {"nargs": "+"} if field.name == "wrappers" else {}
                 section.add_argument(f"--{name}", metavar=metavar, help=explanation + shown, **options)

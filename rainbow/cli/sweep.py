@@ -61,8 +61,8 @@ def run(options: argparse.Namespace) -> None:
     grid.variants = options.variants or grid.variants
     grid.seeds = grid.seeds if options.seeds is None else read_count("seeds", options.seeds, least=1)
     most_jobs = None if options.jobs is None else read_count("jobs", options.jobs, least=1)
-    place = partial(_place, most_jobs=most_jobs, scheduler=options.scheduler)
-    sweep(grid.jobs(), options.out.expanduser(), place, options.scheduler, options.dry_run, options.baselines)
+    place, out = partial(_place, scheduler=options.scheduler), options.out.expanduser()
+    sweep(grid.jobs(out), out, place, most_jobs, options.scheduler, options.dry_run, options.baselines)
 
 
 def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) -> "Placement":

@@ -3,10 +3,10 @@
 import zlib
 from typing import Any
 
-import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rainbow.envs.bare import Made, RewardTally
 from rainbow.envs.faults import users_code
 from rainbow.envs.frames import MASK, Misfit, find_mask, to_frame, to_mask, to_reward
 from rainbow.errors import EnvFault
@@ -30,16 +30,19 @@ class GymnasiumAdapter:
     """Observations become frames as `layout` says, and actions count from 0. All that is returned is checked.
 
     Environments have no common way to save themselves, so each episode gets a seed of its own, and is restored
-    by playing its actions again.
+    by playing its actions again. A step's `info` has `bare_reward`, which is what counts toward the score.
     """
 
-    def __init__(self, env: gymnasium.Env, settings: EnvSettings, layout: Layout, ignores_masks: bool = False) -> None:
+    def __init__(self, made: Made, settings: EnvSettings, layout: Layout, ignores_masks: bool = False) -> None:
+        env, bare = made
+        self._tally = bare.step if isinstance(bare.step, RewardTally) else None
         assert isinstance(env.action_space, spaces.Discrete)
         self.env, self.metadata = env, env.metadata
         self._settings, self._layout, self._space = settings, layout, env.observation_space
         self._ignores_masks = ignores_masks
-        self._first_action = int(env.action_space.start)
+        self._first_action, self.action_count = int(env.action_space.start), int(env.action_space.n)
         self._generator = np.random.default_rng(0)
+        self._reward_checksum: int
         self._start_episode_record(0)
 
     def reset(self, *, seed: int | None = None) -> tuple[np.ndarray, dict[str, Any]]:
@@ -57,7 +60,9 @@ class GymnasiumAdapter:
             frame, reward = self._observe(observation, info, has_ended=terminated or truncated), to_reward(reward)
         except Misfit as misfit:
             raise self._fault(f"step {len(self._played)}", misfit) from None
-        info = {"life_lost": False, "episode_frames": len(self._played)}
+        self._reward_checksum = zlib.crc32(np.float64(reward).tobytes(), self._reward_checksum)
+        bare_reward = self._tally.take(reward) if self._tally else reward
+        info = {"life_lost": False, "episode_frames": len(self._played), "bare_reward": bare_reward}
         return frame, reward, bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
@@ -72,6 +77,7 @@ class GymnasiumAdapter:
             "episode_seed": self._episode_seed,
             "played": np.array(self._played, np.int32),
             "checksum": self._checksum,
+            "reward_checksum": self._reward_checksum,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
@@ -85,12 +91,15 @@ class GymnasiumAdapter:
             if terminated or truncated:
                 break
         else:
-            if self._checksum == state["checksum"]:
+            stored_rewards = state.get("reward_checksum", self._reward_checksum)  # an older checkpoint has none
+            if (self._checksum, self._reward_checksum) == (state["checksum"], stored_rewards):
                 return None
         return "the environment cannot be saved, as the same seed and actions do not repeat an episode"
 
     def _begin(self, episode_seed: int) -> np.ndarray:
         self._start_episode_record(episode_seed)
+        if self._tally:
+            self._tally.take(0.0)  # left by a step that failed
         with users_code():
             result = self.env.reset(seed=episode_seed)
         try:
@@ -102,6 +111,7 @@ class GymnasiumAdapter:
         self._episode_seed = episode_seed
         self._played: list[int] = []
         self._checksum = 0
+        self._reward_checksum = 0
 
     def _observe(self, observation: Any, info: dict[str, Any], has_ended: bool = False) -> np.ndarray:
         frame = to_frame(self._layout, self._space, observation, self._mask(find_mask(observation, info), has_ended))

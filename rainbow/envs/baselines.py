@@ -56,7 +56,7 @@ def _play(source: EnvSource, env: Env, held: int | None, epsilon: float, seed: i
         action, allowed = held, layout.allowed(frame[None])
         if generator.random() < epsilon or action is None or (allowed is not None and not allowed[action]):
             action = layout.random_action(frame[None], action_count, generator)
-        frame, reward, terminated, truncated, _ = env.step(action)
-        score += reward
+        frame, reward, terminated, truncated, info = env.step(action)
+        score += info.get("bare_reward", reward)
         has_ended = terminated or truncated
     return score

@@ -45,7 +45,7 @@ class EnvGroup:
             if entry["action"] == IDLE:
                 continue
             frame, reward, terminated, truncated, info = env.step(int(entry["action"]))
-            self._scores[row] += reward
+            self._scores[row] += info.get("bare_reward", reward)
             entry["reward"], entry["score"] = reward, self._scores[row]
             entry["terminated"], entry["truncated"] = terminated, truncated
             entry["life_lost"], entry["episode_frames"] = info["life_lost"], info["episode_frames"]

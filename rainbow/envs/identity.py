@@ -1,57 +1,54 @@
 """What tells one environment from another of the same name, as every lambda has."""
 
-import math
-import zlib
-from typing import Any
+import dis
+import inspect
+from collections.abc import Iterator
+from types import CodeType
 
 import gymnasium
-import numpy as np
 
 from rainbow.envs.reading import layers
+from rainbow.settings.facts import Facts, facts_of
 
-Identity = dict[str, str | float]  # facts, by names that can stand in a message
-_LONGEST_FACT = 80  # characters
-_MOST_ITEMS = 10_000
+_BENEATH = "class beneath the wrappers"
 
 
-def describe(env: gymnasium.Env) -> Identity:
-    """Of one that has just been made: its classes, its spaces, and their attributes that are plain data."""
-    # Gymnasium adds this wrapper or not by an option, and it changes nothing.
-    chain = [each for each in layers(env) if type(each).__name__ != "PassiveEnvChecker"]
-    identity: Identity = {
+def describe(env: gymnasium.Env, bare: gymnasium.Env, exact: bool = False) -> Facts:
+    """Of one that has just been made: its classes, its spaces, and the plain attributes that those classes read.
+
+    `bare` is what `--wrappers` are around.
+    """
+    chain = _chain(env)
+    facts: Facts = {
         "class": " around ".join(type(each).__name__ for each in chain),
         "actions": str(env.action_space),
         "observations": f"{type(env.observation_space).__name__} {env.observation_space.shape}",
+        _BENEATH: " around ".join(type(each).__name__ for each in _chain(bare)),
     }
+    read = {name for layer in chain for name in _attributes_read(type(layer))}
     for layer in chain:
-        for name, value in vars(layer).items():
-            if (text := _as_text(value)) is not None and "render" not in name:
-                short = text if len(text) <= _LONGEST_FACT else f"data with checksum {zlib.crc32(text.encode())}"
-                identity[f"{type(layer).__name__}.{name.lstrip('_')}"] = short
-    return identity
+        attributes = {name: value for name, value in vars(layer).items() if name in read and "render" not in name}
+        facts |= facts_of(type(layer).__name__, attributes, exact)
+    return facts
 
 
-def difference(one: Identity, other: Identity) -> str:
-    """The first fact that both know and that differs, as a new version of a library may add or drop some."""
-    for name, value in one.items():
-        theirs = other.get(name, value)
-        are_numbers = isinstance(value, float) and isinstance(theirs, float)
-        if not (math.isclose(float(value), float(theirs), rel_tol=1e-4) if are_numbers else value == theirs):
-            return f"{name}: {value} against {theirs}"
-    return ""
+def beneath_wrappers(facts: Facts) -> Facts:
+    """The facts that other `--wrappers` would leave as they are."""
+    classes = str(facts.get(_BENEATH, facts.get("class"))).split(" around ")
+    return {name: fact for name, fact in facts.items() if name == _BENEATH or name.partition(".")[0] in classes}
 
 
-def _as_text(value: Any, depth: int = 3) -> str | None:
-    """None for anything but plain data, and for a path, which changes when the code moves."""
-    if isinstance(value, np.ndarray | np.generic) and value.size <= _MOST_ITEMS:
-        value = value.tolist()
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    if isinstance(value, int | str | None):
-        return None if isinstance(value, str) and ("/" in value or "\\" in value) else repr(value)
-    if isinstance(value, dict):
-        value = sorted(value.items(), key=lambda item: str(item[0]))
-    if not (isinstance(value, list | tuple) and depth and len(value) <= _MOST_ITEMS):
-        return None
-    items = [_as_text(each, depth - 1) for each in value]
-    return None if None in items else f"[{', '.join(map(str, items))}]"
+def _chain(env: gymnasium.Env) -> list[gymnasium.Env]:
+    # Gymnasium adds this wrapper or not by an option, and it changes nothing.
+    return [each for each in layers(env) if type(each).__name__ != "PassiveEnvChecker"]
+
+
+def _attributes_read(kind: type) -> Iterator[str]:
+    """An attribute that no method reads, such as a note of who made the environment, cannot change how it plays."""
+    members = [each for base in kind.__mro__ for each in vars(base).values()]
+    functions = [inspect.unwrap(getattr(each, "fget", None) or getattr(each, "func", each)) for each in members]
+    waiting = [each.__code__ for each in functions if inspect.isfunction(each)]
+    while waiting:
+        code = waiting.pop()
+        waiting += [each for each in code.co_consts if isinstance(each, CodeType)]
+        yield from (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_ATTR", "LOAD_METHOD"))

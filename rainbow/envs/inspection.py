@@ -4,9 +4,9 @@ import copy
 import inspect
 import random
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -14,24 +14,29 @@ from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
 from rainbow.envs.adapter import OLD_INTERFACE, GymnasiumAdapter, unpack
+from rainbow.envs.bare import Made
 from rainbow.envs.faults import users_code
 from rainbow.envs.frames import Misfit, find_mask
-from rainbow.envs.identity import Identity, describe
+from rainbow.envs.identity import describe
 from rainbow.envs.reading import brief, choose_layout, first_release_layout, is_text, layers
 from rainbow.errors import BadInput, EnvFault, EnvRaised
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings
+from rainbow.settings.facts import Facts
 
 _STEPS, _EPISODES = 64, 16  # of each trial, at most
+_STEPS_BETWEEN_DISTURBANCES = 4
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Spaces(NamedTuple):
     layout: Layout
     action_names: list[str]
-    identity: Identity | None = None  # a game's name is enough
+    identity: Facts | None = None  # a game's name is enough
     left_out: tuple[str, ...] = ()  # keys of the observations
     warnings: tuple[str, ...] = ()
+    one_copy: bool = False  # no other can be open beside it
+    shares_state: bool = False  # another can be open, but changes how it plays
 
     @property
     def action_count(self) -> int:
@@ -52,63 +57,97 @@ class _Trial(NamedTuple):
     frame_total: float
 
 
-def inspect_env(make: Callable[[], gymnasium.Env], settings: EnvSettings, first_release: bool) -> Spaces:
-    """With `first_release`, it is read as that release did, and nothing is refused that it trained on."""
-    with ExitStack() as resources:
-        resources.enter_context(_keeping_global_generators())
-        envs = []
-        for _ in range(3):
-            _seed_global_generators()
-            envs.append(make())
-        if envs[0].unwrapped is envs[1].unwrapped:
-            raise BadInput(
-                f"{settings.env} returns the same environment every time, which training and evaluation would both "
+class _Copies:
+    """Opens copies side by side, or, once that has failed, each after closing those before it."""
+
+    def __init__(self, make: Callable[[], Made], name: str) -> None:
+        self._make, self._name = make, name
+        self.open: list[gymnasium.Env] = []
+        self.one_at_a_time = False
+
+    def add(self) -> tuple[Made, Facts, Facts, Any]:
+        """The copy, its facts both rounded and exact, and what its first reset gave."""
+        if self.open and not self.one_at_a_time:
+            try:
+                return self._open()
+            except _SameObject:
+                raise
+            except Exception:  # a port or a licence may be taken; any other cause will show again below
+                self.one_at_a_time = True
+        self.close()
+        return self._open()
+
+    def close(self) -> None:
+        while self.open:
+            self.open.pop().close()
+
+    def _open(self) -> tuple[Made, Facts, Facts, Any]:
+        _seed_global_generators()
+        made = self._make()
+        if any(made.env.unwrapped is each.unwrapped for each in self.open):
+            raise _SameObject(
+                f"{self._name} returns the same environment every time, which training and evaluation would both "
                 "step; make a new one in each call, as in lambda: MyEnv()"
             )
-        for env in envs:
-            resources.enter_context(closing(env))
+        self.open.append(made.env)
+        if not isinstance(actions := made.env.action_space, spaces.Discrete):
+            raise BadInput(f"Rainbow needs Discrete actions, but this environment has {brief(actions)}")
+        facts = describe(*made), describe(*made, exact=True)
+        with users_code():
+            return made, *facts, made.env.reset(seed=0)
+
+
+class _SameObject(BadInput):
+    pass
+
+
+def inspect_env(make: Callable[[], Made], settings: EnvSettings, first_release: bool) -> Spaces:
+    """With `first_release`, it is read as that release did, and nothing is refused that it trained on."""
+    with _keeping_global_generators(), closing(_Copies(make, settings.env)) as copies:
         try:
-            return _inspect(envs, settings, first_release)
+            return _inspect(copies, settings, first_release)
         except EnvFault as fault:
             raise BadInput(str(fault)) from None
         except (EnvRaised, Misfit) as error:
-            if isinstance(error, Misfit) or _has_old_interface(envs[0].unwrapped):
+            if isinstance(error, Misfit) or (copies.open and _has_old_interface(copies.open[0].unwrapped)):
                 raise BadInput(f"{settings.env} answers {OLD_INTERFACE}") from None
             raise
 
 
-def _inspect(envs: list[gymnasium.Env], settings: EnvSettings, first_release: bool) -> Spaces:
-    env, twin, _ = envs
-    actions, space = env.action_space, env.observation_space
-    if not isinstance(actions, spaces.Discrete):
-        raise BadInput(f"Rainbow needs Discrete actions, but this environment has {brief(actions)}")
-    facts = [describe(each) for each in (env, twin)]
-    identity = {name: value for name, value in facts[0].items() if facts[1].get(name) == value}
-    with users_code():
-        opening, *_ = [each.reset(seed=0) for each in envs]
+def _inspect(copies: _Copies, settings: EnvSettings, first_release: bool) -> Spaces:
+    made, facts, exact_facts, opening = copies.add()
+    actions, space = made.env.action_space, made.env.observation_space
+    assert isinstance(actions, spaces.Discrete)
     if first_release:
         layout = first_release_layout(space)
     else:
-        layout = choose_layout(env, settings, 0 if find_mask(*unpack(opening, 2)) is None else int(actions.n))
-
-    used, fresh, other = (GymnasiumAdapter(each, settings, layout, ignores_masks=first_release) for each in envs)
-    play = partial(_play, layout=layout, action_count=int(actions.n))
-    first = play(used, seed=0)
+        layout = choose_layout(made.env, settings, 0 if find_mask(*unpack(opening, 2)) is None else int(actions.n))
+    adapt = partial(GymnasiumAdapter, settings=settings, layout=layout, ignores_masks=first_release)
+    play = partial(_play, layout=layout)
+    first = play(adapt(made), seed=0)
     draws_globally = _global_generators_moved()
-    repeats = play(fresh, seed=0) == first
-    # One that has nothing random in it also plays alike under every seed, but does so again.
-    goes_its_own_way = play(other, seed=1) == first and play(used, seed=0) != first
+
+    twin, _, twin_facts, _ = copies.add()
+    identity = {name: fact for name, fact in facts.items() if twin_facts.get(name) == exact_facts.get(name)}
+    repeats = play(adapt(twin), seed=0) == first
     if repeats:
         identity |= {"reward in a trial": float(sum(first.rewards)), "sum of a trial's frames": first.frame_total}
-
     warnings = []
-    if culprit := _wrapper_with_statistics(env, twin if repeats else None):
+    if culprit := _wrapper_with_statistics(twin.env, repeats):
         warnings.append(
             f"{culprit} keeps running statistics, which evaluation and a saved policy would lack, so their scores "
             "would be wrong; remove it, or scale by fixed numbers, as RescaleObservation and TransformReward do"
         )
         if not first_release:
             raise BadInput(warnings[0])
+
+    # Each trial has a new copy, as an environment may remember its earlier episodes.
+    third = adapt(copies.add()[0])
+    can_tell = repeats and not copies.one_at_a_time
+    shared = can_tell and not _plays_alike_in_company(third, first, adapt(twin), layout)
+    other = adapt(copies.add()[0])
+    # One that has nothing random in it also plays alike under every seed, but does so again.
+    goes_its_own_way = play(other, seed=1) == first and play(other, seed=0) != first
     remedy = "call super().reset(seed=seed), and draw from self.np_random"
     if draws_globally:
         warnings.append(f"{settings.env} uses a global random generator, so its runs may not repeat; {remedy}")
@@ -119,17 +158,34 @@ def _inspect(envs: list[gymnasium.Env], settings: EnvSettings, first_release: bo
 
     names = [str(actions.start + index) for index in range(actions.n)]
     left_out = [str(key) for key, each in space.items() if is_text(each)] if isinstance(space, spaces.Dict) else []
-    return Spaces(layout, names, identity, tuple(left_out), tuple(warnings))
+    return Spaces(layout, names, identity, tuple(left_out), tuple(warnings), copies.one_at_a_time or shared, shared)
 
 
-def _play(env: GymnasiumAdapter, seed: int, layout: Layout, action_count: int) -> _Trial:
+def _plays_alike_in_company(env: GymnasiumAdapter, alone: _Trial, company: GymnasiumAdapter, layout: Layout) -> bool:
+    """Whether a trial is the same when, between its steps, another copy starts an episode and takes a step."""
+    generator = np.random.default_rng(1)
+
+    def disturb() -> None:
+        with _keeping_global_generators():
+            frame, _ = company.reset()
+            company.step(layout.random_action(frame[None], company.action_count, generator))
+
+    try:
+        return _play(env, 0, layout, disturb) == alone
+    except (EnvFault, EnvRaised):  # as it did not do alone
+        return False
+
+
+def _play(env: GymnasiumAdapter, seed: int, layout: Layout, disturb: Callable[[], None] = lambda: None) -> _Trial:
     """The same random actions, whatever the seed."""
     _seed_global_generators()
     generator, episodes = np.random.default_rng(0), 0
     frames = [env.reset(seed=seed)[0].copy()]
     rewards: list[float] = []
     while len(rewards) < _STEPS and episodes < _EPISODES:
-        action = layout.random_action(frames[-1][None], action_count, generator)
+        action = layout.random_action(frames[-1][None], env.action_count, generator)
+        if len(rewards) % _STEPS_BETWEEN_DISTURBANCES == 0:
+            disturb()
         frame, reward, terminated, truncated, _ = env.step(action)
         frames.append(frame.copy())
         rewards.append(reward)
@@ -146,12 +202,12 @@ def _total(frame: np.ndarray, layout: Layout) -> float:
     return float(np.abs(values) @ np.arange(1.0, len(values) + 1))
 
 
-def _wrapper_with_statistics(env: gymnasium.Env, twin: gymnasium.Env | None) -> str:
+def _wrapper_with_statistics(env: gymnasium.Env, repeats: bool) -> str:
     """Gymnasium's own are known. Another shows when it answers one reset in two ways, and has no generator."""
     for wrapper in layers(env)[:-1]:
         if vars(wrapper).keys() & {"obs_rms", "return_rms"} and getattr(wrapper, "update_running_mean", True):
             return type(wrapper).__name__
-    for layer in reversed(layers(twin)) if twin and twin is not twin.unwrapped else []:
+    for layer in reversed(layers(env)) if repeats and env is not env.unwrapped else []:
         observations = []
         for seed in (0, 1, 2, 0):
             _seed_global_generators()

@@ -88,6 +88,7 @@ class EnvPool:
             self._local.close()
         for worker in self._workers:
             worker.close()
+        self._local, self._workers = None, []
 
     def _call(self, command: str, *arguments: Any) -> list[Any]:
         if self._local:

@@ -13,16 +13,18 @@ from gymnasium.envs.registration import EnvSpec
 
 from rainbow.envs.adapter import GymnasiumAdapter
 from rainbow.envs.atari import FRAME_SHAPE, AtariEnv
+from rainbow.envs.bare import Made, RewardTally
 from rainbow.envs.faults import users_code
 from rainbow.envs.inspection import Spaces, inspect_env
 from rainbow.errors import BadInput
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings, off_default
-from rainbow.settings.parts import blaming, import_function
+from rainbow.settings.keywords import without_texts
+from rainbow.settings.needs import Task
+from rainbow.settings.parts import FACTORY_PREFIX, blaming, import_function
 
 Env = AtariEnv | GymnasiumAdapter
 EnvFactory = Callable[..., gymnasium.Env]
-_FACTORY_PREFIX = "factory/"
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,13 @@ class EnvSource:
         with closing(self._make_game()) as game:
             return Spaces(Layout.plain(FRAME_SHAPE), game.action_names)
 
+    @property
+    def task(self) -> Task:
+        """Of a game, this is known without loading it."""
+        if self.settings.game:
+            return Task()
+        return Task(self.spaces.layout.kinds, self.spaces.layout.stacked, self.spaces.one_copy)
+
     def _make_game(self, render: bool = False) -> AtariEnv:
         try:
             mode = "rgb_array" if render else None
@@ -52,7 +61,7 @@ class EnvSource:
         except ValueError as error:
             raise BadInput(str(error)) from None
 
-    def _make_own(self, render: bool = False) -> gymnasium.Env:
+    def _make_own(self, render: bool = False) -> Made:
         keywords = json.loads(self.settings.env_kwargs or "{}")
         if self.factory:
             with users_code():
@@ -60,15 +69,18 @@ class EnvSource:
         else:
             env = self._make_registered(keywords | ({"render_mode": "rgb_array"} if render else {}))
         _check_is_env(env, "the factory")
+        bare = env
+        if self.settings.wrappers:
+            bare.step = RewardTally(bare)  # type: ignore[method-assign]
         for name in self.settings.wrappers.split():
             with blaming("wrappers", name):
                 env = import_function(name)(env)
                 _check_is_env(env, "it")
-        return env
+        return Made(env, bare)
 
     def _make_registered(self, keywords: dict[str, Any]) -> gymnasium.Env:
         env_id = self.settings.env
-        if env_id.startswith(_FACTORY_PREFIX):
+        if env_id.startswith(FACTORY_PREFIX):
             raise BadInput(
                 f"{env_id} was made by a Python function; name a registered environment with --env (in Python: env=...)"
             )
@@ -76,8 +88,10 @@ class EnvSource:
             # The adapter checks every step, where Gymnasium's checker asserts on the first.
             env = gymnasium.make(self._spec, **{"disable_env_checker": True} | keywords)
         except (gymnasium.error.Error, ImportError, KeyError, ValueError, TypeError) as error:
-            raise BadInput(f"cannot make the environment {env_id!r}: {error}") from error
-        if type(env.unwrapped).__module__.startswith("ale_py"):
+            cause = without_texts(str(error), self.settings.env_kwargs)
+            raise BadInput(f"cannot make the environment {env_id!r}: {cause}") from None
+        shows_screens = len(env.observation_space.shape or ()) > 1  # and not the console's RAM
+        if type(env.unwrapped).__module__.startswith("ale_py") and shows_screens:
             raise BadInput(f"{env_id} is an Atari game: use --game, which gives it the standard preprocessing")
         return env
 
@@ -92,7 +106,7 @@ class EnvSource:
 
 def factory_name(factory: EnvFactory) -> str:
     """What stands for a factory in the `env` setting. Its identity tells it from others of that name."""
-    return _FACTORY_PREFIX + getattr(factory, "__name__", type(factory).__name__).strip("<>")
+    return FACTORY_PREFIX + getattr(factory, "__name__", type(factory).__name__).strip("<>")
 
 
 def _check_is_env(env: object, maker: str) -> None:

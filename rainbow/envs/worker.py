@@ -1,9 +1,10 @@
 """An `EnvGroup` in a process of its own. Commands go over a socket, and frames through a shared mapping."""
 
 import mmap
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from multiprocessing.connection import Connection
+from typing import Any
 
 import cv2
 import numpy as np
@@ -19,6 +20,17 @@ class Worker(Child):
 
     def __init__(self, source: EnvSource, table_descriptor: int, rows: range) -> None:
         super().__init__("an environment worker", partial(_serve, source, table_descriptor, rows), (table_descriptor,))
+
+    def send(self, *message: Any) -> None:
+        with suppress(OSError):  # it has died, which `receive` reports
+            self.connection.send(message)
+
+    def receive(self) -> Any:
+        """However a worker fails, only its games are lost."""
+        try:
+            return super().receive()
+        except RunFailure as failure:
+            raise EnvFault(str(failure)) from None
 
 
 def _serve(source: EnvSource, table_descriptor: int, rows: range, connection: Connection) -> None:

@@ -84,7 +84,7 @@ class Evaluator:
             self._pool = None
 
     def _games_at_once(self, protocol: Protocol) -> int:
-        if self._render:
+        if self._render or self._source.spaces.one_copy:
             return 1
         # Under a budget, few enough that the games still in play when it runs out cannot much more than double it.
         wanted = protocol.frame_budget // self._source.settings.max_episode_frames

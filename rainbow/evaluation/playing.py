@@ -7,16 +7,18 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from rainbow.agent.policy_file import PolicyHeader
+from rainbow.agent.policy_file import read_policy_file
 from rainbow.envs.baselines import baseline_episodes, measure_baselines
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput
 from rainbow.evaluation.protocol import Protocol
 from rainbow.layout import Layout
+from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import Record
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import Layer
-from rainbow.settings.parts import how_to_name, load_torso
+from rainbow.settings.keywords import digests_of, has_digests
+from rainbow.settings.parts import how_to_name, is_code, load_torso
 
 _SECONDS_BETWEEN_LINES = 20
 
@@ -39,23 +41,47 @@ class Asked:
     def env(self, trained: EnvSettings) -> EnvSettings:
         given = self.settings
         # Making MODULE:ID imports the module, and a downloaded file must not choose what code runs.
-        if ":" in trained.env and "env" not in given:
-            raise BadInput(
-                f"this policy's environment, {trained.env!r}, names a module; to import it, pass it as --env"
-            )
-        if trained.wrappers and "wrappers" not in given:
-            raise BadInput(f"this policy's environment has wrappers; {how_to_name({'wrappers': trained.wrappers})}")
+        code = {"env": trained.env, "wrappers": trained.wrappers}
+        if unnamed := {name: value for name, value in code.items() if is_code(value) and name not in given}:
+            raise BadInput(f"this policy's environment names {', '.join(unnamed.values())}; {how_to_name(unnamed)}")
         settings = replace(trained, **{name: given[name] for name in asdict(trained) if name in given})
         settings.check_environment()
+        if has_digests(settings.env_kwargs):
+            raise BadInput(
+                "a policy file holds no text of its environment's arguments, and its run's config.toml is not beside "
+                f"it; give --env-kwargs, with the texts in place of their digests in {settings.env_kwargs}"
+            )
         return settings
 
-    def source(self, header: PolicyHeader) -> EnvSource:
-        source = EnvSource(self.env(header.env), self.factory, header.first_release)
+    def source(self, file: Path) -> EnvSource:
+        header = read_policy_file(file).header
+        source = EnvSource(self.env(_with_texts(header.env, run_of(file))), self.factory, header.first_release)
         trained_on = _describe(header.layout, len(header.action_names))
         given_now = _describe(source.spaces.layout, source.spaces.action_count)
         if trained_on != given_now:
             raise BadInput(f"the policy takes {trained_on}; {source.settings.task} has {given_now}")
         return source
+
+
+def run_of(policy: Path) -> RunFolder | None:
+    """The run that a policy file or snapshot is in, or that is itself given."""
+    places = [policy, policy.parent, *([policy.parent.parent] if policy.parent.name == "snapshots" else [])]
+    return next((folder for folder in map(RunFolder, places) if folder.config.exists() and folder.holds_run()), None)
+
+
+def other_wrappers(trained: EnvSettings, played: EnvSettings) -> str:
+    """A warning, or nothing."""
+    if trained.wrappers == played.wrappers:
+        return ""
+    return f"trained with the wrappers {trained.wrappers or 'none'}, the policy plays with {played.wrappers or 'none'}"
+
+
+def _with_texts(env: EnvSettings, run: RunFolder | None) -> EnvSettings:
+    """With the arguments in the run's config.toml, if a policy's digests are of those."""
+    if run is None or not has_digests(env.env_kwargs):
+        return env
+    stored = run.read_config().env_kwargs
+    return replace(env, env_kwargs=stored) if digests_of(stored) == env.env_kwargs else env
 
 
 def play(

@@ -3,7 +3,9 @@
 from dataclasses import asdict, dataclass
 
 from rainbow.runs.records import Record
+from rainbow.runs.scores import BARE_REWARDS
 from rainbow.settings.config import EnvSettings
+from rainbow.settings.keywords import with_digests
 from rainbow.settings.stored import to_store
 
 
@@ -16,4 +18,4 @@ class Protocol:
     seed: int
 
     def as_recorded(self, env: EnvSettings) -> Record:
-        return asdict(self) | to_store(env.rules)
+        return asdict(self) | with_digests(to_store(env.rules)) | ({BARE_REWARDS: True} if env.wrappers else {})

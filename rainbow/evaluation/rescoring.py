@@ -4,20 +4,24 @@ import json
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from rainbow.agent.policy_file import read_policy_file
 from rainbow.archive import write_atomically
 from rainbow.envs.process import in_processes
+from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
-from rainbow.evaluation.playing import Asked, play, play_baselines
+from rainbow.evaluation.playing import Asked, other_wrappers, play, play_baselines
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs import machine
 from rainbow.runs.baselines import beats, store_baselines, stored_baselines
 from rainbow.runs.finding import RunStatus, find_runs
 from rainbow.runs.folder import RunFolder, first_reached
+from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
+from rainbow.runs.sameness import check_environment, environment_difference
+from rainbow.runs.scores import score_text
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.values import describe_difference
 
@@ -45,6 +49,7 @@ def rescore(
 ) -> Record:
     """Whatever is stored under `save` already is not played again, and each result is stored as it comes."""
     runs, left_out = _plan(root, asked, step, save)
+    has_one_copy = _check_environments(runs, asked, save)
     tasks = [
         (partial(_keep_evaluation, run, save, say), partial(_play, file, run.protocol))
         for run in runs
@@ -54,7 +59,7 @@ def rescore(
     for group in _lacking_baselines(runs) if baselines else []:
         file = next(iter(group[0].files.values()))
         tasks.append((partial(_keep_baselines, group, save), partial(_play_baselines, file, group[0].protocol)))
-    processes = _count_processes(asked, len(tasks))
+    processes = 1 if has_one_copy else _count_processes(asked, len(tasks))
     if processes > 1:  # or each of them would take a share of the GPU
         asked = replace(asked, settings={"device": "cpu"} | asked.settings)
     say(f"{len(runs)} run(s): {len(tasks)} evaluation(s) to play, in {max(1, processes)} process(es).")
@@ -91,6 +96,22 @@ def _plan(root: Path, asked: Asked, step: int | str | None, save: str | None) ->
     if not runs:
         raise BadInput(f"no run to evaluate: {len(left_out)} left out, such as {left_out[0]}")
     return runs, left_out
+
+
+def _check_environments(runs: list[_Run], asked: Asked, save: str | None) -> bool:
+    """No score from an edited environment is stored. Returns whether any can be open only once."""
+    make_source, warnings, has_one_copy = cache(partial(EnvSource, factory=asked.factory)), [], False
+    for run in (each for each in runs if each.env.env):
+        source = make_source(run.env, first_release=run.folder.reads_as_the_first_release())
+        if save:
+            check_environment(run.folder, source, "leave out --save to play it all the same")
+        elif fact := environment_difference(run.folder, source):
+            warnings.append(f"{run.name} was trained on another environment ({fact})")
+        warnings.append(other_wrappers(run.folder.read_config(), run.env))
+        has_one_copy |= source.spaces.one_copy
+    for warning in filter(None, dict.fromkeys(warnings)):
+        Progress().warn(warning)
+    return has_one_copy
 
 
 def _stored(run: _Run, save: str) -> dict[int, Record]:
@@ -138,11 +159,11 @@ def _count_processes(asked: Asked, tasks: int) -> int:
 
 
 def _play(file: Path, protocol: Protocol, asked: Asked) -> Record:
-    return play(file, asked.source(read_policy_file(file).header), protocol, asked, say=lambda line: None)
+    return play(file, asked.source(file), protocol, asked, say=lambda line: None)
 
 
 def _play_baselines(file: Path, protocol: Protocol, asked: Asked) -> Record:
-    return play_baselines(asked.source(read_policy_file(file).header), protocol, say=lambda line: None)
+    return play_baselines(asked.source(file), protocol, say=lambda line: None)
 
 
 def _keep_evaluation(run: _Run, save: str | None, say: Callable[[str], None], evaluation: Record) -> None:
@@ -154,7 +175,7 @@ def _keep_evaluation(run: _Run, save: str | None, say: Callable[[str], None], ev
         with run.folder.locked():
             lines = _stored(run, save) | {step: run.evaluations[step]}  # another command may have stored some since
             write_atomically(log, "".join(json.dumps(lines[at]) + "\n" for at in sorted(lines)))
-    say(f"{run.name}, step {step:,}: {evaluation['mean']:,.1f}")
+    say(f"{run.name}, step {step:,}: {score_text(evaluation['mean'])}")
 
 
 def _keep_baselines(runs: list[_Run], save: str | None, baselines: Record) -> None:

@@ -8,12 +8,13 @@ from typing import Any
 from rainbow.agent.policy_file import read_policy_file
 from rainbow.envs.source import EnvFactory, factory_name
 from rainbow.errors import BadInput
-from rainbow.evaluation.playing import Asked, play, play_baselines
+from rainbow.evaluation.playing import Asked, other_wrappers, play, play_baselines, run_of
 from rainbow.evaluation.rescoring import ALL, not_kept, rescore, with_baselines
 from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder, evaluation_name
 from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
+from rainbow.runs.sameness import environment_difference
 from rainbow.settings.files import read_layer
 from rainbow.settings.values import read_count
 
@@ -74,8 +75,11 @@ def evaluate(
 
     file = root if step is None else _policy_at(root, int(step))
     header = read_policy_file(file).header
-    source, protocol = asked.source(header), asked.protocol(header.eval_epsilon, header.eval_noise)
-    for warning in source.spaces.warnings:
+    source, protocol = asked.source(file), asked.protocol(header.eval_epsilon, header.eval_noise)
+    run = run_of(file)
+    fact = environment_difference(run, source) if run else ""
+    edited = fact and f"the environment is not the one that the policy was trained on ({fact})"
+    for warning in filter(None, [*source.spaces.warnings, other_wrappers(header.env, source.settings), edited]):
         Progress().warn(warning)
     cores = given.get("threads") or machine.default_threads()
     workers = cores if cores > 1 and source.settings.game and not video and os.name == "posix" else 0

@@ -99,6 +99,9 @@ def _metadata(header: PolicyHeader) -> dict[str, str]:
     }
     if env.game:
         values |= to_store(env.rules)
+    if env.wrappers:
+        values["wrappers"] = env.wrappers
+        values["preprocessing_steps"] = f"Apply the wrappers, the innermost first. {values['preprocessing_steps']}"
     if network.is_categorical:
         values |= {name: getattr(network, name) for name in ("atoms", "value_min", "value_max")}
     return {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}

@@ -15,6 +15,7 @@ from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.request import run_name
 from rainbow.settings.config import Config
+from rainbow.settings.keywords import digest, with_digests
 from rainbow.settings.variants import variant_name
 
 _PROJECT = "rainbow"
@@ -63,13 +64,22 @@ class Tracker:
 
     def _open(self) -> "_Wandb | _Mlflow":
         """The tracked run whose id is in run.json, or else a new one."""
-        config, folder = self._config, self._folder
+        config, folder = _without_private_text(self._config), self._folder
         ids = (folder.read_record() or {}).get("tracker_ids", {})
         settings = asdict(config) | {"variant": variant_name(config)}
         kind = _Wandb if config.track == "wandb" else _Mlflow
         service = kind(ids.get(config.track), run_name(config).as_posix(), settings, folder)
         folder.update_record(tracker_ids=ids | {config.track: service.id})
         return service
+
+
+def _without_private_text(config: Config) -> Config:
+    """With digests for the texts of `env_kwargs`, and for any setting that may hold a path of this machine."""
+    settings = with_digests(asdict(config))
+    texts = {name: value for name, value in settings.items() if isinstance(value, str) and "env" not in name}
+    paths = [name for name, text in texts.items() if {"/", "\\"} & set(text) or (text and name == "init_from")]
+    settings.update({name: digest(texts[name]) for name in paths})
+    return Config(**settings)
 
 
 class _Wandb:
@@ -86,7 +96,10 @@ class _Wandb:
             allow_val_change=True,
             dir=folder.path,
             reinit="create_new",  # the caller may have a run of its own open
-            settings=wandb.Settings(console="off"),
+            # Or it would send the command line, the working folder and the script.
+            settings=wandb.Settings(
+                console="off", x_disable_meta=True, disable_git=True, disable_code=True, disable_job_creation=True
+            ),
         )
         # W&B drops what comes for a step of its own that is past, as an evaluation beside training would.
         self._run.define_metric("*", step_metric="step")
@@ -112,7 +125,7 @@ class _Mlflow:
         texts = {key: str(value) for key, value in settings.items()}
         params = [Param(key, text) for key, text in texts.items() if key not in logged]
         tags = [RunTag(key, text) for key, text in texts.items() if logged.get(key, text) != text]
-        client.log_batch(self.id, params=params, tags=[*tags, RunTag("run_dir", str(folder.path))])
+        client.log_batch(self.id, params=params, tags=tags)
 
     def log(self, step: int, scalars: dict[str, float]) -> None:
         from mlflow.entities import Metric

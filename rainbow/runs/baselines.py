@@ -3,6 +3,8 @@
 from rainbow.errors import DamagedFile
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import NUMBER, Record, has_keys, read_json, write_json
+from rainbow.runs.scores import score_text
+from rainbow.settings.keywords import with_digests
 
 _OF_THE_POLICY = ("episodes", "frame_budget", "seed", "noise")
 _KEYS = {"rules": dict, "episodes": int, "random": NUMBER, "held": NUMBER | None, "held_action": str | None}
@@ -15,7 +17,7 @@ def rules_of(protocol: Record) -> Record:
 
 def stored_baselines(folder: RunFolder, protocol: Record) -> Record | None:
     for entry in _entries(folder):
-        if entry["rules"] == rules_of(protocol):
+        if with_digests(entry["rules"]) == rules_of(protocol):
             return {name: entry.get(name) for name in _KEYS if name != "rules"}
     return None
 
@@ -31,8 +33,8 @@ def beats(score: float, baselines: Record) -> bool:
 
 
 def describe_baselines(baselines: Record) -> str:
-    held = "" if baselines["held"] is None else f", holding {baselines['held_action']} {baselines['held']:,.1f}"
-    return f"random play {baselines['random']:,.1f}{held}"
+    held = "" if baselines["held"] is None else f", holding {baselines['held_action']} {score_text(baselines['held'])}"
+    return f"random play {score_text(baselines['random'])}{held}"
 
 
 def _entries(folder: RunFolder) -> list[Record]:

@@ -75,6 +75,11 @@ class Checkpoints:
             )
         return None
 
+    def drop_replay(self) -> None:
+        """Of a finished run. Its newest checkpoint is written again without it."""
+        for newest in self.paths()[-1:]:
+            self.save(read_state(newest, "checkpoint"), None)
+
     def _path(self, number: int) -> Path:
         return self._folder / f"checkpoint-{number:0{_DIGITS}d}.safetensors"
 

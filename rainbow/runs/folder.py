@@ -21,12 +21,18 @@ from rainbow.runs.records import (
     write_json,
 )
 from rainbow.settings.config import Config
+from rainbow.settings.facts import Facts, upgraded
 from rainbow.settings.files import read_config_file
+from rainbow.settings.keywords import with_digests
 from rainbow.settings.names import name_key
 from rainbow.settings.stored import to_toml
 
 _STATUSES = ("running", "interrupted", "failed", "done")
-_RECORD_KEYS = {"status": str, "step": int, "error": str | None, "environment": dict | None, "tracker_ids": dict | None}
+_RECORD_KEYS = (
+    {"status": str, "step": int, "error": str | None}
+    | dict.fromkeys(("environment", "parts", "tracker_ids"), dict | None)
+    | dict.fromkeys(("moved", "refilled_at", "reward_range"), list | None)
+)
 _METRIC_KEYS = {"step": int, "steps_per_second": NUMBER, "reward_share": NUMBER} | dict.fromkeys(
     ("score", "priority_ess", "end_atom_mass", "truncated_share"), NUMBER | None
 )
@@ -54,6 +60,12 @@ class RunFolder:
     def holds_run(self) -> bool:
         return self.record.exists() or (self.config.exists() and bool(self.checkpoints()))
 
+    def has_begun(self) -> bool:
+        """Whether a run here has anything to lose."""
+        if (record := self.read_record()) is None:
+            return False
+        return bool(record["step"] or self.checkpoints() or (self.config.exists() and self.last_metrics(2)))
+
     def checkpoints(self) -> list[Path]:
         return sorted(self.resume.glob("checkpoint-*"))
 
@@ -80,6 +92,10 @@ class RunFolder:
     def reads_as_the_first_release(self) -> bool:
         """Which recorded no identity of an environment."""
         return (self.read_record() or {}).get("environment") is None
+
+    def stored_facts(self, of: str) -> Facts:
+        """What tells the run's "environment", or its "parts", from others of the same name."""
+        return upgraded((self.read_record() or {}).get(of) or {})
 
     def update_record(self, **changes: Any) -> None:
         write_json(self.record, "run", (self.read_record() or {}) | changes)
@@ -109,7 +125,7 @@ class RunFolder:
         for each in evaluations:
             if not each["scores"] or not set(map(type, each["scores"])) <= {int, float}:
                 raise DamagedFile(f"{log} is damaged: step {each['step']} has no list of scores")
-        return evaluations
+        return [each | {"protocol": with_digests(each["protocol"])} for each in evaluations]
 
     def final_evaluation(self, name: str | None = None) -> Record | None:
         """Of the final network, if the run is done and that was evaluated."""

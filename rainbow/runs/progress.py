@@ -3,13 +3,16 @@
 import sys
 import time
 from collections import deque
+from collections.abc import Sequence
 from contextlib import suppress
 from statistics import fmean
 
 from tqdm import tqdm
 
+from rainbow.runs.scores import score_text
 from rainbow.settings.config import Config
 
+WARNING = "rainbow: warning: "
 _SECONDS_BETWEEN_LINES = 10
 _RECENT_GAMES = 10
 _PINNED_MASS = 0.3
@@ -24,18 +27,25 @@ def duration(seconds: float) -> str:
 
 def summarize(evaluation: dict) -> str:
     scores = evaluation["scores"]
-    spread = "" if evaluation.get("std") is None else f" ± {evaluation['std']:,.1f} (sd)"
-    parts = [f"mean {evaluation['mean']:,.1f}{spread} over {len(scores)} game(s), {min(scores):g} to {max(scores):g}"]
+    spread = "" if evaluation.get("std") is None else f" ± {score_text(evaluation['std'])} (sd)"
+    extremes = f"{min(scores):g} to {max(scores):g}"
+    parts = [f"mean {score_text(evaluation['mean'])}{spread} over {len(scores)} game(s), {extremes}"]
     if evaluation.get("human_normalized") is not None:
         parts.append(f"human-normalized {evaluation['human_normalized']:.3f}")
     if evaluation.get("random_score") is not None:
         parts.append(f"published random play {evaluation['random_score']:g}")
-    return "; ".join([*parts, f"{evaluation['truncated']} cut by the frame cap"])
+    is_atari = "fire_on_reset" in evaluation["protocol"]
+    return "; ".join([*parts, f"{evaluation['truncated']} cut by {'the frame cap' if is_atari else 'a time limit'}"])
 
 
-def pinned_values(config: Config, end_atom_mass: float) -> str:
-    """Empty unless returns pile up on an end atom. An untrained network already has 2 / atoms there."""
+def pinned_values(config: Config, end_atom_mass: float, reward_range: Sequence[float] | None) -> str:
+    """Empty unless returns pile up on an end atom, and such rewards can add up to more than it stands for."""
+    # An untrained network already has 2 / atoms there.
     if not config.is_categorical or end_atom_mass < max(_PINNED_MASS, 3 / config.atoms):
+        return ""
+    # The reward that, on every step for ever, sums to each end. A little further out, to allow for rounding.
+    low, high = (end * (1 - config.discount) * 1.0001 for end in (config.value_min, config.value_max))
+    if reward_range and low <= reward_range[0] and reward_range[1] <= high:
         return ""
     return (
         f"Values are pinned at an end atom, with {end_atom_mass:.0%} of the mass: "
@@ -59,7 +69,7 @@ class Progress:
     def warn(self, message: str) -> None:
         """Shown even when quiet."""
         with suppress(OSError):
-            tqdm.write(f"rainbow: warning: {message}", file=sys.stderr)
+            tqdm.write(WARNING + message, file=sys.stderr)
 
     def start(self, step: int, total: int) -> None:
         self._total, self._shown_step, self._shown_at = total, step, time.monotonic()
@@ -88,4 +98,4 @@ class Progress:
             self._bar = None
 
     def _recent_score(self) -> str:
-        return f"recent score {fmean(self._scores):,.1f}" if self._scores else "no game finished yet"
+        return f"recent score {score_text(fmean(self._scores))}" if self._scores else "no game finished yet"

@@ -1,33 +1,76 @@
 """From what a user asked for to the settings of a run, and its folder."""
 
+import os
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from rainbow.agent.policy_file import read_policy_file
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
-from rainbow.settings.config import PARTS, READING, Config, flag_name
+from rainbow.settings.config import FIELDS, READING, Config, flag_name
 from rainbow.settings.files import Layer, read_config_file
-from rainbow.settings.parts import how_to_name, is_code
-from rainbow.settings.resolve import merge, to_config
+from rainbow.settings.idle import why_idle
+from rainbow.settings.ingredients import check_ingredients
+from rainbow.settings.needs import Task
+from rainbow.settings.parts import how_to_name, is_code, named_code
+from rainbow.settings.resolve import merge, moved_settings, off_preset, to_config
+from rainbow.settings.stored import is_whole
 from rainbow.settings.variants import variant_name
 
 DEFAULT_RUNS = Path("results/runs")
+_LONGEST_FOLDER_NAME = 255  # bytes, on the usual file systems
 
 
 class Request(NamedTuple):
     config: Config
     run_dir: Path
+    layers: tuple[Layer, ...] = ()  # what the user gave
+    moved: frozenset[str] = frozenset()  # the settings that are the user's choice, and not the preset's
+
+    def moved_by_hand(self) -> dict[str, int]:
+        """The settings that this command moves off the preset's values, each with the last layer that gives it."""
+        last = {name: index for index, layer in enumerate(self.layers) for name in layer}
+        moved = off_preset(self.config) & last.keys()
+        return {name: last[name] for name in sorted(moved) if not is_whole(self.layers[last[name]])}
+
+    def idle(self, task: Task) -> dict[str, str]:
+        """Those of them that cannot act, and why. A later layer, such as an ablation, may switch an earlier one off."""
+        config, folder, reasons = self.config, RunFolder(self.run_dir), {}
+        basis = {"preset": config.preset, "game": config.game, "env": config.env}
+        for name, index in self.moved_by_hand().items():
+            if not (reason := why_idle(name, config, task)):
+                continue
+            before_later_layers = new_config(*self.layers[: index + 1], basis) if self.layers[index + 1 :] else config
+            is_stored = folder.has_begun() and getattr(folder.read_config(), name) == getattr(config, name)
+            if why_idle(name, before_later_layers, task) and not is_stored:
+                reasons[name] = reason
+        return reasons
 
 
 def resolve(*layers: Layer) -> Request:
-    """From the preset and then `layers`, each overriding those before it."""
+    """From the preset and then `layers`, each overriding those before it. A run under way keeps its own settings."""
     chosen = merge(*layers)
-    run_dir = chosen.pop("run_dir", "")
-    config = to_config(_inherited(chosen) | chosen)
-    return Request(config, Path(run_dir).expanduser() if run_dir else DEFAULT_RUNS / run_name(config))
+    run_dir = Path(chosen["run_dir"]).expanduser() if chosen.get("run_dir") else None
+    if run_dir and (stored := _run_to_continue(RunFolder(_checked_path(run_dir)), chosen)):
+        given = to_config({"game": stored.game}, *layers)  # the game says how long a frame is
+        return _with_stored_settings(Request(given, run_dir, layers), stored, is_bare=True)
+    config = new_config(*layers)
+    return settle(Request(config, run_dir or DEFAULT_RUNS / run_name(config), layers))
+
+
+def new_config(*layers: Layer) -> Config:
+    """What the layers ask of a new run. `settle` checks it."""
+    return to_config(_inherited(merge(*layers)), *layers)
+
+
+def settle(request: Request) -> Request:
+    """The checked request. If its run has begun, what the user leaves to the preset is as the run began."""
+    folder = RunFolder(_checked_path(request.run_dir))
+    if folder.has_begun():
+        return _with_stored_settings(request, folder.read_config(), is_bare=False)
+    return _checked(request._replace(moved=frozenset(moved_settings(request.config))))
 
 
 def with_config_file(path: Path | None, flags: Layer) -> list[Layer]:
@@ -40,20 +83,69 @@ def with_config_file(path: Path | None, flags: Layer) -> list[Layer]:
 
 
 def refuse_stored_code(path: Path, layer: Layer, flags: Layer) -> None:
-    """A run's own config.toml is a stored file, so each part that it names must be named again in the flags."""
+    """A run's own config.toml is a stored file, so all code that it names must be named again in the flags."""
     folder = RunFolder(path.parent)
-    unnamed = {name: layer[name] for name in (*PARTS, "wrappers") if is_code(layer.get(name, "")) and name not in flags}
+    unnamed = {name: value for name, value in named_code(layer).items() if name not in flags}
     if unnamed and path == folder.config and folder.holds_run():
         raise BadInput(f"{path} names {', '.join(unnamed.values())}; {how_to_name(unnamed)}")
 
 
 def run_name(config: Config) -> Path:
-    return Path(_safe_name(config.task)) / f"{config.preset}-{_safe_name(variant_name(config))}-seed{config.seed}"
+    return Path(safe_name(config.task)) / f"{config.preset}-{safe_name(variant_name(config))}-seed{config.seed}"
 
 
-def _safe_name(name: str) -> str:
+def safe_name(name: str) -> str:
     """`name` as one harmless part of a path."""
     return re.sub(r"[^\w.+-]+", "_", name).strip(".") or "_"
+
+
+def _checked_path(path: Path) -> Path:
+    if too_long := [part for part in path.parts if len(os.fsencode(part)) > _LONGEST_FOLDER_NAME]:
+        raise BadInput(
+            f"the folder name {too_long[0]:.40}… is over the limit of {_LONGEST_FOLDER_NAME} bytes; "
+            "shorten it, or the label in it"
+        )
+    return path
+
+
+def _checked(request: Request) -> Request:
+    request.config.check()
+    check_ingredients(request.config)
+    return request
+
+
+def _run_to_continue(folder: RunFolder, chosen: Layer) -> Config | None:
+    """The folder's settings, if the command describes no run of its own: it names no task, or little but code."""
+    if not (folder.holds_run() and folder.config.exists()):
+        return None
+    stored = folder.read_config()
+    code = named_code(asdict(stored))
+    may_change = {"run_dir", "frames", *(name for name, each in FIELDS.items() if each.metadata["resumable"])}
+    may_change.remove("preset")
+    describes_a_run = chosen.get("game") or (chosen.get("env") and chosen.keys() - {"game", *code} - may_change)
+    if describes_a_run or chosen.get("preset", stored.preset) != stored.preset:
+        return None
+    refuse_stored_code(folder.config, asdict(stored), chosen)
+    return stored
+
+
+def _with_stored_settings(request: Request, stored: Config, is_bare: bool) -> Request:
+    """A command that describes a run must repeat what the user chose for it, or it would pass for another run.
+
+    A bare one need not. The length is the run's own unless the command gives one.
+    """
+    config, chosen = request.config, merge(*request.layers)
+    record = RunFolder(request.run_dir).read_record() or {}
+    moved = set(record["moved"] if record.get("moved") is not None else off_preset(stored))
+    to_repeat = set() if is_bare else moved if config.preset == stored.preset else set(FIELDS)
+    given = chosen.keys() | ({"steps"} if "frames" in chosen else set())
+    # Whatever run.json says, no code is taken from a stored file.
+    own = FIELDS.keys() - given - (to_repeat - {"steps"}) - named_code(asdict(stored)).keys()
+    config = replace(config, **{name: getattr(stored, name) for name in own})
+    if not config.schedule_steps and (stored.schedule_steps or config.steps > stored.steps):
+        config = replace(config, schedule_steps=stored.scheduled_steps)
+    moved |= {name for name in FIELDS if getattr(config, name) != getattr(stored, name)}
+    return _checked(request._replace(config=config, moved=frozenset(moved)))
 
 
 def _inherited(chosen: Layer) -> Layer:

@@ -1,4 +1,9 @@
-"""A score as a reader sees it."""
+"""What a score counts, and how a reader sees it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+BARE_REWARDS = "bare_rewards"  # in a protocol with wrappers: the score is of the rewards beneath them
 
 
 def score_text(score: float) -> str:
@@ -6,3 +11,8 @@ def score_text(score: float) -> str:
     if abs(score) < 10:
         return str(float(f"{score:.3g}") or 0.0)  # never -0.0
     return f"{score:,.1f}" if abs(score) < 1e9 else f"{score:.4g}"
+
+
+def counts_wrappers_rewards(protocol: Mapping[str, Any]) -> bool:
+    """Earlier releases counted what `--wrappers` added to the rewards. Their protocols lack this mark."""
+    return bool(protocol.get("wrappers")) and not protocol.get(BARE_REWARDS)

@@ -50,10 +50,6 @@ def check_ingredients(config: Config) -> None:
         )
     if config.weight_decay and is_code(config.optimizer):
         raise BadInput(f"weight-decay is for the built-in Adam, not {config.optimizer}; {_to_undo('weight_decay')}")
-    if config.anneal_updates and not (config.first_n_step or config.first_discount or config.first_learning_rate):
-        raise BadInput(
-            "anneal-updates has nothing to anneal; give --first-n-step, --first-discount or --first-learning-rate"
-        )
     if config.anneal_updates and config.first_discount and config.discount == 1:
         raise BadInput("1 − discount is annealed by a constant factor, so it cannot reach 0; give a discount below 1")
 

@@ -16,6 +16,8 @@ from rainbow.errors import BadInput
 from rainbow.settings.config import FIELDS, PARTS, Config, flag_name
 
 _IMPORTABLE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
+_MODULE_AND_ID = re.compile(r"[\w.]+:[\w./-]+")
+FACTORY_PREFIX = "factory/"  # opens the `env` setting of an environment that a function makes
 _LONGEST_ARGUMENTS = 40  # characters, as a name ends up in the name of a folder
 
 
@@ -83,8 +85,16 @@ def blaming(setting: str, name: str) -> Iterator[None]:
         raise BadInput(culprit + _describe_failure(error, name)) from error
 
 
+def named_code(settings: Mapping[str, Any]) -> dict[str, str]:
+    """The settings that stand for a user's code, which a stored file cannot bring with it."""
+    names = {setting: settings.get(setting, "") for setting in ("env", "wrappers", *PARTS)}
+    return {setting: name for setting, name in names.items() if is_code(name) or name.startswith(FACTORY_PREFIX)}
+
+
 def part_flag(setting: str, name: str) -> str:
     """Safe to paste into a shell, whatever name a file holds."""
+    if setting == "env":
+        return f"--env {name if _MODULE_AND_ID.fullmatch(name) else 'MODULE:ID'}"
     is_safe = all(map(_IMPORTABLE.fullmatch, name.split(" ") if setting == "wrappers" else [name]))
     return f"--{flag_name(setting)} {name if is_safe else 'MODULE:FUNCTION'}"
 
@@ -93,6 +103,8 @@ def how_to_name(names: Mapping[str, str]) -> str:
     """The end of a refusal to load something that was made with these parts: setting → stored name."""
     flags = [part_flag(setting, name) for setting, name in names.items()]
     keywords = [f"{setting}=..." for setting in names]
+    if names.get("env", "").startswith(FACTORY_PREFIX):
+        return f"a stored file never imports code, so call it from Python, with {', '.join(keywords)}"
     return f"a stored file never imports code, so add {' '.join(flags)} (in Python: {', '.join(keywords)})"
 
 

@@ -1,36 +1,68 @@
 """Stacking the preset, a config file and flags into one `Config`."""
 
+from dataclasses import asdict
+
 from rainbow.errors import BadInput, suggestion
-from rainbow.settings.config import Config, flag_name
+from rainbow.settings.config import NEW_DEFAULTS, Config, flag_name
 from rainbow.settings.files import Layer
 from rainbow.settings.games import find_game, implied_sticky_actions
-from rainbow.settings.ingredients import check_ingredients
-from rainbow.settings.presets import presets
+from rainbow.settings.presets import preset_settings, presets
+from rainbow.settings.stored import is_whole
+
+_EPSILON_OF_A_TRAINED_START = 0.05
+_ANNEALED = ("n_step", "discount", "learning_rate")
 
 
 def merge(*layers: Layer) -> Layer:
-    """Each layer overrides those before it."""
+    """Each layer overrides those before it. A whole run's settings leave nothing to the preset, which may change."""
     chosen: Layer = {}
     for layer in layers:
-        _override(chosen, layer)
+        _override(chosen, asdict(Config()) | layer if is_whole(layer) else layer)
     return chosen
 
 
-def to_config(chosen: Layer) -> Config:
-    """The checked settings: `chosen`, and its preset's values for all that it leaves unsaid."""
+def to_config(*layers: Layer) -> Config:
+    """The layers, and their preset's values for all that they leave unsaid. It is not checked yet."""
+    chosen, by_hand = merge(*layers), merge(*(layer for layer in layers if not is_whole(layer)))
     preset = flag_name(chosen.get("preset", Config.preset).lower())
-    if preset not in presets():
+    if preset not in presets() and "preset" in by_hand:
         raise BadInput(f"unknown preset {preset!r} (there are {', '.join(presets())}){suggestion(preset, presets())}")
-    values: Layer = presets()[preset] | chosen | {"preset": preset}
+    values: Layer = _defaults(preset, chosen) | chosen | _not_annealed(by_hand) | {"preset": preset}
+    values.pop("run_dir", None)
     if frames := values.pop("frames", None):
         frames_per_step = Config(**values).frames_per_step
         if frames % frames_per_step:
             raise BadInput(f"frames must be a multiple of {frames_per_step}, the frames in one step, not {frames}")
         values["steps"] = frames // frames_per_step
-    config = Config(**values)
-    config.check()
-    check_ingredients(config)
-    return config
+    return Config(**values)
+
+
+def off_preset(config: Config) -> set[str]:
+    preset = Config(**preset_settings(config.preset), preset=config.preset)
+    return {name for name, value in asdict(config).items() if value != getattr(preset, name)}
+
+
+def moved_settings(config: Config) -> set[str]:
+    """The settings that a command must give, or imply, to get this `config` from its preset."""
+    chosen = {name: getattr(config, name) for name in off_preset(config)}
+    unsaid = _defaults(config.preset, chosen) | _not_annealed(chosen)
+    return chosen.keys() | {name for name, value in unsaid.items() if value != getattr(config, name)}
+
+
+def _defaults(preset: str, chosen: Layer) -> Layer:
+    values = NEW_DEFAULTS | preset_settings(preset)
+    if chosen.get("env"):  # clipping is part of the Atari protocol, and changes which action is best
+        values["clip_rewards"] = False
+    if chosen.get("init_from"):
+        epsilon_end = (values | chosen).get("epsilon_end", Config.epsilon_end)
+        values["epsilon_start"] = max(_EPSILON_OF_A_TRAINED_START, epsilon_end)
+    return values
+
+
+def _not_annealed(given: Layer) -> Layer:
+    """A value that the user gives holds from the first update, unless they also give its schedule."""
+    firsts = [f"first_{name}" for name in _ANNEALED if name in given and "anneal_updates" not in given]
+    return {first: getattr(Config, first) for first in firsts if first not in given}
 
 
 def _override(chosen: Layer, layer: Layer) -> None:

@@ -31,8 +31,12 @@ def to_store(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if name in kept}
 
 
+def is_whole(layer: Mapping[str, Any]) -> bool:
+    """Whether these are a run's settings as `to_toml` wrote them, and not a person's choice of a few."""
+    return layer.keys() >= _FIRST_RELEASE
+
+
 def to_toml(config: Config) -> str:
-    # Read with --config, the file lies over its preset, so it must also undo what the preset sets.
     kept = to_store(asdict(config)).keys() | preset_settings(config.preset).keys()
     lines = [f"preset = {toml_value(config.preset)}"]
     for group in GROUPS:

@@ -12,6 +12,7 @@ from typing import Any
 
 from rainbow.errors import BadInput, suggestion
 from rainbow.settings.config import FIELDS, flag_name
+from rainbow.settings.keywords import digests_of, with_digests
 from rainbow.settings.parts import is_code
 
 ALIASES = {"prior": "priority", "color": "colour"}
@@ -37,12 +38,14 @@ def field_name(key: str) -> str:
 
 def as_flag(name: str, value: object) -> str:
     """A setting as the command line gives it."""
+    value = with_digests({name: value})[name]
     if isinstance(value, bool):
         return f"--{flag_name(name)}" if value else f"--no-{flag_name(name)}"
     return f"--{flag_name(name)} {value}"
 
 
 def describe_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
+    one, other = with_digests(one), with_digests(other)
     return "; ".join(
         f"{flag_name(name)} {json.dumps(one.get(name), ensure_ascii=False)} "
         f"against {json.dumps(other.get(name), ensure_ascii=False)}"
@@ -108,6 +111,10 @@ def _read_text(name: str, field: Field, value: object) -> str:
         return _read_keywords(value)
     if field.name == "wrappers":
         return _read_wrappers(value)
+    if field.name == "env" and hasattr(value, "step"):
+        raise BadInput(
+            "env is one environment, and a run opens several; pass a function, such as lambda: gym.make(...)"
+        )
     if not isinstance(value, str | os.PathLike):
         raise BadInput(f"{name} must be text, not {value!r}")
     text = str(value).strip()
@@ -131,6 +138,7 @@ def _read_keywords(value: object) -> str:
     try:
         keywords = json.loads(value.strip() or "{}") if isinstance(value, str) else value
         text = json.dumps(keywords, sort_keys=True, ensure_ascii=False)
+        digests_of(text)  # it meets the limit of nesting before JSON does
     except (ValueError, TypeError, RecursionError):
         keywords = None
     if not isinstance(keywords, dict):

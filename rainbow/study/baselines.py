@@ -9,7 +9,10 @@ from rainbow.envs.source import EnvSource
 from rainbow.runs.baselines import rules_of, store_baselines, stored_baselines
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import Record
+from rainbow.runs.sameness import check_environment
+from rainbow.runs.scores import counts_wrappers_rewards
 from rainbow.settings.config import RULES, EnvSettings
+from rainbow.settings.keywords import digests_of, has_digests
 
 
 def add_baselines(
@@ -26,10 +29,18 @@ def add_baselines(
         else:
             lacking.append((key, folder, protocol, trained))
     for key, folder, protocol, trained in lacking:
+        settings = replace(trained, **{name: protocol[name] for name in RULES if name in protocol})
+        if settings.env_kwargs == digests_of(trained.env_kwargs):
+            settings = replace(settings, env_kwargs=trained.env_kwargs)
+        if counts_wrappers_rewards(protocol) or (key not in known and has_digests(settings.env_kwargs)):
+            say(
+                f"The protocol of {folder.path} cannot be played from here; rainbow evaluate --save measures baselines."
+            )
+            continue
         if key not in known:
-            say(f"Measuring random play and the held actions on {trained.task}.")
-            settings = replace(trained, **{name: protocol[name] for name in RULES if name in protocol})
             source = EnvSource(settings, first_release=folder.reads_as_the_first_release())
+            check_environment(folder, source, "its baselines need the one that it was trained on")
+            say(f"Measuring random play and the held actions on {trained.task}.")
             episodes = baseline_episodes(protocol.get("episodes", 0))
             known[key] = measure_baselines(source, protocol["epsilon"], episodes, before_game=before_game)
         store_baselines(folder, protocol, known[key])

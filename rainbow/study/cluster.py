@@ -13,6 +13,8 @@ from distributed import Client, Event, Future, LocalCluster
 
 from rainbow.errors import BadInput, RunFailure
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.progress import Progress
+from rainbow.runs.scores import score_text
 from rainbow.settings.stored import to_toml
 from rainbow.study import job as job_module
 from rainbow.study.grid import Job
@@ -68,6 +70,7 @@ class Dispatcher:
         self._stop = Event(f"rainbow-stop-{uuid.uuid4().hex}", client)
         self._under_way: dict[Future, Job] = {}
         self._attempts: Counter[Job] = Counter()
+        self._warned: set[str] = set()
         self.failures: dict[Job, str] = {}
 
     def run(self, jobs: list[Job], keep_going: Callable[[], bool]) -> None:
@@ -106,6 +109,10 @@ class Dispatcher:
             outcome = future.result()
         except Exception as error:
             outcome = Outcome(1, f"{type(error).__name__}: {error}")
+        for warning in outcome.warnings:
+            if warning not in self._warned:  # most hold for every job alike
+                Progress().warn(f"{job.path}: {warning}")
+                self._warned.add(warning)
         if outcome.was_signalled and self._attempts[job] < _MOST_ATTEMPTS:
             self._say(f"stopped  {job.path}: it got a signal, and is taken up again")
             return True
@@ -114,7 +121,7 @@ class Dispatcher:
             self._say(f"failed   {job.path}: {outcome.message}")
         else:
             evaluation = RunFolder(self._out / job.path).final_evaluation()
-            self._say(f"done     {job.path}" + (f": score {evaluation['mean']:,.1f}" if evaluation else ""))
+            self._say(f"done     {job.path}" + (f": score {score_text(evaluation['mean'])}" if evaluation else ""))
         return False
 
     def _stop_jobs(self) -> None:

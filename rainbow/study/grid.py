@@ -6,14 +6,15 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from rainbow.envs.published import published_scores
 from rainbow.errors import BadInput
-from rainbow.runs.request import resolve, run_name
+from rainbow.runs.request import Request, new_config, run_name, safe_name, settle
 from rainbow.settings.config import SWITCHES, Config, flag_name
 from rainbow.settings.files import Layer, TomlFile, read_layer
 from rainbow.settings.ingredients import WITHOUT
+from rainbow.settings.keywords import with_digests
 from rainbow.settings.names import among, name_key, variant_key
 from rainbow.settings.parts import shortened
 from rainbow.settings.presets import presets_folder
@@ -29,12 +30,15 @@ VARIANTS: dict[str, Layer] = {
     "pal": {"pal": True},
 }
 MOST_RUNS = 100_000  # in a sweep, and in a comparison
+_DEFAULTS = {"keep_replay": False}  # the replays of many runs would fill a disk
 _SET_BY_THE_GRID = ("game", "env", "seed", "label", "run_dir")
 
 
-class Job(NamedTuple):
+@dataclass(frozen=True)
+class Job:
     config: Config
     path: Path  # of its run folder, within the sweep's
+    request: Request = field(compare=False)  # before the job was given its share of a machine
 
 
 @dataclass
@@ -47,40 +51,38 @@ class Grid:
     envs: list[str] = field(default_factory=list)
     axes: dict[str, list[Any]] = field(default_factory=dict)  # the [grid] table: each setting's values
 
-    def jobs(self) -> list[Job]:
+    def jobs(self, out: Path = Path()) -> list[Job]:
         """Seed by seed and game by game, with the variants side by side, so that a part is already comparable."""
         variants = self._variant_layers()
-        jobs = []
         tasks = [{"game": game} for game in self._expanded_games()] + [{"env": env} for env in self.envs]
         count = max(1, len(tasks)) * len(variants) * math.prod(map(len, self.axes.values())) * self.seeds
         if count > MOST_RUNS:
             raise BadInput(f"this sweep has {count:,} runs, and the limit is {MOST_RUNS:,}")
-        variants = self._crossed_with_the_axes(variants)
+        variants = self._crossed_with_the_axes(variants, out)
+        firsts = []  # each task and variant, with its first seed
         for task in tasks or [{}]:
-            configs = {name: resolve(*self.settings, task, layer).config for name, layer in variants.items()}
-            _refuse_twins(configs)
-            jobs += [
-                config if variant_name(config) == name else replace(config, label=name)
-                for name, config in configs.items()
-            ]
-        by_path: dict[Path, Config] = {}
-        for config in (replace(each, seed=each.seed + offset) for offset in range(self.seeds) for each in jobs):
-            if by_path.setdefault(run_name(config), config) != config:
+            for name, layer in variants.items():
+                layers = (_DEFAULTS, *self.settings, task, layer)
+                config = new_config(*layers)
+                firsts.append((config if variant_name(config) == name else replace(config, label=name), layers))
+        by_path: dict[Path, Request] = {}
+        for offset, (first, layers) in product(range(self.seeds), firsts):
+            config = replace(first, seed=first.seed + offset)
+            own = {"seed": config.seed, "label": config.label}
+            request = Request(config, out / run_name(config), (own, *layers))
+            if by_path.setdefault(run_name(config), request).config != config:
                 raise BadInput(f"two different runs would share the folder {run_name(config)}; rename or drop one")
-        return [Job(config, path) for path, config in by_path.items()]
+        settled = {path: settle(request) for path, request in by_path.items()}
+        return [Job(request.config, path, request) for path, request in settled.items()]
 
-    def _crossed_with_the_axes(self, variants: dict[str, Layer]) -> dict[str, Layer]:
+    def _crossed_with_the_axes(self, variants: dict[str, Layer], out: Path) -> dict[str, Layer]:
         if not self.axes:
             return variants
         for name, layer in variants.items():
             if both := sorted(layer.keys() & self.axes.keys()):
                 raise BadInput(f"both the variant {name} and [grid] set {flag_name(both[0])}")
         points = [dict(zip(self.axes, values, strict=True)) for values in product(*self.axes.values())]
-        return {
-            shortened(point_name(name, point), LONGEST_NAME): layer | point
-            for name, layer in variants.items()
-            for point in points
-        }
+        return {_point_label(name, point, out): layer | point for name, layer in variants.items() for point in points}
 
     def _expanded_games(self) -> list[str]:
         published = published_scores()
@@ -100,6 +102,12 @@ class Grid:
                 raise BadInput(f"unknown variant {spelling!r} {among(spelling, known)}")
             layers[name] = known[name]
         return layers
+
+
+def _point_label(variant: str, point: Layer, out: Path) -> str:
+    """With digests for the texts of `env_kwargs`, unless an earlier release has begun the sweep under the texts."""
+    label, with_texts = (shortened(point_name(variant, each), LONGEST_NAME) for each in (with_digests(point), point))
+    return with_texts if label != with_texts and any(out.glob(f"*/*-{safe_name(with_texts)}-seed*")) else label
 
 
 def read_sweep_file(path: Path) -> Grid:
@@ -162,13 +170,6 @@ def _read_axes(file: TomlFile, table: object, place: str) -> dict[str, list[Any]
             raise BadInput(f"{place}: [grid] has {key}, or one of its values, twice")
         axes[names[0]] = list(values)
     return axes
-
-
-def _refuse_twins(configs: dict[str, Config]) -> None:
-    first_names: dict[Config, str] = {}
-    for name, config in configs.items():
-        if first_names.setdefault(config, name) != name:
-            raise BadInput(f"the variants {first_names[config]} and {name} have the same settings")
 
 
 def _located(place: str, read: Callable[[], Any]) -> Any:

@@ -7,6 +7,7 @@ When the worker dies, or removes the file because the sweep is stopping, the chi
 import os
 import subprocess
 import sys
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,8 +19,10 @@ from rainbow.envs.process import child_environment
 from rainbow.errors import BadInput
 from rainbow.runs.finding import MANIFEST
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.progress import WARNING
 from rainbow.runs.records import last_lines
 from rainbow.runs.signals import JOB_FILE, JOB_PARENT
+from rainbow.settings.keywords import without_texts
 from rainbow.study.folders import LOG_OPENING
 
 _POLL_SECONDS = 1
@@ -29,6 +32,7 @@ _NEVER_STARTED = 130
 class Outcome(NamedTuple):
     exit_code: int
     message: str = ""
+    warnings: tuple[str, ...] = ()
 
     @property
     def was_signalled(self) -> bool:
@@ -53,6 +57,7 @@ def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, 
         return Outcome(_NEVER_STARTED)
 
     folder.path.mkdir(parents=True, exist_ok=True)
+    earlier_bytes = folder.job_log.stat().st_size if folder.job_log.exists() else 0
     with TemporaryDirectory(dir=get_worker().local_directory, ignore_cleanup_errors=True) as scratch:
         settings_file, running = Path(scratch, "job.toml"), Path(scratch, "running")
         settings_file.write_text(settings, encoding="utf-8")
@@ -63,7 +68,13 @@ def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, 
                     pass
             finally:
                 running.unlink(missing_ok=True)
-    return _conclude(folder, child.returncode)
+    return _conclude(folder, settings, child.returncode)._replace(warnings=_warnings(folder.job_log, earlier_bytes))
+
+
+def _warnings(log: Path, start: int) -> tuple[str, ...]:
+    with log.open(encoding="utf-8", errors="replace") as file:
+        file.seek(start)
+        return tuple(line.removeprefix(WARNING).strip() for line in file if line.startswith(WARNING))
 
 
 def _start(settings_file: Path, running: Path, folder: RunFolder, working_dir: Path, gpus: int) -> subprocess.Popen:
@@ -92,10 +103,11 @@ def _own_gpu(gpus: int) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index)}
 
 
-def _conclude(folder: RunFolder, exit_code: int) -> Outcome:
+def _conclude(folder: RunFolder, settings: str, exit_code: int) -> Outcome:
     if exit_code < 0:
         return Outcome(exit_code, f"killed by signal {-exit_code}")
     last_line = b"".join(last_lines(folder.job_log, 1)).decode(errors="replace")
+    last_line = without_texts(last_line, tomllib.loads(settings).get("env_kwargs", ""))
     outcome = Outcome(exit_code, last_line.removeprefix("rainbow: ").removeprefix("error: "))
     if exit_code and not outcome.was_signalled and not folder.is_locked():
         # A run that is refused before it starts has recorded nothing for `rainbow status`.

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from rainbow.envs import identity
+from rainbow.envs.identity import beneath_wrappers
 from rainbow.errors import BadInput
 from rainbow.runs.baselines import stored_baselines
 from rainbow.runs.finding import RunStatus, find_runs
 from rainbow.runs.folder import RunFolder, first_reached
 from rainbow.runs.records import Record
+from rainbow.runs.scores import BARE_REWARDS, counts_wrappers_rewards
+from rainbow.settings import facts
 from rainbow.settings.config import FIELDS, READING, Config, EnvSettings
 from rainbow.settings.games import implied_sticky_actions, rom_name
+from rainbow.settings.keywords import with_digests
 from rainbow.settings.names import look_alikes, name_key
 from rainbow.settings.values import describe_difference
 from rainbow.settings.variants import variant_name
@@ -22,10 +25,12 @@ from rainbow.study.grid import MOST_RUNS, VARIANTS
 from rainbow.study.score_file import Mapping, read_score_file
 
 # All else in an evaluation's protocol must agree. The choice of games changes how noisy a score is, and not what it
-# measures; and how observations are read counts as the agent's.
-_NOT_PROTOCOL = ("episodes", "frame_budget", "seed", *READING)
-_OF_THE_TASK = ("game", "env", "seed")
-AGENT_SETTINGS = [name for name, each in FIELDS.items() if not each.metadata["resumable"] and name not in _OF_THE_TASK]
+# measures; and how observations are read, and wrappers that leave the score alone, count as the agent's.
+_NOT_PROTOCOL = ("episodes", "frame_budget", "seed", "wrappers", BARE_REWARDS, *READING)
+_NOT_THE_AGENTS = ("game", "env", "seed", "schedule_steps")
+AGENT_SETTINGS = [
+    name for name, each in FIELDS.items() if not each.metadata["resumable"] and name not in _NOT_THE_AGENTS
+]
 
 _MOST_OF_A_KIND = 1000
 
@@ -56,7 +61,8 @@ class Result:
     episodes: int = 0
     folder: RunFolder | None = None
     recorded_protocol: Record = field(default_factory=dict)
-    environment: identity.Identity = field(default_factory=dict)
+    environment: facts.Facts = field(default_factory=dict)
+    parts: facts.Facts = field(default_factory=dict)
 
     @property
     def baselines(self) -> Record | None:
@@ -106,6 +112,8 @@ def gather(paths: list[Path], selection: Selection, mapping: Mapping) -> Gathere
     notes += look_alikes(variants.values()) + look_alikes(games.values())
     _refuse_mixtures(results)
     _refuse_duplicates(results)
+    if any(counts_wrappers_rewards(each.recorded_protocol) for each in results):
+        notes.append("These scores count the rewards of --wrappers; rainbow evaluate --save gives the true ones.")
     if len({each.config is None for each in results}) > 1:
         notes.append("A score file records no protocol or budget, so its rows could not be checked against the runs.")
     return Gathered(results, sorted(left_out), notes)
@@ -122,12 +130,20 @@ def _read_run(run: RunStatus, selection: Selection) -> Result | None:
         chosen["mean"],
         str(run.path),
         config,
-        {"steps": selection.step or config.steps} | protocol_of(config, chosen["protocol"]),
+        _budget(folder, config, selection.step or config.steps) | protocol_of(config, chosen["protocol"]),
         len(chosen["scores"]),
         folder,
         chosen["protocol"],
-        (folder.read_record() or {}).get("environment", {}),
+        folder.stored_facts("environment"),
+        folder.stored_facts("parts"),
     )
+
+
+def _budget(folder: RunFolder, config: Config, step: int) -> dict[str, Any]:
+    """A run that was extended before `step` had other schedules than a whole one, and perhaps an emptier replay."""
+    refilled_at = [each for each in (folder.read_record() or {}).get("refilled_at") or [] if each < step]
+    extended = {"extended_from": config.schedule_steps} if step > config.scheduled_steps else {}
+    return {"steps": step} | extended | ({"replay_refilled_at": refilled_at} if refilled_at else {})
 
 
 def _choose(folder: RunFolder, config: Config, selection: Selection) -> Record | None:
@@ -139,6 +155,8 @@ def _choose(folder: RunFolder, config: Config, selection: Selection) -> Record |
         reached = first_reached(by_step, selection.step, config.num_envs)
         final = by_step[reached] if reached else None
         candidates = [each for step, each in by_step.items() if reached and step <= reached and selection.best]
+    if final and not counts_wrappers_rewards(final["protocol"]):
+        candidates = [each for each in candidates if not counts_wrappers_rewards(each["protocol"])]
     return max(candidates, key=lambda each: each["mean"], default=final)
 
 
@@ -176,7 +194,9 @@ def _named_by_preset(results: list[Result]) -> list[Result]:
 def protocol_of(env: EnvSettings, recorded: dict[str, Any]) -> dict[str, Any]:
     """What a score depends on besides the agent. An evaluation does not record a newer setting at its default."""
     unrecorded = {name: value for name, value in env.rules.items() if name not in recorded}
-    return {name: value for name, value in (recorded | unrecorded).items() if name not in _NOT_PROTOCOL}
+    protocol = {name: value for name, value in (recorded | unrecorded).items() if name not in _NOT_PROTOCOL}
+    counted = {"counts_rewards_of": recorded["wrappers"]} if counts_wrappers_rewards(recorded) else {}
+    return with_digests(protocol) | counted
 
 
 def _one_spelling(names: Iterable[str]) -> dict[str, str]:
@@ -216,15 +236,20 @@ def _refuse_mixtures(results: list[Result]) -> None:
             groups[each.config.env].append(each)
     for group in groups.values():
         first_of_variant: dict[str, Result] = {}
-        known = max(group, key=lambda each: len(each.environment))
+        by_facts_known = sorted(group, key=lambda each: len(each.environment))
+        known, known_with = by_facts_known[-1], {_wrappers(each): each for each in by_facts_known}
         for each in group:
             if difference := describe_difference(group[0].protocol, each.protocol):
                 hint = "; --step N compares them at one step" if difference.startswith("steps") else ""
                 raise BadInput(f"{group[0].origin} and {each.origin} differ in budget or protocol: {difference}{hint}")
-            if fact := identity.difference(known.environment, each.environment):
-                raise BadInput(f"{known.origin} and {each.origin} are on different environments ({fact})")
+            for other in (known, known_with[_wrappers(each)]):
+                same_wrappers = _wrappers(other) == _wrappers(each)
+                theirs = other.environment if same_wrappers else beneath_wrappers(other.environment)
+                if fact := facts.difference(theirs, each.environment):
+                    raise BadInput(f"{other.origin} and {each.origin} are on different environments ({fact})")
             first = first_of_variant.setdefault(each.variant, each)
-            if difference := describe_difference(agent_settings(first), agent_settings(each)):
+            difference = describe_difference(agent_settings(first), agent_settings(each))
+            if difference := difference or facts.difference(first.parts, each.parts):
                 raise BadInput(
                     f"{first.origin} and {each.origin} are both {each.variant}, with other settings ({difference}); "
                     "to tell them apart, set label in their config.toml"
@@ -232,4 +257,8 @@ def _refuse_mixtures(results: list[Result]) -> None:
 
 
 def agent_settings(result: Result) -> dict[str, Any]:
-    return {name: getattr(result.config, name) for name in AGENT_SETTINGS} if result.config else {}
+    return with_digests({name: getattr(result.config, name) for name in AGENT_SETTINGS}) if result.config else {}
+
+
+def _wrappers(result: Result) -> str:
+    return result.config.wrappers if result.config else ""

@@ -40,7 +40,9 @@ def summary(runs: list[RunStatus]) -> str:
     return text
 
 
-def diagnose(config: Config, metrics: list[Record], evaluations: list[Record]) -> list[str]:
+def diagnose(
+    config: Config, metrics: list[Record], evaluations: list[Record], reward_range: list[float] | None = None
+) -> list[str]:
     """What looks wrong, judged on the last lines of metrics and the last evaluation."""
 
     def recent(name: str) -> float:
@@ -55,7 +57,7 @@ def diagnose(config: Config, metrics: list[Record], evaluations: list[Record]) -
                 f"One action nearly always: {name.split('/')[1]} is {recent(name):.0%} of recent steps. "
                 "--epsilon-greedy or a larger --noise-sigma explores more."
             )
-    if finding := pinned_values(config, recent("end_atom_mass")):
+    if finding := pinned_values(config, recent("end_atom_mass"), reward_range):
         findings.append(finding)
     capped = max([recent("truncated_share")] + [last["truncated"] / len(last["scores"]) for last in evaluations[-1:]])
     if config.game and capped >= 0.5:  # elsewhere, as in CartPole, lasting to the cap may be the aim
@@ -79,7 +81,8 @@ def _describe_run(run: RunStatus) -> str:
         metrics, evaluations = folder.read_metrics(), folder.read_evaluations()
         lines.append(f"{config.task}, {variant_name(config)}, preset {config.preset}, seed {config.seed}")
         lines += [f"Evaluation at step {last['step']:,}: {summarize(last)}" for last in evaluations[-1:]]
-        lines += diagnose(config, metrics, evaluations) or ["Nothing looks wrong." if metrics else "No metrics yet."]
+        findings = diagnose(config, metrics, evaluations, (folder.read_record() or {}).get("reward_range"))
+        lines += findings or ["Nothing looks wrong." if metrics else "No metrics yet."]
     return "\n".join(lines)
 
 

@@ -3,6 +3,7 @@
 import shlex
 import time
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +12,12 @@ from rainbow.runs.finding import run_status
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.locks import exclusive
 from rainbow.runs.progress import Progress
-from rainbow.runs.resuming import RunState, run_state
+from rainbow.runs.remarks import unused_evaluation_settings
+from rainbow.runs.resuming import RunState
 from rainbow.runs.signals import StopRequest, catching_signals
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name
+from rainbow.study.checks import check_jobs
 from rainbow.study.folders import check_destinations, write_manifest
 from rainbow.study.grid import Job
 from rainbow.study.status import summary
@@ -38,23 +41,28 @@ _NOTHING_LEFT = Placement([], 0, 0, "nothing left to run")
 def sweep(
     jobs: list[Job],
     out: Path,
-    place: Callable[[list[Config]], Placement],
+    place: Callable[[list[Config], int | None], Placement],
+    most_jobs: int | None,
     scheduler: str | None,
     dry_run: bool,
     baselines: bool,
 ) -> None:
-    say = Progress().say
+    progress = Progress()
+    say = progress.say
     if RunFolder(out).holds_run():
         raise BadInput(f"{out} is a run folder; choose another --out")
     check_destinations(out, jobs)
     with catching_signals() as stop:
-        states = [run_state(job.config, RunFolder(out / job.path)) for job in jobs]
+        checked = check_jobs([job.request for job in jobs])
+        states = [each.state for each in checked]
         unfinished = [job for job, each in zip(jobs, states, strict=True) if each is not RunState.FINISHED]
-        for job, each in zip(jobs, states, strict=True):
-            if each is RunState.NEW and job.config.init_from and not Path(job.config.init_from).exists():
-                raise BadInput(f"{job.config.init_from} is missing")
-        placement = place([job.config for job in unfinished]) if unfinished else _NOTHING_LEFT
-        unfinished = [Job(config, job.path) for config, job in zip(placement.configs, unfinished, strict=True)]
+        finished = [each.request for each in checked if each.state is RunState.FINISHED]
+        for warning in dict.fromkeys(each for request in finished for each in unused_evaluation_settings(request, out)):
+            progress.warn(warning)
+        if most_jobs is None and any(each.task.one_copy for each in checked):
+            most_jobs = 1  # what one job holds, such as a port, another could not open
+        placement = place([job.config for job in unfinished], most_jobs) if unfinished else _NOTHING_LEFT
+        unfinished = [replace(job, config=config) for job, config in zip(unfinished, placement.configs, strict=True)]
         say(_describe_plan(jobs, states, placement.description, out))
         if dry_run:
             return

@@ -22,10 +22,13 @@ _SECONDS_BETWEEN_LOOKS = 0.05  # a round on a GPU is too short to ask the proces
 
 
 class Backlog:
-    """`attend` is the run's chance to save, to stop and to `take` results. Whatever lasts calls it often."""
+    """`attend` is the run's chance to save, to stop and to `take` results. Whatever lasts calls it often.
 
-    def __init__(self, plan: Plan, say: Callable[[str], None], attend: Callable[[], None], resources: ExitStack):
-        self._config, self._say, self._attend = plan.config, say, attend
+    It is passed in each call: kept here, it would hold a finished run, with its replay, in a cycle.
+    """
+
+    def __init__(self, plan: Plan, say: Callable[[str], None], resources: ExitStack):
+        self._config, self._say = plan.config, say
         self._device, self._torso = plan.hardware.device, plan.parts.get("torso")
         self._evaluator = resources.enter_context(closing(Evaluator(plan.eval_source, say, plan.eval_workers)))
         self._processes: EvaluationProcesses | None = None
@@ -49,7 +52,7 @@ class Backlog:
         result = self._results.pop(self.snapshots[0].header.step, None)
         return (self.snapshots.pop(0), result) if result else None
 
-    def shorten_to(self, length: int) -> None:
+    def shorten_to(self, length: int, attend: Callable[[], None]) -> None:
         if self._processes and len(self.snapshots) > length:
             self._say(f"Waiting for the evaluation at step {self.snapshots[-length - 1].header.step:,}.")
         while len(self.snapshots) > length:
@@ -57,15 +60,15 @@ class Backlog:
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
             else:  # they came with a checkpoint
                 oldest = self.snapshots[0]
-                self._results[oldest.header.step] = self.play_in_line(oldest)
-            self._attend()
+                self._results[oldest.header.step] = self.play_in_line(oldest, attend)
+            attend()
 
-    def play_in_line(self, snapshot: PolicyFile) -> Record:
+    def play_in_line(self, snapshot: PolicyFile, attend: Callable[[], None]) -> Record:
         config = self._config
         # One thread, as in the processes: a sum that is shared out is rounded differently, and may change an action.
         with torch_set_up(self._device, 1, config.deterministic, config.tf32):
             policy = to_policy(snapshot, self._device, self._torso)
-            return self._evaluator.evaluate(policy, self._protocol(snapshot), lambda _: self._attend())
+            return self._evaluator.evaluate(policy, self._protocol(snapshot), lambda _: attend())
 
     def _protocol(self, snapshot: PolicyFile) -> Protocol:
         config, step = self._config, snapshot.header.step

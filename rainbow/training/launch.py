@@ -1,27 +1,26 @@
 """One call starts a run, continues it, or finds it finished; and records how it ended."""
 
-import shlex
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from rainbow.agent.policy_file import read_policy_file
-from rainbow.envs.identity import difference
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput, Interrupted, RunFailure
 from rainbow.interop.trackers import Tracker, check_installed
+from rainbow.runs import remarks
+from rainbow.runs.checkpoints import Checkpoints
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
 from rainbow.runs.request import Request
 from rainbow.runs.resuming import RunState, run_state
+from rainbow.runs.sameness import check_parts, checked_source, part_facts
 from rainbow.runs.signals import StopRequest, catching_signals
-from rainbow.settings.config import Config, EnvSettings
-from rainbow.settings.parts import is_code, load_parts, part_flag
+from rainbow.settings.keywords import without_texts
+from rainbow.settings.parts import load_parts
 from rainbow.training.events import Callbacks
-from rainbow.training.schedules import beta_at, epsilon_at, rate_share_at
 
 
 @dataclass(frozen=True)
@@ -45,49 +44,48 @@ def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainR
     step = config.steps
     with catching_signals() as stop, closing(Progress(quiet)) as progress:
         state = run_state(config, folder)
-        source = _source(config, folder, own.env, is_new=state is RunState.NEW, progress=progress)
+        source = checked_source(config, folder, state, "--run-dir", own.env)
+        if idle := request.idle(source.task):
+            raise BadInput("; ".join(idle.values()))
+        if state is not RunState.NEW:
+            check_parts(folder, own.parts)
+            if own.env and not folder.stored_facts("environment"):
+                progress.warn(f"{folder.path} does not record what {config.env} made, so it is taken to be this one")
         if folder.has_lost_its_record() and not dry_run:
             progress.warn(f"{folder.record} was damaged or missing, and is rebuilt from the run's other files")
             with folder.locked():
                 folder.update_record()
         if state is RunState.FINISHED:
-            progress.say(f"{folder.path} is already finished, at step {step:,}. A larger --steps extends it.")
+            _revisit(request, dry_run, progress)
         else:
-            step = _train(config, folder, source, own, dry_run, progress, stop)
+            step = _train(request, source, own, dry_run, progress, stop)
     if dry_run:
         return TrainResult(folder.path, 0, None)
     return TrainResult(folder.path, step, folder.final_evaluation())
 
 
-def _source(
-    config: Config, folder: RunFolder, factory: EnvFactory | None, is_new: bool, progress: Progress
-) -> EnvSource:
-    """Refuses an environment that only shares its name with the stored run's."""
-    settings = config.only(EnvSettings)
-    if is_new or config.game:
-        origin = Path(config.init_from)
-        is_old = bool(config.init_from) and origin.exists() and read_policy_file(origin).header.first_release
-        return EnvSource(settings, factory, first_release=is_old and not config.game)
-    stored = (folder.read_record() or {}).get("environment")
-    source = EnvSource(settings, factory, folder.reads_as_the_first_release())
-    if not stored and factory:
-        progress.warn(f"{folder.path} does not record what {config.env} made, so it is taken to be this environment")
-    if stored and (fact := difference(stored, source.spaces.identity or {})):
-        raise BadInput(f"{folder.path} holds a run on another environment ({fact}); choose another --run-dir")
-    return source
+def _revisit(request: Request, dry_run: bool, progress: Progress) -> None:
+    """All that can still be done to a finished run."""
+    config, folder = request.config, RunFolder(request.run_dir)
+    progress.say(f"{folder.path} is already finished, at step {config.steps:,}. A larger --steps extends it.")
+    for warning in remarks.unused_evaluation_settings(request, folder.path):
+        progress.warn(warning)
+    if not dry_run and not config.keep_replay and (folder.read_record() or {}).get("has_replay"):
+        with folder.locked():
+            Checkpoints(folder.resume).drop_replay()
+            folder.update_record(has_replay=False)
+        progress.say("Its replay is dropped.")
 
 
 def _train(
-    config: Config,
-    folder: RunFolder,
-    source: EnvSource,
-    own: OwnCode,
-    dry_run: bool,
-    progress: Progress,
-    stop: StopRequest,
+    request: Request, source: EnvSource, own: OwnCode, dry_run: bool, progress: Progress, stop: StopRequest
 ) -> int:
     """Returns the step reached."""
+    config, folder = request.config, RunFolder(request.run_dir)
     check_installed(config)
+    origin: Record = {"moved": sorted(request.moved), "parts": part_facts(own.parts)}  # before any part is called
+    if config.env and not source.first_release:
+        origin["environment"] = source.spaces.identity
     parts = load_parts(config, own.parts)
     # These load torch, which a finished or refused run should not wait for.
     from rainbow.agent.idle_gpu import warn_of_an_idle_gpu
@@ -105,8 +103,8 @@ def _train(
     for warning in source.spaces.warnings:
         progress.warn(warning)
     warn_of_an_idle_gpu(config.device, progress.warn)
-    if not is_new:
-        _explain_extension(folder.read_config(), config, (folder.read_record() or {})["step"], progress)
+    if not is_new and config.steps > (stored := folder.read_config()).steps:
+        progress.say(remarks.extension(stored, config))
     if dry_run:
         return 0
 
@@ -121,11 +119,12 @@ def _train(
         status = "failed"
         try:
             with explaining_a_full_gpu(plan.hardware.storage):
-                status = run.train()
+                status = run.train(origin)
         except BaseException as error:
             status = "interrupted" if isinstance(error, Interrupted) else "failed"
+            cause = None if status == "interrupted" else without_texts(str(error), config.env_kwargs)
             with suppress(OSError):  # on a full disk, even this may fail
-                folder.update_record(status=status, error=None if status == "interrupted" else str(error))
+                folder.update_record(status=status, error=cause)
             raise _with_outlook(error, run.checkpoints.step) from error.__cause__
         finally:
             tracker.finish(status)
@@ -133,34 +132,10 @@ def _train(
         raise own.callbacks.error
     progress.close()
     if status == "done":
-        _say_what_next(config, folder, progress)
+        progress.say(remarks.what_next(config, folder))
     else:
         progress.say(f"A callback stopped the run at step {run.step:,}. It is saved, and the same call continues it.")
     return run.step
-
-
-def _say_what_next(config: Config, folder: RunFolder, progress: Progress) -> None:
-    torso = f" {part_flag('torso', config.torso)}" if is_code(config.torso) else ""
-    code = f" --env {shlex.quote(config.env)}" if is_code(config.env) else ""
-    code += f" --wrappers {config.wrappers}" if config.wrappers else ""
-    progress.say(f"Done. To play the final network: rainbow evaluate {shlex.quote(str(folder.path))}{code}{torso}")
-    if not config.keep_replay:
-        progress.say(
-            f"The replay was dropped (--keep-replay keeps it), so a larger --steps would first refill it "
-            f"for {config.learning_starts:,} steps."
-        )
-
-
-def _explain_extension(stored: Config, config: Config, step: int, progress: Progress) -> None:
-    if config.steps > stored.steps:
-        progress.say(f"Extending the run from {stored.steps:,} to {config.steps:,} steps, and its schedules with it.")
-        if (before := beta_at(stored, step)) != (after := beta_at(config, step)):
-            progress.say(f"β goes from {before:.3f} back to {after:.3f}, and reaches {config.beta_end:g} at the end.")
-        if config.learning_rate_decay:
-            before, after = (rate_share_at(each, step) for each in (stored, config))
-            progress.say(f"The step size rises: its decay had left {before:.0%} of it, and now leaves {after:.0%}.")
-        if (before := epsilon_at(stored, step)) < (after := epsilon_at(config, step)):
-            progress.say(f"ε goes from {before:.3g} back up to {after:.3g}.")
 
 
 def _with_outlook(error: BaseException, saved_step: int | None) -> BaseException:

@@ -53,6 +53,7 @@ class Plan:
             "game" if config.game else "env": self._describe_task(),
             "reads": self._describe_reading(),
             "agent": f"{variant_name(config)}, preset {config.preset}, seed {config.seed}",
+            "starts": self._describe_start(),
             "device": f"{describe_device(hardware.device)}{threads}; "
             f"{config.num_envs} environment(s), {hardware.workers} worker process(es)",
             "path": f"{path.name}, as {path.reason}",
@@ -85,10 +86,16 @@ class Plan:
         seconds = seconds_an_update(config, spaces, self.parts, self.hardware)
         return f"about {duration(seconds * config.total_updates)} for the updates alone, at {seconds:.2g} s each"
 
+    def _describe_start(self) -> str:
+        config = self.config
+        epsilon = f", with ε at {config.epsilon_start:g} (--epsilon-start)" if config.uses_epsilon else ""
+        return f"from the weights of {config.init_from}{epsilon}" if config.init_from else ""
+
     def _describe_task(self) -> str:
         config, spaces = self.config, self.source.spaces
         facts = [f"{spaces.action_count} actions" + (", masked" if spaces.layout.mask_size else "")]
         facts += [f"sticky with chance {config.sticky_actions:g}"] if config.sticky_actions else []
+        facts += ["rewards clipped to [-1, 1] for learning"] if config.env and config.clip_rewards else []
         shown = ("mode", "difficulty", "env_kwargs", "wrappers")
         facts += [as_flag(name, value) for name, value in off_default(config.rules).items() if name in shown]
         return f"{config.task} ({', '.join(facts)})"
@@ -107,6 +114,8 @@ class Plan:
 
 def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts) -> Plan:
     requested, config = config, replace(config, history=1) if source.spaces.layout.stacked else config
+    if one_copy := source.spaces.one_copy:
+        config = replace(config, num_envs=1, workers=0, eval_every=0, eval_processes=0)
     device, cores = find_device(config.device), machine.available_cores()
     reads_images = "image" in source.spaces.layout.kinds
     threads = config.threads or (machine.default_threads() if reads_images else 1)
@@ -117,6 +126,8 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
 
     spare_ram, spare_on_gpu = ram_limit - footprint.ram_bytes, device_limit - footprint.device_bytes
     evaluation = plan_evaluation(config, device, cores, threads, spare_ram, size.weights, spare_on_gpu)
+    if one_copy:
+        evaluation = EvaluationPlan(0, device, "only one copy can be open, and so only at the end")
     if evaluation.processes and (obstacle := _why_code_cannot_travel(source, parts)):
         evaluation = EvaluationPlan(0, device, obstacle)
     workers, eval_workers = count_workers(config, max(1, cores - evaluation.processes), threads)

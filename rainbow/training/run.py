@@ -19,6 +19,7 @@ from rainbow.runs.checkpoints import Checkpoints
 from rainbow.runs.logs import Logs, evaluation_scalars, metric_scalars
 from rainbow.runs.progress import Progress, pinned_values, summarize
 from rainbow.runs.records import Record
+from rainbow.runs.scores import counts_wrappers_rewards
 from rainbow.runs.signals import StopRequest
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.games import rom_path
@@ -49,7 +50,7 @@ class Run:
         self._progress, self._stop = progress, stop
         self._callbacks, self._tracker = callbacks, tracker
         self._trainer = build_trainer(plan.config, plan.source, plan.parts, plan.hardware, resources)
-        self._backlog = Backlog(plan, progress.say, self._attend, resources)
+        self._backlog = Backlog(plan, progress.say, resources)
         self.checkpoints = Checkpoints(self._folder.resume)
 
         recorded_step = (self._folder.read_record() or {}).get("step", 0)
@@ -66,6 +67,8 @@ class Run:
             self._backlog.snapshots.append(PolicyFile(self._header(each["step"]), each["weights"]))
         self._has_unsaved_evaluation = self._has_warned_of_end_atoms = False
         self._best_mean: float | None = state.get("best_mean")
+        if any(counts_wrappers_rewards(each["protocol"]) for each in self._folder.read_evaluations(only_the_last=True)):
+            self._best_mean = None  # no score from here on can be set beside it
         self._log_lengths: dict[str, int] = state.get("log_lengths", {})
         self._has_replay: bool = state.get("has_replay", True)
 
@@ -73,48 +76,66 @@ class Run:
     def step(self) -> int:
         return self._trainer.step
 
-    def train(self) -> str:
-        """Returns the status: "done", or "interrupted" by a callback. A signal raises `Interrupted`. All save first."""
-        had_snapshots = self._folder.config.exists() and self._folder.read_config().snapshots
-        self._record_start()
+    def train(self, origin: Record) -> str:
+        """Returns the status: "done", or "interrupted" by a callback. A signal raises `Interrupted`. All save first.
+
+        `origin` is for run.json: what a later command is checked against.
+        """
+        stored = self._folder.read_config() if self._folder.config.exists() else self._config
+        if self.step == stored.steps < self._config.steps:  # the finished policy stays playable
+            self._keep_snapshot()
+        self._record_start(origin)
         self._logs = Logs(self._folder, self._log_lengths, self._progress.say)
-        if self._config.snapshots or had_snapshots:
+        if self._config.snapshots or stored.snapshots:
             self._folder.drop_snapshots_after(self.step)
         self._tracker.start()
         self._saved_at = time.monotonic()
         self._progress.start(self.step, self._config.steps)
         try:
             self._play_to_the_end()
+            self._save(with_replay=self._config.keep_replay and self._has_replay)
         except _StoppedByCallback:
             self._folder.update_record(status="interrupted")
             return "interrupted"
         except (EnvFault, EnvRaised):
             self._save(with_replay=True)
             raise
-        self._save(with_replay=self._config.keep_replay and self._has_replay)
         self._folder.update_record(status="done")
         self._announce_checkpoint()
         return "done"
 
     def _play_to_the_end(self) -> None:
         config = self._config
-        self._backlog.shorten_to(self._plan.evaluation.most_snapshots)  # the last start may have had more processes
+        # The last start may have had more processes.
+        self._backlog.shorten_to(self._plan.evaluation.most_snapshots, self._attend)
+        self._refill()
         while True:
             if self._is_due(self._logged_step, config.log_every):
                 self._log_metrics()
             if config.eval_episodes and self._is_due(self._evaluated_step, config.eval_every):
                 self._evaluate()
             if self.step == config.steps:
-                self._backlog.shorten_to(0)
+                self._backlog.shorten_to(0, self._attend)
                 return
             self._attend()
             parts_done = self._parts_done()
             scores = self._trainer.play_round()
             if self._parts_done() > parts_done:  # before any checkpoint can pass this step
-                self._folder.snapshots.mkdir(exist_ok=True)
-                self._policy().save(self._folder.snapshot(self.step))
-            self._has_replay = True
+                self._keep_snapshot()
             self._progress.advance(self.step, scores)
+
+    def _refill(self) -> None:
+        if self._trainer.refill_rounds:
+            refilled_at = (self._folder.read_record() or {}).get("refilled_at") or []
+            self._folder.update_record(refilled_at=sorted({*refilled_at, self.step}))
+        while self._trainer.refill_rounds:
+            self._has_replay = True
+            self._trainer.play_refill_round()
+            self._attend()
+
+    def _keep_snapshot(self) -> None:
+        self._folder.snapshots.mkdir(exist_ok=True)
+        self._policy().save(self._folder.snapshot(self.step))
 
     def _parts_done(self) -> int:
         return self.step * self._config.snapshots // self._config.steps
@@ -130,7 +151,8 @@ class Run:
         self._logs.write_metrics(line)
         self._logged_step = self.step
         self._tracker.log(self.step, metric_scalars(line))
-        if not self._has_warned_of_end_atoms and (finding := pinned_values(self._config, line.get("end_atom_mass", 0))):
+        finding = pinned_values(self._config, line.get("end_atom_mass", 0), self._trainer.reward_range)
+        if finding and not self._has_warned_of_end_atoms:
             self._progress.warn(finding)
             self._has_warned_of_end_atoms = True
         self._callbacks.send(Event("metrics", self.step, line))
@@ -140,11 +162,13 @@ class Run:
         backlog, snapshot = self._backlog, to_snapshot(self._policy())
         write_policy_file(self._folder.policy, *snapshot)
         if self._plan.evaluation.processes and self.step < self._config.steps:
-            backlog.shorten_to(self._plan.evaluation.most_snapshots - 1)
+            backlog.shorten_to(self._plan.evaluation.most_snapshots - 1, self._attend)
             backlog.snapshots.append(snapshot)
         else:  # the last one too, as it can have training's cores for its emulators
-            evaluation = backlog.play_in_line(snapshot)
-            backlog.shorten_to(0)
+            if self._plan.source.spaces.one_copy:
+                self._trainer.close_games()
+            evaluation = backlog.play_in_line(snapshot, self._attend)
+            backlog.shorten_to(0, self._attend)
             self._log_evaluation(snapshot, evaluation)
         self._evaluated_step = self.step
 
@@ -215,7 +239,7 @@ class Run:
         }
         self.checkpoints.save(state, trainer.memory if with_replay else None)
         policy.save(self._folder.policy)
-        self._folder.update_record(step=self.step, has_replay=with_replay)
+        self._folder.update_record(step=self.step, has_replay=with_replay, reward_range=trainer.reward_range)
         self._has_unsaved_evaluation = False
         self._saved_at = time.monotonic()
 
@@ -232,8 +256,8 @@ class Run:
             step, config.eval_epsilon, config.eval_noise, self._plan.source.first_release,
         )  # fmt: skip
 
-    def _record_start(self) -> None:
-        config, hardware, source = self._config, self._plan.hardware, self._plan.source
+    def _record_start(self, origin: Record) -> None:
+        config, hardware = self._config, self._plan.hardware
         versions = {"rainbow": rainbow.__version__, "python": platform.python_version(), "torch": torch.__version__}
         self._folder.update_record(
             status="running",
@@ -246,7 +270,6 @@ class Run:
             replay_storage=hardware.storage,
             versions=versions | {name: metadata.version(name) for name in _RECORDED_PACKAGES},
             rom_sha256=hashlib.sha256(rom_path(config.game).read_bytes()).hexdigest() if config.game else None,
+            **origin,
         )
-        if config.env and not source.first_release:
-            self._folder.update_record(environment=source.spaces.identity)
         self._folder.write_config(self._plan.requested)

@@ -7,9 +7,9 @@ from rainbow.settings.config import Config
 
 
 def progress_at(config: Config, step: int) -> float:
-    """0 until the first update, and 1 at the last."""
-    earlier_periods = step // config.update_period_steps - config.learning_starts // config.update_period_steps - 1
-    return max(0, earlier_periods) / max(1, config.total_periods - 1)
+    """0 until the first update, and 1 from the last that the run was begun for."""
+    earlier_periods = max(0, config.periods_until(step) - 1)
+    return min(1.0, earlier_periods / max(1, config.periods_until(config.scheduled_steps) - 1))
 
 
 def rate_share_at(config: Config, step: int) -> float:
@@ -31,13 +31,14 @@ def beta_at(config: Config, step: int) -> float:
 
 
 def epsilon_at(config: Config, step: int) -> float:
-    if (config.noisy and not config.epsilon_greedy) or 0 < config.epsilon_stop_steps <= step:
+    if not config.uses_epsilon or 0 < config.epsilon_stop_steps <= step:
         return 0.0
-    decay_steps = config.epsilon_decay_share * config.steps or config.epsilon_decay_steps
+    decay_steps = config.epsilon_decay_share * config.scheduled_steps or config.epsilon_decay_steps
     falling_steps = max(0, step - config.epsilon_hold_steps)
+    start, end = config.epsilon_start, config.epsilon_end
     if config.epsilon_schedule == "exponential":
-        return config.epsilon_end + (1 - config.epsilon_end) * math.exp(-falling_steps / decay_steps)
-    return max(config.epsilon_end, 1 - (1 - config.epsilon_end) * falling_steps / decay_steps)
+        return end + (start - end) * math.exp(-falling_steps / decay_steps)
+    return max(end, start - (start - end) * falling_steps / decay_steps)
 
 
 def horizon_at(config: Config, updates_since_reset: int) -> Horizon:

@@ -3,7 +3,8 @@
 import math
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -38,6 +39,9 @@ class Trainer:
         self._reset_learner, self._reset_at_update = reset_learner, 0
         self._action_count, self._layout = spaces.action_count, spaces.layout
         self._games_are_lost = False
+        self._closed_games: State | None = None
+        self.refill_rounds = 0  # still to play before the run goes on
+        self.reward_range = [0.0, 0.0]  # of all that the replay was given
         self._exploration = np.random.default_rng(derive_seed(config.seed, "exploration"))
         self._metrics = IntervalMetrics(spaces.action_names, config.sampling_exponent)
         self._under_way: deque[tuple[np.ndarray, PendingUpdate]] = deque()
@@ -58,21 +62,25 @@ class Trainer:
         self.envs.send(actions)
         self._learn(due_steps[head_start:])
 
-        outcomes = self._collect()
-        self.memory.add(
-            frames,
-            outcomes["action"],
-            outcomes["reward"].clip(-1, 1) if config.clip_rewards else outcomes["reward"],
-            outcomes["terminated"],
-            outcomes["truncated"],
-            outcomes["final_frame"],
-            outcomes["life_lost"] if config.life_loss_terminal else None,
-        )
+        outcomes = self._collect(frames)
         self._finish_updates(leave=0)
         self._metrics.add_steps(outcomes, time.perf_counter() - started)
         scores = outcomes["score"][outcomes["terminated"] | outcomes["truncated"]].tolist()
         self._games += len(scores)
         return scores
+
+    def play_refill_round(self) -> None:
+        """One step in every environment, for the replay alone: it is not counted, logged or learned from yet."""
+        frames = self.envs.stacks[:, -1].copy()
+        self.envs.send(self._choose_actions())
+        self.path.redraw_noise()
+        self._collect(frames)
+        self.refill_rounds -= 1
+
+    def close_games(self) -> None:
+        """After the last round, so that evaluation can open an environment. They can still be saved."""
+        self._closed_games = self._save_games()
+        self.envs.close()
 
     def take_metrics(self) -> dict[str, float]:
         """A line for the logs, which covers the steps since the last."""
@@ -96,17 +104,21 @@ class Trainer:
             "step": self.step,
             "games": self._games,
             "warm_up_end": self._warm_up_end,
+            "refill_rounds": self.refill_rounds,
+            "reward_range": self.reward_range,
             "reset_at_update": self._reset_at_update,
             "exploration": self._exploration.bit_generator.state,
             "metrics": self._metrics.state_dict(),
             "learner": self.learner.state_dict(),
-            "envs": None if self._games_are_lost else self.envs.state_dict(),
+            "envs": self._closed_games or self._save_games(),
         }
 
     def load_state_dict(self, state: State, say: Callable[[str], None]) -> None:
         """Call this once the replay, if the checkpoint has one, is in `memory`."""
         self.step, self._games, self._warm_up_end = state["step"], state["games"], state["warm_up_end"]
         self._reset_at_update = state.get("reset_at_update", 0)  # the first release had no resets
+        self.refill_rounds = state.get("refill_rounds", 0)
+        self.reward_range = state.get("reward_range", self.reward_range)
         self._exploration.bit_generator.state = state["exploration"]
         self._metrics.load_state_dict(state["metrics"])
         self.path.load_state_dict(state["learner"])
@@ -115,8 +127,9 @@ class Trainer:
             self._start_games()
             self.memory.abandon_games()
         if not state["has_replay"] and self.step < self.config.steps:
-            self._warm_up_end = self.step + self.config.learning_starts
-            say(f"The replay was dropped when the run finished, so it refills until step {self._warm_up_end:,}.")
+            self.refill_rounds = self.config.learning_starts // self.config.num_envs
+            steps = self.refill_rounds * self.config.num_envs
+            say(f"The replay was dropped when the run finished, so it first refills, on {steps:,} uncounted steps.")
 
     def _start_games(self) -> None:
         seeds = {row: derive_seed(self.config.seed, "game", row, self.step) for row in range(self.config.num_envs)}
@@ -134,10 +147,33 @@ class Trainer:
             return self._exploration.integers(self._action_count, size=self.config.num_envs)
         return np.where(allowed, self._exploration.random(allowed.shape), -1).argmax(1)
 
-    def _collect(self) -> np.ndarray:
-        """If an environment fails, the round's steps are dropped, and all else can still be saved."""
+    def _collect(self, frames: np.ndarray) -> np.ndarray:
+        """Finish the steps that began at `frames`, and add them to the replay."""
+        with self._losing_the_games_on_failure():
+            outcomes = self.envs.collect()
+        rewards = outcomes["reward"].clip(-1, 1) if self.config.clip_rewards else outcomes["reward"]
+        seen = [*self.reward_range, *rewards.tolist()]
+        self.reward_range = [min(seen), max(seen)]
+        self.memory.add(
+            frames,
+            outcomes["action"],
+            rewards,
+            outcomes["terminated"],
+            outcomes["truncated"],
+            outcomes["final_frame"],
+            outcomes["life_lost"] if self.config.life_loss_terminal else None,
+        )
+        return outcomes
+
+    def _save_games(self) -> State | None:
+        with self._losing_the_games_on_failure():
+            return None if self._games_are_lost else self.envs.state_dict()
+
+    @contextmanager
+    def _losing_the_games_on_failure(self) -> Iterator[None]:
+        """If an environment or a worker fails, the round's steps are dropped, and all else can still be saved."""
         try:
-            return self.envs.collect()
+            yield
         except (EnvFault, EnvRaised):
             self._games_are_lost = True
             self._finish_updates(leave=0)

@@ -7,7 +7,8 @@ from gymnasium import spaces
 import rainbow
 
 LEARN = {"preset": "classic-control", "steps": 1200, "learning_starts": 100, "hidden_units": 32, "batch_size": 16}
-LEARN |= {"n_step": 1, "value_min": -2, "value_max": 2, "epsilon_decay_steps": 500, "eval_episodes": 100, "threads": 1}
+LEARN |= {"n_step": 1, "value_min": -2, "value_max": 2, "eval_episodes": 100, "threads": 1}
+LEARN |= {"epsilon_greedy": True, "epsilon_decay_steps": 500}
 BRIEF = LEARN | {"steps": 24, "learning_starts": 16, "batch_size": 2, "eval_episodes": 2}
 NUMBER = spaces.Box(0, 1, (1,), np.float32)
 

@@ -54,8 +54,8 @@ def source(env, **settings):
         (Box(0, 255, (3, 100, 100), np.uint8), {}, "image", (1, 84, 84)),
         (PICTURE, {"history": 4}, "image", (4, 84, 84)),
         (PICTURE, {"history": 2, "colour": True, "image_size": 0}, "image", (6, 40, 48)),
-        (Box(0, 255, (4, 84, 84), np.uint8), {"history": 4}, "image", (4, 84, 84)),
-        (Box(0, 255, (2, 50, 50, 3), np.uint8), {"history": 4}, "image", (2, 84, 84)),
+        (Box(0, 255, (4, 84, 84), np.uint8), {"preset": "smoke"}, "image", (4, 84, 84)),
+        (Box(0, 255, (2, 50, 50, 3), np.uint8), {"preset": "smoke"}, "image", (2, 84, 84)),
         (PICTURE, {"observation": "grid"}, "grid", (3, 40, 48)),
         (Box(0, 255, (7, 7), np.uint8), {"observation": "image"}, "image", (1, 84, 84)),
         (Box(0, 1, (3, 3), np.int64), {"observation": "vector"}, "vector", (1, 9)),
@@ -75,8 +75,11 @@ def test_a_wrappers_stack_is_not_stacked_again_nor_taken_for_colours(tmp_path):
     def stacked():
         return FrameStackObservation(sampled(Box(0, 255, (40, 40), np.uint8))(), 3)
 
-    train(tmp_path, stacked, history=4)
-    assert train(tmp_path, stacked, history=4, steps=50).steps == 50
+    settings = BRIEF | {"preset": "smoke"}  # whose history is 4
+    train(tmp_path, stacked, settings)
+    assert train(tmp_path, stacked, settings, steps=50).steps == 50
+    with pytest.raises(rainbow.BadInput, match="--history 2 would do nothing"):
+        train(tmp_path / "again", stacked, history=2)
     assert rainbow.load_policy(tmp_path).network.input_shape == (3, 84, 84)
 
 

@@ -42,7 +42,7 @@ def file(tmp_path):
 
 
 def test_the_defaults_are_the_paper_preset():
-    assert config() == Config(game="pong")
+    assert config() == Config(game="pong", keep_replay=True)
     paper = config()
     assert (paper.steps * 4, paper.target_period_updates * paper.update_period_steps * 4) == (200_000_000, 32_000)
 

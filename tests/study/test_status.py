@@ -55,3 +55,15 @@ def test_a_real_run(tiny_run, command):
 def test_a_folder_without_runs_is_refused(tmp_path, refusal):
     assert "holds no run" in refusal("status", tmp_path)
     assert "is not a folder" in refusal("status", tmp_path / "absent")
+
+
+@pytest.mark.parametrize(("rewards", "is_said"), [([-1, 0], False), ([0, 1], False), ([-2, 0], True), ([0, 1.1], True)])
+def test_returns_are_said_to_pass_the_atoms_only_where_they_can(tmp_path, command, rewards, is_said):
+    run = write_run(tmp_path, line={"end_atom_mass": 0.6}, value_min=-100.0, value_max=100.0)
+    RunFolder(run).update_record(reward_range=rewards)
+    assert ("returns reach beyond" in command("status", run)) == is_said
+
+
+def test_a_small_score_and_an_environments_own_time_limit_are_told_as_they_are(tmp_path, command):
+    said = command("status", write_run(tmp_path, env="CartPole-v1", score=0.01))
+    assert "mean 0.01" in said and "cut by a time limit" in said

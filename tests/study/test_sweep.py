@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 import rainbow
+from rainbow.cli.main import main
 from rainbow.runs.finding import find_runs
 from rainbow.runs.records import read_lines
 from tests.runs import contents, flags, weights
@@ -134,3 +135,18 @@ def test_a_failed_job_does_not_stop_the_others(tmp_path, refusal, command):
     done, failed, _, _ = command("status", tmp_path / "out").splitlines()
     assert "done" in done and "failed" in failed and "training diverged at step" in failed
     assert "other settings (batch-size was 64, now 3)" in refusal(*arguments, "--batch-size", 3)
+
+
+def test_a_sweep_shows_its_jobs_warnings_and_extends_only_when_told_to(tmp_path, capsys, refusal):
+    settings = {name: value for name, value in SETTINGS.items() if name != "steps"}
+    arguments = ["sweep", *flags(settings | {"env": "tests.games:Unrepeatable-v0"}), "--out", str(tmp_path)]
+    assert main([*arguments, "--steps", "100"]) == 0
+    assert "classic-control-full-seed1: tests.games:Unrepeatable-v0 uses a global" in capsys.readouterr().err
+    assert not list(tmp_path.rglob("frames-*"))
+    assert main([*arguments, "--eval-episodes", "3"]) == 0
+    said = capsys.readouterr()
+    assert "1 finished" in said.out and f"use rainbow evaluate {tmp_path} " in said.err
+    line = refusal(*arguments, "--discount", 0.5)
+    assert "choose another --out" in line and "--run-dir" not in line
+    assert main([*arguments, "--steps", "120"]) == 0
+    assert read_lines(next(tmp_path.rglob("metrics.jsonl")))[-1]["updates"] == 120 // 4 - 50 // 4

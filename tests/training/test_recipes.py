@@ -25,9 +25,6 @@ CATCH = {
     "history": 1,
     "image_size": 36,
     "hidden_units": 64,
-    "atoms": 11,
-    "value_min": -2,
-    "value_max": 2,
     "num_envs": 4,
     "update_period_steps": 4,
     "learning_starts": 400,
@@ -39,6 +36,7 @@ CATCH = {
     "eval_every": 0,
     "eval_episodes": 50,
 }
+ATOMS = {"atoms": 11, "value_min": -2, "value_max": 2}
 # A shift needs a screen of 36 pixels. There `paper`'s torso leaves a map of 1×1, and `impala` is too slow for a test.
 PREDICTING = {"torso": "padded", "torso_width": 1, "spr_steps": 1, "spr_weight": 0.5, "update_period_steps": 8}
 SCALED_DOWN = {
@@ -58,7 +56,7 @@ BRIEF |= {"reset_period_updates": 3, "eval_processes": 0, "update_period_steps":
 
 
 def settings_of(preset):
-    return CATCH | SCALED_DOWN[preset] | {"preset": preset}
+    return CATCH | (ATOMS if config(preset).is_categorical else {}) | SCALED_DOWN[preset] | {"preset": preset}
 
 
 def config(preset, **changes):
@@ -196,8 +194,8 @@ def test_a_sweeps_own_variant_may_have_an_ablations_name():
         ("--game pong --spectral-norm", "only impala has; use --no-spectral-norm"),
         ("--game pong --preset bbf --torso tests.parts:flat_torso", "use --torso-width 1"),
         ("--game pong --preset bbf --optimizer torch.optim:SGD", "use --weight-decay 0"),
-        ("--game pong --anneal-updates 5", "nothing to anneal"),
-        ("--game pong --preset bbf --discount 1", "discount below 1"),
+        ("--game pong --anneal-updates 5", "needs --first-n-step"),
+        ("--game pong --preset bbf --discount 1 --first-discount 0.9", "discount below 1"),
         ("--game pong --pooled-size 8", "larger than the 7×7 map"),
         ("--env CartPole-v1 --preset drq", "is for images"),
         ("--env CartPole-v1 --auxiliary-loss spr", "a map of features"),

@@ -80,6 +80,7 @@ def test_a_killed_run_ends_like_an_undisturbed_one(tiny_run, tmp_path, command, 
     assert sabotaged("SIGKILL", moment, count, train(tmp_path)).returncode == -signal.SIGKILL
     command(*train(tmp_path))
     assert outcome(tmp_path) == outcome(tiny_run)
+    command(*train(tmp_path, keep_replay=False))
     assert len(list((tmp_path / "resume").iterdir())) == 1 and not list(tmp_path.glob(".*partial*"))
 
 
@@ -152,34 +153,23 @@ def test_a_folder_with_someone_elses_files_is_left_alone(tmp_path, refusal):
     assert contents(tmp_path) == {tmp_path / "metrics.jsonl": b"mine"}
 
 
-@pytest.mark.parametrize(("keep_replay", "updates"), [(True, 125), (False, 100)])
-def test_more_steps_extend_a_finished_run(tmp_path, command, keep_replay, updates):
+@pytest.mark.parametrize("keep_replay", [True, False])
+def test_more_steps_extend_a_finished_run(tmp_path, command, keep_replay):
     assert ("replay was dropped" in command(*train(tmp_path, keep_replay=keep_replay))) != keep_replay
     assert any((tmp_path / "resume").glob("frames-*")) == keep_replay
     said = command(*train(tmp_path, steps=600))
-    assert "from 1.000 back to 0.758" in said and ("refills until step 500" in said) != keep_replay
+    assert "from 400 to 600 steps" in said and ("refills, on 100 uncounted steps" in said) != keep_replay
     lines = read_lines(tmp_path / "metrics.jsonl")
     assert [line["step"] for line in lines] == list(range(50, 601, 50))
-    assert (lines[-1]["updates"], lines[-1]["beta"]) == (updates, 1)
+    assert (lines[-1]["updates"], lines[-1]["beta"]) == (125, 1)
 
 
-def test_schedules_that_scale_with_the_run_resume_and_follow_an_extension(tmp_path, command):
+def test_schedules_that_scale_with_the_run_resume(tmp_path, command):
     settings = VECTORS | {"learning_rate_decay": 0.9, "epsilon_greedy": True, "epsilon_decay_share": 1}
     stop_at(133, tmp_path / "parts", **settings)
     for name in ("parts", "whole"):
         command("train", *flags(settings), "--run-dir", tmp_path / name)
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
-    said = command("train", *flags(settings | {"steps": 356}), "--run-dir", tmp_path / "whole", "--dry-run")
-    assert "had left 10% of it, and now leaves 55%" in said
-    assert "ε goes from 0.01 back up to 0.444" in said
-
-
-@pytest.mark.parametrize(("beta_end", "expected"), [(0.8, "and reaches 0.8 at the end"), (0.4, None)])
-def test_an_extension_speaks_of_beta_only_if_it_moves(tmp_path, command, beta_end, expected):
-    arguments = ["train", *flags(VECTORS | {"beta_end": beta_end}), "--run-dir", tmp_path]
-    command(*arguments)
-    said = command(*arguments, "--steps", 356, "--dry-run")
-    assert "Extending" in said and (expected in said if expected else "β" not in said)
 
 
 def test_disk_use_is_bounded(stopped):

@@ -67,6 +67,7 @@ NO_GAME = {"game": None, "sticky_actions": 0, "fire_on_reset": False}
 # What a setting needs before it can matter.
 CONTEXTS = {
     "sticky_actions": {"epsilon_greedy": True},  # an untrained agent holds one action anyway
+    "epsilon_start": {"epsilon_greedy": True},
     "epsilon_end": {"epsilon_greedy": True},
     "epsilon_decay_steps": {"epsilon_greedy": True},
     "epsilon_decay_share": {"epsilon_greedy": True},
@@ -74,7 +75,7 @@ CONTEXTS = {
     "epsilon_hold_steps": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
     "epsilon_stop_steps": {"epsilon_greedy": True},
     "reset_kept_share": {"reset_period_updates": 12},
-    "anneal_updates": {"first_n_step": 7},
+    "anneal_updates": {"first_n_step": 7, "anneal_updates": 30},
     "first_n_step": {"anneal_updates": 15, "first_discount": 0.9},
     "first_discount": {"anneal_updates": 15, "first_n_step": 7},
     "first_learning_rate": {"anneal_updates": 15, "first_n_step": 7},
@@ -105,7 +106,7 @@ def test_each_setting_changes_the_weights(brief, tmp_path, name):
     value = OTHER_VALUES[name]
     if name == "init_from":
         value = rainbow.train(**BRIEF | {"steps": 110}, run_dir=tmp_path / "origin", quiet=True).run_dir
-    elif value == getattr(resolve(BRIEF).config, name):
+    elif value == getattr(resolve(BRIEF).config, name) or name == "clip_rewards":  # which is off with --env
         value = FIELDS[name].default
     assert means(trained(tmp_path / "after", **BRIEF | context | {name: value})) != means(before)
 

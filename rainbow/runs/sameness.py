@@ -1,0 +1,78 @@
+"""Whether the code at hand is what a run was made with. Every command that adds to a run asks here."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from rainbow.agent.policy_file import read_policy_file
+from rainbow.envs.identity import beneath_wrappers
+from rainbow.envs.source import EnvFactory, EnvSource
+from rainbow.errors import BadInput
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.resuming import RunState
+from rainbow.settings.config import Config, EnvSettings
+from rainbow.settings.facts import Facts, difference, function_facts
+
+Functions = Mapping[str, Callable[..., Any]]  # a user's parts, by setting
+
+
+def checked_source(
+    config: Config,
+    folder: RunFolder,
+    state: RunState,
+    folder_flag: str,
+    factory: EnvFactory | None = None,
+    make_source: Callable[..., EnvSource] = EnvSource,
+) -> EnvSource:
+    """The environments to train on. A sweep passes a cached `make_source`, so that each is tried out once."""
+    settings, origin = config.only(EnvSettings), Path(config.init_from)
+    if config.game:
+        return make_source(settings)
+    if state is RunState.NEW:
+        first_release = bool(config.init_from) and origin.exists() and read_policy_file(origin).header.first_release
+    else:
+        first_release = folder.reads_as_the_first_release()
+    source = make_source(settings, factory, first_release)
+    if state is not RunState.NEW:
+        check_environment(folder, source, f"choose another {folder_flag}")
+    # A stored run with one copy can go on, as it is evaluated only at the end from now on.
+    if source.spaces.shares_state and (state is RunState.NEW or (state is RunState.UNFINISHED and config.num_envs > 1)):
+        raise BadInput(
+            f"copies of {config.env} share one simulator or other state: an episode changes when a second copy plays, "
+            "as in evaluation; give each copy its own, or raise an error on making one while another is open"
+        )
+    return source
+
+
+def environment_difference(folder: RunFolder, source: EnvSource) -> str:
+    """How the environment differs from the run's, beyond what its settings ask for. Empty if it does not."""
+    stored = folder.stored_facts("environment")
+    if not stored:
+        return ""
+    trained = folder.read_config().only(EnvSettings)
+    if trained.env != source.settings.env:
+        return ""
+    if trained.wrappers != source.settings.wrappers:  # the run's own were not named, so they are not imported
+        stored, trained = beneath_wrappers(stored), replace(trained, wrappers=source.settings.wrappers)
+    as_trained = source if trained == source.settings else replace(source, settings=trained)
+    return difference(stored, as_trained.spaces.identity or {})
+
+
+def check_environment(folder: RunFolder, source: EnvSource, remedy: str) -> None:
+    if fact := environment_difference(folder, source):
+        name = fact.partition(":")[0]
+        harmless = f", or, if that changes nothing, delete {name} from {folder.record.name}" if "." in name else ""
+        raise BadInput(f"{folder.path} holds a run on another environment ({fact}); {remedy}{harmless}")
+
+
+def part_facts(functions: Functions) -> Facts:
+    return {name: fact for each in functions.items() for name, fact in function_facts(*each).items()}
+
+
+def check_parts(folder: RunFolder, functions: Functions) -> None:
+    if fact := difference(folder.stored_facts("parts"), part_facts(functions)):
+        raise BadInput(
+            f"{folder.path} holds a run with another function of the same name ({fact}); "
+            "give each its own label or run_dir"
+        )

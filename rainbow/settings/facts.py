@@ -1,0 +1,99 @@
+"""Facts that tell a user's code from other code of the same name. They are stored, so they quote no text."""
+
+import inspect
+import math
+import os
+import platform
+import re
+import time
+import zlib
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+Facts = dict[str, str | float]  # by names that can stand in a message
+_LONGEST_FACT = 80  # characters
+_MOST_ITEMS = 10_000
+_SHORTEST_TOKEN = 8  # characters
+_PID = re.compile(r"[._](pid|process_id)$")
+_UNIX_TIME = re.compile(r"1[78]\d{8}|1\.[78]\d*e\+09")
+_DAY = 86_400  # seconds
+
+
+def facts_of(owner: str, values: Mapping[str, Any], exact: bool = False) -> Facts:
+    """Those of the values that are plain data, named OWNER.NAME. Numbers are rounded unless `exact`."""
+    texts = {name: _as_text(value, "" if exact else ".6g") for name, value in values.items()}
+    return {f"{owner}.{name.lstrip('_')}": _as_fact(text) for name, text in texts.items() if text is not None}
+
+
+def upgraded(stored: Facts) -> Facts:
+    """Stored facts as they are made today. Earlier releases kept short texts, process ids and clock times."""
+    attributes = {name: str(fact) for name, fact in stored.items() if "." in name}
+    passing = [name for name, text in attributes.items() if _PID.search(name) or _UNIX_TIME.fullmatch(text)]
+    current = stored | {name: _as_fact(text) for name, text in attributes.items()}
+    return {name: fact for name, fact in current.items() if name not in passing}
+
+
+def difference(one: Facts, other: Facts) -> str:
+    """The first fact that both know and that differs, as a new version of a library may add or drop some."""
+    for name, value in one.items():
+        theirs = other.get(name, value)
+        are_numbers = isinstance(value, float) and isinstance(theirs, float)
+        if not (math.isclose(float(value), float(theirs), rel_tol=1e-4) if are_numbers else value == theirs):
+            return f"{name}: {value} against {theirs}"
+    return ""
+
+
+def function_facts(owner: str, function: Callable[..., Any]) -> Facts:
+    """What a closure, a lambda or a callable object holds, as its name does not say."""
+    if isinstance(function, partial):
+        return function_facts(owner, function.func)
+    if not hasattr(function, "__qualname__") or inspect.ismethod(function):
+        held = dict(getattr(getattr(function, "__self__", function), "__dict__", {}))
+    elif inspect.isfunction(function) and "<" in function.__qualname__:
+        used, code = inspect.getclosurevars(function), function.__code__
+        held = {**used.globals, **used.nonlocals, "defaults": [function.__defaults__, function.__kwdefaults__]}
+        if function.__name__ == "<lambda>":
+            held["code"] = [code.co_names, [each for each in code.co_consts if not inspect.iscode(each)]]
+    else:
+        return {}
+    # An empty list is there to be filled, so it would differ in the next call.
+    kept = {name: value for name, value in held.items() if not (isinstance(value, list | dict) and not value)}
+    return facts_of(owner, {name: getattr(value, "__qualname__", value) for name, value in kept.items()})
+
+
+def _as_fact(text: str) -> str:
+    is_quotable = len(text) <= _LONGEST_FACT and not re.search("['\"]", text)
+    return text if is_quotable else f"data with checksum {zlib.crc32(text.encode())}"
+
+
+def _as_text(value: Any, float_format: str, depth: int = 3) -> str | None:
+    """None for anything but plain data that will be the same in the next process."""
+    if type(value).__module__ == "numpy" and getattr(value, "size", math.inf) <= _MOST_ITEMS:
+        value = value.tolist()
+    if isinstance(value, int | float | str) and _is_of_this_process(value):
+        return None
+    if isinstance(value, float):
+        return format(value, float_format)
+    if isinstance(value, int | str | None):
+        return repr(value)
+    if isinstance(value, dict):
+        value = sorted(value.items(), key=lambda item: str(item[0]))
+    if not (isinstance(value, list | tuple) and depth and len(value) <= _MOST_ITEMS):
+        return None
+    items = [_as_text(each, float_format, depth - 1) for each in value]
+    return None if None in items else f"[{', '.join(map(str, items))}]"
+
+
+def _is_of_this_process(value: float | str) -> bool:
+    """A process id, the time, a path, the machine's name, or a token from the environment variables."""
+    if not isinstance(value, str):
+        now = time.time()
+        return value == os.getpid() or any((now - _DAY) * unit < value < (now + _DAY) * unit for unit in (1, 1e3, 1e9))
+    if "/" in value or "\\" in value or value == platform.node():
+        return True
+    if len(value) >= _SHORTEST_TOKEN:
+        is_dated = time.strftime("%Y%m%d") in value.replace("-", "") or re.search(r"\d\d:\d\d:\d\d", value)
+        if is_dated or any(len(each) >= _SHORTEST_TOKEN and each in value for each in os.environ.values()):
+            return True
+    return any(_is_of_this_process(int(digits)) for digits in re.findall(r"\d{2,19}", value))

@@ -1,0 +1,45 @@
+"""What a setting may need before it can act. Each field of `Config` names its own needs."""
+
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
+
+
+class Task(NamedTuple):
+    """What only the environment can tell. The defaults are an Atari game's."""
+
+    kinds: Collection[str] = ("image",)  # of its observations
+    stacked: bool = False
+    one_copy: bool = False
+
+
+class Need(NamedTuple):
+    is_met: Callable[[Any, Task], object]  # of a `Config`
+    words: str  # these follow "it needs"
+
+
+def flag(name: str) -> Need:
+    """That another setting is on, or is not 0."""
+    return Need(lambda config, _: getattr(config, name), f"--{name.replace('_', '-')}")
+
+
+GAME = Need(lambda config, _: config.game, "an Atari game")
+IMAGES = Need(lambda _, task: "image" in task.kinds, "observations that are images")
+IMAGES_OR_OWN = Need(lambda config, task: "image" in task.kinds or ":" in config.torso, IMAGES.words)
+SINGLE_FRAMES = Need(lambda config, task: config.history == 1 or not task.stacked, "frames that do not come stacked")
+COPIES = Need(lambda config, task: config.num_envs == 1 or not task.one_copy, "an environment that can be open twice")
+PLAIN_CONVOLUTIONS = Need(
+    lambda config, _: config.torso != "impala" and ":" not in config.torso, "a built-in torso other than impala"
+)
+ATOMS = Need(lambda config, _: config.is_categorical, "--distributional, with no --quantiles")
+EPSILON = Need(lambda config, _: config.uses_epsilon, "--epsilon-greedy or --no-noisy")
+NO_DECAY_SHARE = Need(lambda config, _: not config.epsilon_decay_share, "--epsilon-decay-share 0")
+FIRST_VALUE = Need(
+    lambda config, _: (
+        (config.first_n_step and config.multi_step) or config.first_discount or config.first_learning_rate
+    ),
+    "--first-n-step, --first-discount or --first-learning-rate",
+)
+ADAM = Need(lambda config, _: config.optimizer == "adam", "--optimizer adam")
+SPR = Need(lambda config, _: config.auxiliary_loss == "spr", "--auxiliary-loss spr")
+SHIFT = Need(lambda config, _: config.augmentation in ("shift", "shift-intensity"), "--augmentation shift")
+CUDA = Need(lambda config, _: config.device not in ("cpu", "mps"), "a CUDA device")
