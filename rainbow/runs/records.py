@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,9 @@ Keys = Mapping[str, Any]  # name → its type; `None` in a union lets the key be
 
 NUMBER = int | float
 _OPENING = b'{\n  "format_version": '
-_BLOCKS, _BLOCK_BYTES = 100, 8192
+_SHORT_LOG_BYTES = 800_000
+_BLOCKS, _BLOCK_LINES = 100, 12  # not bytes, as a line of metrics grows with the number of actions
+_FIRST_READ_BYTES = 8192
 
 
 def write_json(path: Path, kind: str, record: Record) -> None:
@@ -51,28 +54,36 @@ def read_last_lines(path: Path, count: int, keys: Keys) -> list[Record]:
     with suppress(DamagedFile):
         if records := _parse_lines(path, last_lines(path, count + 1), keys):  # the very last may be unfinished
             return records[-count:]
-    return read_lines(path, keys)[-count:]  # which takes a line of any length, and knows a damaged one's number
+    return read_lines(path, keys)[-count:]  # which knows a damaged line's number
 
 
 def last_lines(path: Path, count: int) -> list[bytes]:
-    """Without reading the rest, which a long run makes tens of megabytes."""
+    """Whole lines of any length, without reading the rest, which a long run makes tens of megabytes."""
     if not path.exists():
         return []
+    size, tail_bytes = path.stat().st_size, _FIRST_READ_BYTES
     with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - count * _BLOCK_BYTES))
-        return file.read().splitlines()[-count:]
+        while True:
+            file.seek(max(0, size - tail_bytes))
+            lines = file.read().splitlines()
+            if len(lines) > count or tail_bytes >= size:  # one more than needed, as the first may be cut
+                return lines[-count:]
+            tail_bytes *= 4
 
 
 def sample_lines(path: Path, keys: Keys) -> list[Record]:
-    """All the lines of a short log. Of a long one, those in evenly spaced blocks, from its start to its end."""
+    """All the lines of a short log. Of a long one, evenly spaced blocks of lines, from its start to its end."""
     size = path.stat().st_size if path.exists() else 0
-    if size <= _BLOCKS * _BLOCK_BYTES:
+    if size <= _SHORT_LOG_BYTES:
         return read_lines(path, keys)
-    lines = []
+    last_start = size - sum(map(len, last_lines(path, _BLOCK_LINES)))
+    lines: list[bytes] = []
     with path.open("rb") as file:
         for index in range(_BLOCKS):
-            file.seek(index * (size - _BLOCK_BYTES) // (_BLOCKS - 1))
-            lines += file.read(_BLOCK_BYTES).split(b"\n")[1 if index else 0 : -1]  # the others are cut
+            if (start := index * last_start // (_BLOCKS - 1)) > file.tell():
+                file.seek(start)
+                file.readline()  # the rest of a cut line
+            lines += islice(file, _BLOCK_LINES)
     try:
         return _parse_lines(path, lines, keys)
     except DamagedFile:

@@ -93,4 +93,4 @@ def _baselines(comparison: Comparison, game: str) -> dict[str, float]:
 
 def _short_number(number: float, _position: int) -> str:
     scale, suffix = (1e6, "M") if abs(number) >= 1e6 else (1e3, "k") if abs(number) >= 1e3 else (1, "")
-    return f"{number / scale:.4g}{suffix}".replace("-", "−")
+    return f"{number / scale:.8g}{suffix}".replace("-", "−")

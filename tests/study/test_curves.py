@@ -8,6 +8,7 @@ import pytest
 from rainbow.runs import records
 from rainbow.study import figures
 from rainbow.study.comparison import Comparison
+from rainbow.study.curve_figures import draw_games
 from rainbow.study.curves import read_curves
 from rainbow.study.grid import read_sweep_file
 from rainbow.study.results import Selection, gather
@@ -110,6 +111,38 @@ def test_a_long_log_is_sampled_evenly_and_whole_lines_only(tmp_path):
     steps = [line["step"] for line in sample]
     assert sample == [every[step - 1] for step in sorted(set(steps))] and len(sample) < 5000
     assert (steps[0], steps[-1]) == (1, 50_000) and {(step - 1) // 1000 for step in steps} == set(range(50))
+
+
+@pytest.mark.parametrize("lines", [100, 1500])
+def test_a_log_with_500_actions_keeps_its_curves(tmp_path, lines):
+    shares = {f"action_share/{action}": 0.001953125 for action in range(500)}
+    log = write_run(tmp_path, steps=150_000) / "metrics.jsonl"
+    steps = range(150_000 // lines, 150_001, 150_000 // lines)
+    log.write_text("".join(json.dumps(LINE | shares | {"step": step, "score": 7}) + "\n" for step in steps))
+    comparison = Comparison(gather([tmp_path], Selection(), read_mapping([], [], None)), None, Selection(), [])
+    curves = {curve.kind: curve for curve in read_curves(comparison)}
+    assert curves["training"].steps.tolist() == curves["priority_ess"].steps.tolist() == [*range(3000, 150_001, 3000)]
+    assert set(curves["training"].mean) == {7}
+    sampled = [line["step"] for line in records.sample_lines(log, {})]
+    assert sampled == sorted(set(sampled)) and (sampled[0], sampled[-1]) == (steps[0], 150_000)
+
+
+@pytest.mark.parametrize("length", [1, 8190, 8191, 8192, 100_000])
+@pytest.mark.parametrize("end", [b"", b"\n"])
+def test_the_last_lines_are_whole_at_any_length(tmp_path, length, end):
+    lines = [letter * length for letter in (b"a", b"b", b"c")]
+    (tmp_path / "log").write_bytes(b"\n".join(lines) + end)
+    assert [records.last_lines(tmp_path / "log", count) for count in (1, 2, 5)] == [lines[2:], lines[1:], lines]
+
+
+def test_close_scores_get_different_ticks(tmp_path):
+    run = write_run(tmp_path, env="CartPole-v1")
+    lines = (LINE | {"step": step, "score": 1000 + step / 1e6} for step in (10_000, 100_000))
+    (run / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    comparison = Comparison(gather([run], Selection(), read_mapping([], [], None)), None, Selection(), [])
+    (axes,) = draw_games(comparison, read_curves(comparison), "training", "steps").axes
+    labels = [label.get_text() for label in axes.get_yticklabels()]
+    assert len(set(labels)) == len(labels) > 2 and "1.00005k" in labels
 
 
 def test_json_reads_only_the_ends_of_the_logs(tmp_path, command):
