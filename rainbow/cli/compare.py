@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "inputs", nargs="+", type=Path, metavar="DIR|SCORES", help="a score file has: variant, game, seed, score"
+        "inputs", nargs="*", type=Path, metavar="DIR|SCORES", help="a score file has: variant, game, seed, score"
     )
     parser.add_argument("--baseline", metavar="VARIANT", help="default: full, or else the first by name")
     parser.add_argument("--best", action="store_true", help="score a run by its best evaluation, not its final one")
@@ -38,6 +39,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     files.add_argument(
         "--last-episodes", metavar="N", help="rows are episodes, and a run scores the mean of its last N"
     )
+    files.add_argument(
+        "--normalized",
+        nargs="*",
+        action="extend",
+        type=Path,
+        metavar="SCORES",
+        help="these score files, or with none named all, are already human-normalized",
+    )
+    files.add_argument("--raw", action="store_true", help="take scores as raw even if they look human-normalized")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -48,7 +58,9 @@ def run(options: argparse.Namespace) -> None:
     from rainbow.study.results import Selection, gather
     from rainbow.study.score_file import read_mapping
 
-    inputs, out = options.inputs, options.out
+    inputs, out = list(dict.fromkeys(options.inputs + (options.normalized or []))), options.out
+    if not inputs:
+        raise BadInput("name a run, a folder of runs or a score file to compare")
     step = None if options.step is None else read_count("step", options.step, least=1)
     selection = Selection(
         options.best, step, None if options.evaluation is None else evaluation_name(options.evaluation)
@@ -57,7 +69,9 @@ def run(options: argparse.Namespace) -> None:
         raise BadInput(f"--out must be a folder, and {out} is a file")
     if out is None and not options.json and len(inputs) == 1 and (inputs[0] / MANIFEST).exists():
         out = inputs[0] / (f"report-{selection.evaluation}" if selection.evaluation else "report")
-    gathered = gather(inputs, selection, read_mapping(options.columns, options.supply, options.last_episodes))
+    mapping = read_mapping(options.columns, options.supply, options.last_episodes)
+    mapping = replace(mapping, normalized=_normalized_files(options), raw=options.raw)
+    gathered = gather(inputs, selection, mapping)
     if options.baselines:
         _measure_baselines(gathered.results)
     comparison = Comparison(gathered, options.baseline, selection, options.published)
@@ -68,6 +82,15 @@ def run(options: argparse.Namespace) -> None:
         print(json.dumps(comparison.to_json()))
     else:
         print(f"Report: {page}" if page else "--out DIR writes a report with figures.")
+
+
+def _normalized_files(options: argparse.Namespace) -> tuple[Path, ...]:
+    if options.normalized is None:
+        return ()
+    files = options.normalized or [path for path in options.inputs if not path.is_dir()]
+    if not files or any(path.is_dir() for path in files):
+        raise BadInput("--normalized is for score files; the scores in a run's folder are raw")
+    return tuple(files)
 
 
 def _measure_baselines(results: list["Result"]) -> None:

@@ -14,12 +14,11 @@ from rainbow.runs.finding import RunStatus, find_runs
 from rainbow.runs.folder import RunFolder, first_reached
 from rainbow.runs.records import Record
 from rainbow.settings.config import FIELDS, READING, Config, EnvSettings
-from rainbow.settings.games import implied_sticky_actions, rom_name
 from rainbow.settings.names import look_alikes, name_key
 from rainbow.settings.values import describe_difference
 from rainbow.settings.variants import variant_name
 from rainbow.study.grid import MOST_RUNS, VARIANTS
-from rainbow.study.score_file import Mapping, read_score_file
+from rainbow.study.score_file import Mapping, read_score_files
 
 # All else in an evaluation's protocol must agree. The choice of games changes how noisy a score is, and not what it
 # measures; and how observations are read counts as the agent's.
@@ -71,7 +70,7 @@ class Gathered:
 
 
 def gather(paths: list[Path], selection: Selection, mapping: Mapping) -> Gathered:
-    results, left_out, notes = [], [], []
+    score_files, left_out = [], []
     runs: dict[str, tuple[str, RunStatus]] = {}
     for path in {os.path.realpath(path): path for path in paths}.values():
         if path.is_dir():
@@ -80,14 +79,9 @@ def gather(paths: list[Path], selection: Selection, mapping: Mapping) -> Gathere
                 os.path.realpath(run.path): (run.path.relative_to(base).as_posix(), run) for run in find_runs(path)
             }
         else:
-            rows = read_score_file(path, mapping, selection.step)
-            results += [
-                Result(row.variant, rom_name(row.game) or row.game, row.seed, row.score, row.place) for row in rows
-            ]
-            if sticky := sorted({row.game for row in rows if rom_name(row.game) and implied_sticky_actions(row.game)}):
-                notes.append(
-                    f"{path.name} names {sticky[0]}, which stands for sticky actions; check that all runs had them."
-                )
+            score_files.append(path)
+    rows, notes = read_score_files(score_files, mapping, selection.step)
+    results = [Result(*row) for row in rows]
     for name, run in runs.values():
         if run.state != "done" and (selection.step is None or run.config is None):
             left_out.append(f"{name}: {run.state}" + (f" ({run.error})" if run.error else ""))

@@ -1,7 +1,9 @@
 """From a score file's rows to one score a run. The header or the user says which column is which."""
 
 import math
+import os
 import re
+import shlex
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,10 +11,13 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from rainbow.envs.published import published_scores
 from rainbow.errors import BadInput
+from rainbow.settings.games import implied_sticky_actions, rom_name
 from rainbow.settings.names import name_key
 from rainbow.settings.values import read_count
 from rainbow.study.grid import MOST_RUNS
+from rainbow.study.score_scale import Scores, raw_score, why_normalized, why_not_normalized
 from rainbow.study.score_tables import ScoreTable, read_table
 
 COLUMNS = ("variant", "game", "seed", "score")
@@ -30,6 +35,13 @@ class ScoreRow(NamedTuple):
     place: str
 
 
+class _ScoreFile(NamedTuple):
+    rows: list[ScoreRow]
+    score_column: str
+    is_by_game: bool
+    has_variant_column: bool
+
+
 @dataclass(frozen=True)
 class Mapping:
     """The user's word on files that are not in our form."""
@@ -37,6 +49,11 @@ class Mapping:
     columns: dict[str, str] = field(default_factory=dict)  # one of COLUMNS, or step → its name in the file
     supplied: dict[str, str] = field(default_factory=dict)  # variant, game or seed → its value, where a file has none
     last_episodes: int = 0  # if not 0, a row is one game, and a run's score is the mean of its last so many
+    normalized: tuple[Path, ...] = ()  # the files whose scores are already human-normalized
+    raw: bool = False  # the others are raw, even if they do not look it
+
+    def is_normalized(self, path: Path) -> bool:
+        return os.path.realpath(path) in map(os.path.realpath, self.normalized)
 
 
 def read_mapping(columns: list[str], supplied: list[str], last_episodes: str | None) -> Mapping:
@@ -52,9 +69,49 @@ def read_mapping(columns: list[str], supplied: list[str], last_episodes: str | N
     return Mapping(pairs("--columns", columns, (*COLUMNS, "step")), pairs("--supply", supplied, COLUMNS[:3]), count)
 
 
-def read_score_file(path: Path, mapping: Mapping | None = None, step: int | None = None) -> list[ScoreRow]:
+def read_score_files(paths: list[Path], mapping: Mapping, step: int | None) -> tuple[list[ScoreRow], list[str]]:
+    """Raw scores, with Atari games under their ROMs' names, and notes for the reader."""
+    files = {path: _read_file(path, mapping, step) for path in paths}
+    unnamed_tables = [file for file in files.values() if not (file.is_by_game or file.has_variant_column)]
+    names_of_tables = {name_key(row.variant) for file in unnamed_tables for row in file.rows}
+    all_rows, notes = [], []
+    for path, file in files.items():
+        rows = [row._replace(game=rom_name(row.game) or row.game) for row in file.rows]
+        if file.is_by_game and name_key(rows[0].variant) in names_of_tables:  # --supply was meant for those
+            rows = [row._replace(variant=path.stem) for row in rows]
+        _check_scale(path, rows, file.score_column, mapping)
+        if mapping.is_normalized(path):
+            rows = [row._replace(score=raw_score(row.game, row.score, row.place)) for row in rows]
+            notes.append(f"{path.name} is human-normalized; its raw scores are worked out from the standard table.")
+        if sticky := sorted({row.game for row in file.rows if rom_name(row.game) and implied_sticky_actions(row.game)}):
+            notes.append(
+                f"{path.name} names {sticky[0]}, which stands for sticky actions; check that all runs had them."
+            )
+        all_rows += rows
+    return all_rows, notes
+
+
+def _check_scale(path: Path, rows: list[ScoreRow], column: str, mapping: Mapping) -> None:
+    by_variant: dict[str, Scores] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        if row.game in published_scores():
+            by_variant[row.variant][row.game].append(row.score)
+    is_normalized = mapping.is_normalized(path)
+    for variant, scores in by_variant.items():
+        if is_normalized and (reason := why_not_normalized(scores)):
+            raise BadInput(
+                f"{path}: the scores of {variant} are too large to be human-normalized ({reason}); "
+                "write the human's score as 1 or 100%, or leave this file out of --normalized"
+            )
+        if not (is_normalized or mapping.raw) and (reason := why_normalized(scores, column)):
+            raise BadInput(
+                f"{path}: the scores of {variant} look human-normalized already ({reason}); "
+                f"add --normalized {shlex.quote(str(path))} if they are, or else --raw"
+            )
+
+
+def _read_file(path: Path, mapping: Mapping, step: int | None) -> _ScoreFile:
     """Where the file has a column for steps, a run counts with its last, or with `step`."""
-    mapping = mapping or Mapping()
     known = {name_key(name) for name in (*COLUMNS, *mapping.columns.values())}
     table = read_table(path, lambda cells: len(known & {name_key(cell) for cell in cells if len(cell) < 200}))
     indices = _find_columns(path, table, mapping)
@@ -73,7 +130,10 @@ def read_score_file(path: Path, mapping: Mapping | None = None, step: int | None
         rows.append((place, row | {"score": _without_spacing(row["score"])}))
     if not rows:
         raise BadInput(f"{path} has a header but no scores")
-    scores = {place: row["score"] for place, row in rows}
+    scores = {place: row["score"].removesuffix("%").rstrip() for place, row in rows}
+    percentages = dict.fromkeys(place for place, row in rows if row["score"].endswith("%"))
+    if percentages and not mapping.is_normalized(path):
+        raise BadInput(f"{next(iter(percentages))} has a percentage; if it is of the human's score, add --normalized")
     mark = _decimal_mark(scores, table.delimiter) if table.delimiter else "."
 
     runs: dict[tuple[str, str, str], dict[int, list[ScoreRow]]] = defaultdict(lambda: defaultdict(list))
@@ -85,9 +145,11 @@ def read_score_file(path: Path, mapping: Mapping | None = None, step: int | None
             row["seed"] if "seed" in indices else row["seed"].replace(_ROW, str(seen[row["variant"], row["game"], at]))
         )
         run = row["variant"], row["game"], _read_seed(seed)
-        runs[run][at].append(ScoreRow(*run, _read_score(place, row["score"], mark), place))
+        score = _read_score(place, scores[place], mark) / (100 if place in percentages else 1)
+        runs[run][at].append(ScoreRow(*run, score, place))
     step = step if "step" in indices else None
-    return [row for by_step in runs.values() for row in _final_rows(by_step, step, mapping.last_episodes)]
+    final = [row for by_step in runs.values() for row in _final_rows(by_step, step, mapping.last_episodes)]
+    return _ScoreFile(final, table.columns[indices["score"]], table.is_by_game, "variant" in indices)
 
 
 def _find_columns(path: Path, table: ScoreTable, mapping: Mapping) -> dict[str, int]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from rainbow.errors import BadInput
 from rainbow.settings.files import read_text
 
+FORMULA_START = re.compile(r"'*\s*[=+@-]")  # our tables put one more quote before such a cell
 _MOST_BYTES = 50_000_000
 _MOST_LINES = 500_000
 _DELIMITERS = ",;\t|"
@@ -75,10 +76,14 @@ def _records(path: Path, lines: list[str], lines_above: int, delimiter: str) -> 
     number = lines_above + 1
     try:
         for cells in reader:
-            yield number, [" ".join(cell.split()) for cell in cells]
+            yield number, [" ".join(_unquoted(cell).split()) for cell in cells]
             number = lines_above + reader.line_num + 1
     except csv.Error as error:
         raise BadInput(f"{path}, line {number} cannot be read: {error}") from error
+
+
+def _unquoted(cell: str) -> str:
+    return cell.removeprefix("'") if FORMULA_START.match(cell) else cell
 
 
 def _read_json(path: Path, text: str) -> ScoreTable:

@@ -7,26 +7,17 @@ from statistics import fmean
 from typing import NamedTuple
 
 from rainbow.envs.published import published_scores
+from rainbow.runs.scores import score_text
 from rainbow.settings.config import flag_name
 from rainbow.settings.files import toml_value
 from rainbow.study.comparison import Comparison
 from rainbow.study.curves import Curve
+from rainbow.study.latex import latex_text
 from rainbow.study.published_methods import CREDITS, USUAL_RULES, aggregates_of_means
 from rainbow.study.results import AGENT_SETTINGS, agent_settings
+from rainbow.study.score_tables import FORMULA_START
 from rainbow.study.statistics import Estimate
 
-_LATEX_ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-    "ε": r"$\epsilon$",
-    "[": "{[}",  # after a row's end, these two would be read as its options
-    "*": "{*}",
-}
 _PUBLISHED_AGENTS = {
     100_000: ("data_efficient_100k", "van Hasselt 2019"),
     50_000_000: ("rainbow_200m", "Hessel 2018, best snapshot"),
@@ -70,8 +61,7 @@ class Table(NamedTuple):
 
     def to_latex(self) -> str:
         def line(cells: list[str]) -> str:
-            escaped = ("".join(_LATEX_ESCAPES.get(each, each) for each in " ".join(cell.split())) for cell in cells)
-            return " & ".join(escaped) + r" \\"
+            return " & ".join(map(latex_text, cells)) + r" \\"
 
         start = r"\begin{tabular}{l" + "r" * (len(self.header) - 1) + "}"
         body = [r"\hline", line(self.header), r"\hline", *map(line, self.texts), r"\hline"]
@@ -183,7 +173,7 @@ def _interval(estimate: Estimate) -> Cell:
 
 
 def _score(score: float | None) -> str:
-    return "-" if score is None else f"{score:,.1f}" if abs(score) >= 1 else f"{score:.3g}"
+    return "-" if score is None else score_text(score)
 
 
 def _rounded(number: float | None) -> str:
@@ -191,6 +181,6 @@ def _rounded(number: float | None) -> str:
 
 
 def _inert(text: str) -> str:
-    """A spreadsheet would run a name that starts like a formula."""
-    is_formula = re.match(r"\s*[=+@-]", text) and not re.fullmatch(r"-[\d.]+(e[+-]\d+)?", text)
+    """A spreadsheet would run a name that starts like a formula. Reading a score file takes the quote off again."""
+    is_formula = FORMULA_START.match(text) and not re.fullmatch(r"-[\d.]+(e[+-]\d+)?", text)
     return f"'{text}" if is_formula else text

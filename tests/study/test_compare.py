@@ -171,6 +171,22 @@ def test_names_stay_text(scores, tmp_path, command):
     assert r"=\textless{}b\textgreater{}\$\textbackslash{}x\$\_100\%\&" in (tmp_path / "games.tex").read_text()
 
 
+def test_names_read_back_from_our_own_runs_csv(tmp_path, command, compare):
+    names = ["+aug", "-noise", "=x", "@y", "'+aug", "'quoted'", "-1", "#2", 'a,"b"', "β→1"]
+    for score, name in enumerate(names):
+        write_run(tmp_path / "runs" / str(score), name, score, env="CartPole-v1")
+    command("compare", tmp_path / "runs", "--out", tmp_path / "out")
+    assert "\n'+aug," in (tmp_path / "out" / "runs.csv").read_text()
+    scores = compare(tmp_path / "out" / "runs.csv")["scores"]
+    assert scores == {"CartPole-v1": {name: [score] for score, name in enumerate(names)}}
+    assert all(path.read_text().isascii() for path in (tmp_path / "out").glob("*.tex"))
+
+
+def test_small_and_huge_scores_keep_their_digits(scores, command):
+    said = command("compare", scores(a={"small": [0.01, 0.03], "near one": [1.04], "huge": [1.5e30], "none": [0]}))
+    assert all(text in said for text in ("0.02 ± 0.0141 (2)", "1.04 (1)", "1.5e+30 (1)", " 0.0 (1)"))
+
+
 def test_a_report_overwrites_only_an_earlier_report(study, tmp_path, command, refusal):
     (tmp_path / "games.csv").write_text("mine")
     assert "would overwrite" in refusal("compare", study, "--out", tmp_path)

@@ -24,8 +24,8 @@ FORMS = {
     ),
     "other names": (
         "runs.csv",
-        ",GameScoreNormalized,GameScore,game,seed\n0,0.9,11.5,Pong,3\n1,0.8,7,Pong,4\n",
-        "--columns score=GameScore --supply variant=bbf",
+        ",GameScoreNormalized,GameScoreAverage,game,seed\n0,0.9,11.5,Pong,3\n1,0.8,7,Pong,4\n",
+        "--columns score=GameScoreAverage --supply variant=bbf",
         {"bbf": [11.5, 7]},
     ),
     "tracker": (
@@ -63,7 +63,7 @@ def test_each_form_is_read(tmp_path, compare, form):
     ("form", "columns"),
     [
         ("records", "Iteration, Value, Agent"),
-        ("other names", "GameScore"),
+        ("other names", "GameScoreAverage"),
         ("tracker", "eval/mean"),
         ("monitor", "r, l, t"),
     ],
@@ -77,6 +77,16 @@ def test_a_step_picks_rows_and_our_own_form_may_stand_beside_them(tmp_path, comp
     ours = write_scores(tmp_path / "ours.csv", ours={"pong": [5]})
     scores = compare(ours, *saved(tmp_path, "records"), "--step", 1)["scores"]["pong"]
     assert (scores["ours"], scores["C51"]) == ([5], [11.125, 12.125])
+
+
+def test_a_supplied_variant_does_not_swallow_the_json_beside_its_table(tmp_path, compare):
+    (iris,), table = saved(tmp_path, "by game"), saved(tmp_path, "other names")
+    expected = {"bbf": [11.5, 7], "iris": [1.125, 2]}
+    assert compare(iris, *table)["scores"]["pong"] == compare(table[0], iris, *table[1:])["scores"]["pong"] == expected
+    assert set(compare(iris, *table[:-1], "variant={folder}")["variants"]) == {tmp_path.name, "iris"}
+    assert set(compare(iris, *table[:-1], "variant={file}-x")["variants"]) == {"runs-x", "iris-x"}
+    ours = write_scores(tmp_path / "ours.csv", ours={"pong": [5]})
+    assert set(compare(iris, ours, "--supply", "variant=IRIS-2")["variants"]) == {"ours", "IRIS-2"}
 
 
 def test_episodes_do_not_pass_for_runs(tmp_path, refusal):
