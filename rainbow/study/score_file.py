@@ -88,7 +88,16 @@ def read_score_files(paths: list[Path], mapping: Mapping, step: int | None) -> t
                 f"{path.name} names {sticky[0]}, which stands for sticky actions; check that all runs had them."
             )
         all_rows += rows
-    return all_rows, notes
+    return all_rows, notes + _stray_punctuation(all_rows)
+
+
+def _stray_punctuation(rows: list[ScoreRow]) -> list[str]:
+    names = {name for row in rows for name in (row.variant, row.game)}
+    return [
+        f"{bare!r} and {name!r} count as two names."
+        for name in sorted(names)
+        if (bare := name.rstrip(".,;:")) != name and bare in names
+    ]
 
 
 def _check_scale(path: Path, rows: list[ScoreRow], column: str, mapping: Mapping) -> None:

@@ -45,5 +45,5 @@ def why_not_normalized(scores: Scores) -> str:
 
 def raw_score(game: str, normalized: float, place: str) -> float:
     if (at := published_scores().get(game)) is None:
-        raise BadInput(f"{place}: --normalized needs a human score, and {game} has none; remove its rows")
+        raise BadInput(f"{place}: --normalized needs a human score, and {game} has none; correct or remove its rows")
     return at.random + normalized * (at.human - at.random)

@@ -18,6 +18,10 @@ _MOST_LINES = 500_000
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 1000
 _JSON_OPENING = re.compile(r'\s*(\{\s*"|\[\s*\{)')
+# Invisible characters, a terminal's colours, and Markdown's fences.
+_LEFT_BY_PASTING = re.compile(r"[\u200b\u200e\u200f\ufeff]|\x1b\[[\d;]*m|^```\w*$", re.MULTILINE)
+# Spaces, ligatures and full-width forms. Not all of NFKC, which would turn a name's L² into L2.
+_TYPESET = re.compile(r"[\u2000-\u200a\u202f\u3000\ufb00-\ufb06\ufe50-\ufe6f\uff00-\uffef]+")
 
 
 class ScoreTable(NamedTuple):
@@ -29,11 +33,11 @@ class ScoreTable(NamedTuple):
 
 def read_table(path: Path, count_known: Callable[[list[str]], int]) -> ScoreTable:
     """The header is the first line with the most columns that `count_known` knows. What stands above is a title."""
-    text = read_text(path, _MOST_BYTES)
+    text = _LEFT_BY_PASTING.sub("", read_text(path, _MOST_BYTES))
+    text = _TYPESET.sub(lambda match: unicodedata.normalize("NFKC", match[0]), unicodedata.normalize("NFC", text))
     is_json = path.suffix.lower() == ".json" or _JSON_OPENING.match(text)
     if text.count("{" if is_json else "\n") > _MOST_LINES:
         raise BadInput(f"{path} is over the limit of {_MOST_LINES:,} {'records' if is_json else 'lines'}")
-    text = unicodedata.normalize("NFKC", re.sub("[\u200b\u200e\u200f\ufeff]", "", text))  # as pasted from a page
     return _read_json(path, text) if is_json else _read_delimited(path, text, count_known)
 
 

@@ -172,7 +172,7 @@ def test_names_stay_text(scores, tmp_path, command):
 
 
 def test_names_read_back_from_our_own_runs_csv(tmp_path, command, compare):
-    names = ["+aug", "-noise", "=x", "@y", "'+aug", "'quoted'", "-1", "#2", 'a,"b"', "β→1"]
+    names = ["+aug", "-noise", "=x", "@y", "'+aug", "'quoted'", "-1", "#2", 'a,"b"', "β₁→L²"]
     for score, name in enumerate(names):
         write_run(tmp_path / "runs" / str(score), name, score, env="CartPole-v1")
     command("compare", tmp_path / "runs", "--out", tmp_path / "out")

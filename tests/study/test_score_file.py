@@ -31,6 +31,7 @@ def read(tmp_path):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("full", "ｆｕｌｌ\u200b", 1).replace("1250", "１２５０"),
+        "```csv\n" + CLEAN.replace("mine", "\x1b[32mmine\x1b[0m") + "```\n",
         CLEAN.upper().replace("MINE", "mine"),
         CLEAN.replace("ms_pacman,1", "Ms. Pac-Man,01").replace("ms_pacman,2", "MsPacmanNoFrameskip-v4,2.0"),
         'sep=,\n"Final scores, March",,,\n\n' + CLEAN.replace("\n", "\n,,,\n\n"),
@@ -54,6 +55,7 @@ def test_files_as_people_save_them(read, data):
         (CLEAN + "a,pong,1,7,5\n", "line 5 has more cells than the header"),
         (CLEAN + "a,pong,1,NaN\n", "line 5: the score must be a finite number"),
         (CLEAN + "a,pong,1,1e999\n", "line 5: the score must be a finite number"),
+        (CLEAN + "a,pong,1,10²\n", "line 5: the score must be a finite number"),
         (CLEAN + "a,pong,1\n", "line 5 has no score"),
         ("variant,game,score\na,pong,1\n", "no column called seed; its columns are variant, game, score"),
         ("variant,game,seed,score,Score\n", "two columns called score"),
@@ -63,3 +65,8 @@ def test_files_as_people_save_them(read, data):
 def test_a_bad_row_is_named(read, text, cause):
     with pytest.raises(BadInput, match=cause):
         read(text)
+
+
+def test_a_stray_full_stop_is_pointed_out(tmp_path):
+    (tmp_path / "scores.csv").write_text(CLEAN + "mine.,pong,2,3\n")
+    assert gather([tmp_path / "scores.csv"], Selection(), Mapping()).notes == ["'mine' and 'mine.' count as two names."]
