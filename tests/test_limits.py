@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from rainbow.archive import read_archive, write_archive
-from tests.runs import VECTORS, flags
+from tests.runs import TINY, VECTORS, flags
 from tests.study.builders import write_run
 
 HEADER = "variant,game,seed,score\n"
@@ -32,6 +32,15 @@ def test_a_cap_on_memory_counts(tmp_path, change):
     train = [sys.executable, "-m", "rainbow", "train", *flags(VECTORS | change), "--run-dir", tmp_path]
     ended = subprocess.run(["sh", "-c", 'ulimit -v 6000000; exec "$@"', "sh", *train], capture_output=True, text=True)
     assert ended.returncode == 2 and float(ended.stderr.split("the limit is ")[1].split()[0]) < 6.15
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
+def test_a_short_run_fits_under_a_cap_that_its_full_replay_would_not(tmp_path):
+    settings = TINY | {"steps": 120, "replay_capacity": 2_000_000, "fast_path": False}  # 14 GB of frames
+    train = [sys.executable, "-m", "rainbow", "train", *flags(settings), "--run-dir", tmp_path]
+    ended = subprocess.run(["sh", "-c", 'ulimit -v 10000000; exec "$@"', "sh", *train], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr
 
 
 def test_a_huge_sweep_is_refused(tmp_path, refusal):

@@ -1,14 +1,18 @@
 """The newest `capacity` frames, as rows of bytes. The two stores here take memory only as they fill."""
 
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from numba import carray, types
 from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.extending import intrinsic
 from numba.typed import List
 
 from rainbow.replay.compiling import compiled
 
 CLIP_FRAMES = 32  # longer clips are smaller, and slower to decode
+_LEAST_BLOCK_BYTES = 32 << 20  # from this size up, glibc always gives freed memory back to the system
+_CLIP = types.uint64[::1]
 
 
 class FrameStore(Protocol):
@@ -33,22 +37,48 @@ class RemoteFrames(FrameStore, Protocol):
 
 
 class RawFrames:
+    """In blocks that are allocated as they are reached, since `ulimit -v` counts even memory that is never touched."""
+
     def __init__(self, capacity: int, frame_bytes: int) -> None:
-        self._rows = np.empty((capacity, frame_bytes), np.uint8)
-        self._written = 0
+        self._capacity, self._frame_bytes = capacity, frame_bytes
+        self._block_bits = (_LEAST_BLOCK_BYTES // frame_bytes).bit_length()  # a block has 2 ** this many frames
+        self._blocks: list[np.ndarray] = []
+        self._allocated = self._written = 0
+        self._find_addresses()
+
+    def __setstate__(self, state: dict) -> None:
+        """A copy's blocks lie elsewhere."""
+        vars(self).update(state)
+        self._find_addresses()
 
     @property
     def nbytes(self) -> int:
-        return self._rows[: self._written].nbytes
+        return min(self._written, self._capacity) * self._frame_bytes
+
+    def room_for(self, frames: int) -> int:
+        """How many frames' memory is allocated once this many are written."""
+        block = 1 << self._block_bits
+        return min(-(-frames // block) * block, self._capacity)
 
     def write(self, first_id: int, rows: np.ndarray) -> None:
+        if rows.shape[1] != self._frame_bytes:
+            raise ValueError(f"a frame has {self._frame_bytes} bytes, not {rows.shape[1]}")
         self._written = first_id + len(rows)
-        self._rows[np.arange(first_id, self._written) % len(self._rows)] = rows
+        while self._allocated < min(self._written, self._capacity):
+            end = self.room_for(self._allocated + 1)
+            self._blocks.append(np.empty((end - self._allocated, self._frame_bytes), np.uint8))
+            self._allocated = end
+            self._find_addresses()
+        _write_raw(self._addresses, self._block_bits, self._capacity, first_id, rows)
 
     def gather(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
-        out = np.empty((len(ids), self._rows.shape[1]), np.uint8) if out is None else out
-        _gather_raw(self._rows, ids, out)
+        out = np.empty((len(ids), self._frame_bytes), np.uint8) if out is None else out
+        _gather_raw(self._addresses, self._block_bits, self._capacity, ids, out)
         return out
+
+    def _find_addresses(self) -> None:
+        """The kernels take these: looking each frame's block up in a Numba list slows sampling by up to 40%."""
+        self._addresses = np.array([block.ctypes.data for block in self._blocks], np.intp)
 
 
 class CompressedFrames:
@@ -63,7 +93,7 @@ class CompressedFrames:
         self._num_envs = num_envs
         self._open = np.zeros((CLIP_FRAMES * num_envs, -(-frame_bytes // 8)), np.uint64)
         self._open_first_id = 0
-        self._clips = _empty_clips(-(-capacity // len(self._open)) * num_envs)
+        self._clips, self._most_clips = _no_clips(), -(-capacity // len(self._open)) * num_envs
 
     @property
     def nbytes(self) -> int:
@@ -78,7 +108,8 @@ class CompressedFrames:
             first_id += len(fitting)
             if first_id % len(self._open) == 0:
                 for env in range(self._num_envs):
-                    _encode(self._open[env :: self._num_envs], self._clips, self._open_first_id // CLIP_FRAMES + env)
+                    clip_number = self._open_first_id // CLIP_FRAMES + env
+                    _encode(self._open[env :: self._num_envs], self._clips, self._most_clips, clip_number)
 
     def gather(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty((len(ids), self._frame_bytes), np.uint8) if out is None else out
@@ -92,21 +123,38 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
         target[index] = source[index]
 
 
+@intrinsic
+def _pointer(_: Any, address: Any) -> Any:
+    def generate(context: Any, code: Any, signature: Any, arguments: Any) -> Any:
+        return code.inttoptr(arguments[0], context.get_value_type(signature.return_type))
+
+    return types.CPointer(types.uint8)(types.intp), generate
+
+
+@compiled(inline="always")
+def _raw_frame(addresses: np.ndarray, block_bits: int, slot: int, frame_bytes: int) -> np.ndarray:
+    block, row = slot >> block_bits, slot & ((1 << block_bits) - 1)
+    return carray(_pointer(addresses[block] + row * frame_bytes), frame_bytes)
+
+
 @compiled()
-def _gather_raw(rows: np.ndarray, ids: np.ndarray, out: np.ndarray) -> None:
+def _write_raw(addresses: np.ndarray, block_bits: int, capacity: int, first_id: int, rows: np.ndarray) -> None:
+    for index in range(len(rows)):
+        _copy(rows[index], _raw_frame(addresses, block_bits, (first_id + index) % capacity, rows.shape[1]))
+
+
+@compiled()
+def _gather_raw(addresses: np.ndarray, block_bits: int, capacity: int, ids: np.ndarray, out: np.ndarray) -> None:
     for index in range(len(ids)):
         if ids[index] < 0:
             out[index] = 0
         else:
-            _copy(rows[ids[index] % len(rows)], out[index])
+            _copy(_raw_frame(addresses, block_bits, ids[index] % capacity, out.shape[1]), out[index])
 
 
 @compiled()
-def _empty_clips(count: int) -> List:
-    clips = List()
-    for _ in range(count):
-        clips.append(np.empty(0, np.uint64))
-    return clips
+def _no_clips() -> List:
+    return List.empty_list(_CLIP)
 
 
 @compiled()
@@ -118,7 +166,7 @@ def _clip_bytes(clips: List) -> int:
 
 
 @compiled()
-def _encode(frames: np.ndarray, clips: List, clip_number: int) -> None:
+def _encode(frames: np.ndarray, clips: List, most_clips: int, clip_number: int) -> None:
     """A clip is a run of [mask of the next 64 words, the words that changed], frame after frame."""
     words = frames.shape[1]
     clip = np.empty(len(frames) * (words + words // 64 + 1), np.uint64)
@@ -133,6 +181,8 @@ def _encode(frames: np.ndarray, clips: List, clip_number: int) -> None:
                     clip[size] = frames[index, word]
                     size += 1
             clip[mask_position] = mask
+    while len(clips) < min(clip_number + 1, most_clips):
+        clips.append(np.empty(0, np.uint64))
     clips[clip_number % len(clips)] = clip[:size].copy()
 
 

@@ -14,11 +14,11 @@ from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput, RunFailure
-from rainbow.replay.frames import CLIP_FRAMES, CompressedFrames
+from rainbow.replay.frames import CLIP_FRAMES, CompressedFrames, RawFrames
 from rainbow.settings.config import Config
 
 MOST_UNSAVED_STEPS = 250_000  # a checkpoint comes at least this often, so that the last one is always quick
-_RECORD_BYTES = 44  # of a transition: its record and its two tree nodes
+_RECORD_BYTES = 44  # of a transition: its record and its two tree nodes, which exist from the start
 _SAVED_RECORD_BYTES = 19
 _PROCESS_BYTES = {"cpu": 0.55e9, "mps": 1e9, "cuda": 2.5e9}  # Python, the libraries and the emulators
 _WORKER_BYTES = 0.08e9
@@ -62,9 +62,16 @@ def estimate(
     """With `auto` storage, this is where the choice is made."""
     held = min(config.replay_capacity, config.steps + config.num_envs)
     frame_values = math.prod(source.spaces.frame_shape)
-    raw = packed = on_disk = float(frame_values * source.spaces.frame_dtype.itemsize)
+    raw = frame_values * source.spaces.frame_dtype.itemsize
+    packed = on_disk = float(raw)
     if held * raw > _WORTH_PROBING:
         packed, on_disk = (min(1.02 * raw, _PROBE_MARGIN * each) for each in _compressed_frame_bytes(source))
+    frames = {
+        "raw": RawFrames(config.replay_capacity, raw).room_for(held) * raw,
+        "compressed": held * packed + CLIP_FRAMES * config.num_envs * raw,  # the clips being filled are raw
+        "device": 0,
+    }
+    records = config.replay_capacity * _RECORD_BYTES  # a smaller tree would give other samples
 
     learner = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(config, source.spaces, size)
     fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + learner
@@ -75,9 +82,9 @@ def estimate(
     if storage == "auto" and on_device + held * raw <= COMFORTABLE_SHARE * device_limit:
         storage = "device"
     if storage == "auto":
-        crowded = fixed + held * (raw + _RECORD_BYTES) > COMFORTABLE_SHARE * ram_limit
+        crowded = fixed + frames["raw"] + records > COMFORTABLE_SHARE * ram_limit
         storage = "compressed" if crowded and packed < raw else "raw"
-    replay = held * ({"raw": raw, "compressed": packed, "device": 0}[storage] + _RECORD_BYTES)
+    replay = frames[storage] + records
     on_device += held * raw if storage == "device" else 0
     # While a third checkpoint is being written, the chunks of all three are there.
     saved_frames = min(config.steps, held + 2 * min(held, MOST_UNSAVED_STEPS))

@@ -1,4 +1,6 @@
+import copy
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -7,6 +9,11 @@ import torch
 from rainbow.agent.device_frames import DeviceFrames
 from rainbow.replay import disk
 from rainbow.replay.frames import CompressedFrames, RawFrames
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("rainbow.replay.frames._LEAST_BLOCK_BYTES", 100)
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -23,6 +30,34 @@ def test_every_store_gives_back_what_was_written(seed):
         for store in stores:
             store.write(end - num_envs, frames[end - num_envs : end])
             assert np.array_equal(store.gather(ids), frames[ids] * (ids >= 0)[:, None])
+
+
+def test_raw_frames_allocate_only_the_blocks_that_they_reach(monkeypatch):
+    monkeypatch.undo()
+    frame = np.ones((1, 7056), np.uint8)
+    RawFrames(1, 7056).write(0, frame)  # compiles the kernel
+    tracemalloc.start()  # it counts NumPy's memory whether or not that is touched
+    store, allocated = RawFrames(1_000_000, 7056), []
+    for id in (0, 8191, 8192):
+        store.write(id, frame)
+        allocated.append(tracemalloc.get_traced_memory()[0] / 7056)
+    tracemalloc.stop()
+    assert [store.room_for(count) for count in (1, 8192, 8193, 999_999)] == [8192, 8192, 16_384, 1_000_000]
+    assert allocated == pytest.approx([8192, 8192, 16_384], rel=0.01)
+
+
+def test_compressed_frames_list_only_the_clips_that_they_reach():
+    store = CompressedFrames(1_000_000, 8, num_envs=2)
+    store.write(0, np.ones((200, 8), np.uint8))
+    assert len(store._clips) == 6
+
+
+def test_a_copy_of_raw_frames_has_frames_of_its_own():
+    store = RawFrames(4, 1)
+    store.write(0, np.array([[1], [2]], np.uint8))
+    twin = copy.deepcopy(store)
+    store.write(0, np.array([[3], [4]], np.uint8))
+    assert twin.gather(np.arange(2)).tolist() == [[1], [2]]
 
 
 def test_a_second_save_writes_only_the_new_frames_and_forgets_the_old(tmp_path, monkeypatch):
