@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rainbow.agent.fast_cpu.arrays import kernel
+from rainbow.replay.compiling import target_has
 
 # A tile of sums fills 12 vector registers.
 TILE_ROWS = 6
-TILE_COLUMNS = 32 if binding.get_host_cpu_features().get("avx512f") else 16
+TILE_COLUMNS = 32 if target_has("avx512f") else 16
 _VECTOR = ir.VectorType(ir.FloatType(), TILE_COLUMNS)
 _BLOCK_VALUES = 16384  # of the right operand, which is read again for every tile of rows and must stay in cache
 
