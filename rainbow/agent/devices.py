@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -63,15 +63,26 @@ def torch_set_up(device: torch.device, threads: int, deterministic: bool = False
 
 @contextmanager
 def cuda_options(deterministic: bool, tf32: bool) -> Iterator[None]:
+    cudnn = torch.backends.cudnn
+    with _cuda_precision("tf32" if tf32 else "ieee"), ExitStack() as restore:
+        _change(restore, partial(setattr, cudnn, "benchmark"), cudnn.benchmark, not deterministic)
+        if deterministic:
+            _change(restore, torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled(), True)
+        yield
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[None]:
+    """float32 with no rounding to TF32, which is torch's default for convolutions on CUDA."""
+    return _cuda_precision("ieee") if device.type == "cuda" else nullcontext()
+
+
+@contextmanager
+def _cuda_precision(precision: str) -> Iterator[None]:
     # Never `allow_tf32`: once a caller has set `fp32_precision`, torch raises on reading it.
     cudnn: Any = torch.backends.cudnn
     with ExitStack() as restore:
         for options in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul):
-            setter = partial(setattr, options, "fp32_precision")
-            _change(restore, setter, options.fp32_precision, "tf32" if tf32 else "ieee")
-        _change(restore, partial(setattr, cudnn, "benchmark"), cudnn.benchmark, not deterministic)
-        if deterministic:
-            _change(restore, torch.use_deterministic_algorithms, torch.are_deterministic_algorithms_enabled(), True)
+            _change(restore, partial(setattr, options, "fp32_precision"), options.fp32_precision, precision)
         yield
 
 

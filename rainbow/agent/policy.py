@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from rainbow.agent.devices import full_precision
 from rainbow.agent.learner import best_actions
 from rainbow.agent.network import Network
 from rainbow.agent.policy_file import PolicyHeader, read_policy_file, write_policy_file
@@ -30,7 +31,8 @@ class Policy:
 
     def q_values(self, stacks: Stacks) -> np.ndarray:
         """float32 [N, actions], with the noise off."""
-        return self.network.q_values(self._outputs(self._packed(stacks))).cpu().numpy()
+        with full_precision(self.device):
+            return self.network.q_values(self._outputs(self._packed(stacks))).cpu().numpy()
 
     def act(self, stacks: Stacks, masks: ArrayLike | None = None) -> np.ndarray:
         """int64 [N]: the environment's actions of highest Q-value, of those that `masks` [N, actions] allow."""
@@ -57,12 +59,13 @@ class Policy:
         if noise_generator:
             noise = torch.from_numpy(noise_generator.standard_normal(network.noise_length, np.float32)).to(self.device)
         tensor = torch.from_numpy(stacks).to(self.device)
-        with torch.no_grad():
+        with torch.no_grad(), full_precision(self.device):
             return best_actions(network, tensor, noise).cpu().numpy()
 
     def distributions(self, stacks: np.ndarray) -> np.ndarray:
         """[N, actions, atoms]"""
-        return self._outputs(stacks).softmax(-1).cpu().numpy()
+        with full_precision(self.device):
+            return self._outputs(stacks).softmax(-1).cpu().numpy()
 
     @torch.no_grad()
     def _outputs(self, stacks: np.ndarray) -> torch.Tensor:

@@ -1,13 +1,16 @@
 import dataclasses
 import os
 from functools import partial
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 import rainbow
 from rainbow.agent import trial
-from rainbow.agent.devices import cuda_options
+from rainbow.agent.batches import made_up_stacks
+from rainbow.agent.devices import cuda_options, full_precision
 from rainbow.agent.paths import PlainPath
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
@@ -15,9 +18,11 @@ from rainbow.runs.request import resolve
 from rainbow.settings.config import EnvSettings
 from rainbow.training.build import build_learner
 from rainbow.training.rehearsal import rehearse_device
+from tests.agent.builders import random_stacks
 from tests.runs import VECTORS, flags
 
 CPU = torch.device("cpu")
+SHIPPED_POLICY = Path(__file__).parents[2] / "results" / "space_invaders.safetensors"
 
 
 @pytest.fixture
@@ -56,6 +61,26 @@ def test_precision_is_set_and_put_back_after_a_callers_own(request, tf32, wanted
     with cuda_options(deterministic=False, tf32=tf32):
         assert [each.fp32_precision for each in backends] == [wanted] * 3
     assert [each.fp32_precision for each in backends] == callers
+
+
+@pytest.mark.parametrize("method", ["q_values", "act", "choose", "distributions"])
+def test_a_policy_on_cuda_never_rounds_to_tf32(monkeypatch, method):
+    def precisions():
+        return {torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision}
+
+    monkeypatch.setattr("rainbow.agent.policy.full_precision", lambda _: full_precision(torch.device("cuda")))
+    policy, seen = rainbow.load_policy(SHIPPED_POLICY, "cpu"), []
+    policy.network.register_forward_hook(lambda *_: seen.append(precisions()))
+    with cuda_options(deterministic=False, tf32=True):
+        getattr(policy, method)(made_up_stacks(policy.network, (1,), np.random.default_rng(0)))
+        assert seen == [{"ieee"}] and precisions() == {"tf32"}
+
+
+@pytest.mark.gpu
+def test_the_shipped_policy_has_the_same_q_values_on_a_gpu():
+    gpu, cpu = (rainbow.load_policy(SHIPPED_POLICY, device) for device in ("cuda", "cpu"))
+    stacks = random_stacks(np.random.default_rng(0), 64)
+    np.testing.assert_allclose(gpu.q_values(stacks), cpu.q_values(stacks), rtol=1e-5, atol=1e-4)
 
 
 @pytest.fixture
