@@ -19,4 +19,4 @@ def compile_learner(path: PlainPath, num_envs: int) -> None:
     def switch_off() -> None:
         learner.compute_loss, learner.compute_actions = learner.objective, best_actions
 
-    try_out(path, num_envs, switch_on, switch_off, "torch.compile")
+    try_out(path, num_envs, switch_on, switch_off, "torch.compile", "--no-compile")

@@ -1,13 +1,12 @@
 """The learner's own update and acting, fed through pinned memory and replayed as CUDA graphs."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
 
 from rainbow.agent.batches import TensorBatch, batch_arrays, made_up_batch, made_up_stacks
 from rainbow.agent.device_frames import DeviceFrames
+from rainbow.agent.graphs import Work, capture
 from rainbow.agent.learner import Learner, UpdateResult
 from rainbow.agent.paths import PendingUpdate, PlainPath
 from rainbow.agent.transfers import Download, Upload
@@ -26,29 +25,6 @@ IMPLEMENTED = frozenset({
     "first_learning_rate", "shift_pixels",
 })  # fmt: skip
 
-_WARM_UP_CALLS = 3
-
-Work = Callable[[], Tensor]
-
-
-def capture(work: Work) -> Work:
-    """`work` as a graph. Every replay overwrites the one tensor that it returns. Capturing runs `work` for real."""
-    side_stream = torch.cuda.Stream()
-    side_stream.wait_stream(torch.cuda.current_stream())
-    with torch.cuda.stream(side_stream):
-        for _ in range(_WARM_UP_CALLS):
-            work()
-    torch.cuda.current_stream().wait_stream(side_stream)
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=side_stream):
-        output = work()
-
-    def replay() -> Tensor:
-        graph.replay()
-        return output
-
-    return replay
-
 
 class CudaPath(PlainPath):
     """At most two updates may be under way: wait for the result of one before sampling for the second after it."""
@@ -66,25 +42,25 @@ class CudaPath(PlainPath):
         self._stacks = Upload({"stacks": made_up_stacks(learner.online, (num_envs,), generator)}, learner.device)
         self._results = Download()
         self._metric_names: list[str] = []
-        self._run_update: Work = self._packed_update
-        self._run_acting: Work = self._acting
+        self._update_graph: Work | None = None
+        self._acting_graph: Work | None = None
 
     def switch_to_graphs(self) -> None:
         def switch_on() -> None:
-            self._run_update, self._run_acting = capture(self._packed_update), capture(self._acting)
+            self._update_graph, self._acting_graph = capture(self._packed_update), capture(self._acting)
             self.name = "cuda-graphs"
 
         def switch_off() -> None:
-            self._run_update, self._run_acting = self._packed_update, self._acting
+            self._update_graph = self._acting_graph = None
             self.name = "cuda-eager"
 
-        try_out(self, self._num_envs, switch_on, switch_off, "CUDA graphs")
+        try_out(self, self._num_envs, switch_on, switch_off, "CUDA graphs", "--no-fast-path")
 
     def act(self, stacks: np.ndarray) -> np.ndarray:
         self._stacks.arrays["stacks"][...] = stacks
         self._stacks.send()
         with self.learner.seeding.next():
-            return self._run_acting().cpu().numpy().copy()
+            return (self._acting_graph or self._acting)().cpu().numpy().copy()
 
     def stack_buffer(self) -> np.ndarray | None:
         return self._batch.arrays["stacks"]
@@ -97,7 +73,7 @@ class CudaPath(PlainPath):
         staged["rate_share"][...] = rate_share
         self._batch.send()
         with self.learner.seeding.next():  # each replay of a graph reads the generator's seed afresh
-            wait = self._results.start(self._run_update())
+            wait = self._results.start((self._update_graph or self._packed_update)())
         # Outside the graph, which would freeze the counts and the seed.
         self.learner.count_update()
         self.learner.redraw_noise()

@@ -10,26 +10,43 @@ from torch import Tensor
 from rainbow.agent.batches import made_up_batch, made_up_stacks
 from rainbow.agent.paths import PlainPath
 from rainbow.archive import Arrays, State
-from rainbow.errors import BadInput
+from rainbow.errors import BadInput, RunFailure
 
 _TOLERANCE = 1e-2  # of the change that one update makes; cuDNN may add in another order each time
 
 
 def try_out(
-    path: PlainPath, num_envs: int, switch_on: Callable[[], None], switch_off: Callable[[], None], what: str
+    path: PlainPath,
+    num_envs: int,
+    switch_on: Callable[[], None],
+    switch_off: Callable[[], None],
+    what: str,
+    off_flag: str,
 ) -> None:
-    """Stays switched on only if `path` then acts and learns as it did before. Its state is left as it was."""
+    """Stays switched on only if `path` then acts and learns as it did before. Its state is left as it was.
+
+    Raises `RunFailure`, naming `off_flag`, if the attempt also breaks the eager update.
+    """
     start = copy.deepcopy(path.learner.state_dict())
     expected = _outcome(path, num_envs, start, seed=1)
-    try:
-        _outcome(path, num_envs, start, seed=0)  # so that whatever the switch freezes is the wrong value
-        switch_on()
-        if name := _difference(_outcome(path, num_envs, start, seed=1), expected):
-            raise RuntimeError(f"its update differs from an eager one in {name}")
-    except Exception as error:  # the compiler fails in many ways, and eager has just done the same work
-        reason = str(error).strip().partition("\n")[0]
-        warnings.warn(f"training goes on without {what}, and is slower: {reason}", stacklevel=2)
-        switch_off()
+
+    def fault_after(switch: Callable[[], None]) -> str:
+        try:
+            switch()
+            name = _difference(_outcome(path, num_envs, start, seed=1), expected)
+        except Exception as error:  # the compiler fails in many ways, and eager has just done the same work
+            return _first_line(error)
+        return name and f"its update differs from an eager one in {name}"
+
+    _outcome(path, num_envs, start, seed=0)  # so that whatever the switch freezes is the wrong value
+    if fault := fault_after(switch_on):
+        # A failed capture can leave torch unable to draw random numbers (pytorch/pytorch#171263).
+        if lasting_fault := fault_after(switch_off):
+            raise RunFailure(
+                f"{what} failed ({fault}), and left this process unable to train ({lasting_fault}); "
+                f"run the same command with {off_flag}"
+            )
+        warnings.warn(f"training goes on without {what}, and is slower: {fault}", stacklevel=2)
     path.load_state_dict(start)
 
 
@@ -41,9 +58,13 @@ def check_against_the_cpu(path: PlainPath, on_cpu: PlainPath, num_envs: int) -> 
         name = _difference(_outcome(path, num_envs, start, seed=1, noise=noise), expected)
         fault = name and f"its update differs from the CPU's in {name}"
     except (RuntimeError, TypeError) as error:
-        fault = str(error).strip().partition("\n")[0]
+        fault = _first_line(error)
     if fault:
         raise BadInput(f"device {path.learner.device} cannot train this agent ({fault}); use --device cpu")
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _difference(actual: Arrays, expected: Arrays) -> str:

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from rainbow.agent.cuda import CudaPath
 from rainbow.agent.paths import PlainPath
 from rainbow.envs.inspection import Spaces
 from rainbow.layout import Layout
@@ -28,6 +29,13 @@ def small_learner(frame_shape=(84, 84), device="cpu", **changes):
 
 def plain_path(frame_shape=(84, 84), **changes):
     return PlainPath(small_learner(frame_shape, **changes))
+
+
+def cuda_path(device="cpu", graphs=True, **changes):
+    path = CudaPath(small_learner(device=device, **changes), num_envs=2)
+    if graphs:
+        path.switch_to_graphs()
+    return path
 
 
 def update(path, batch, future=None, rate_share=1.0):

@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
 from rainbow.agent import cuda
 from rainbow.agent.batches import made_up_batch, to_tensors
@@ -15,7 +13,18 @@ from rainbow.agent.devices import torch_set_up
 from rainbow.settings.config import Config
 from rainbow.training.build import build_device_frames, build_learner, build_memory
 from tests import parts
-from tests.agent.builders import SMALL, flat_state, plain_path, random_batch, same_state, small_learner, spaces, update
+from tests.agent.builders import (
+    SMALL,
+    cuda_path,
+    flat_state,
+    plain_path,
+    random_batch,
+    same_state,
+    small_learner,
+    spaces,
+    update,
+)
+from tests.agent.fake_graphs import Graph
 
 VARIANTS = [
     {},
@@ -28,41 +37,12 @@ VARIANTS = [
     {"auxiliary_loss": "spr", "spr_batch_norm": True, "min_max_features": True, "layer_norm": True, "torso_width": 2},
     {"target_period_updates": 1, "target_rate": 0.1, "act_with_target": True, "munchausen": True},
 ]
-SYNCS = ("_local_scalar_dense", "nonzero", "masked_select", "unique", "is_nonzero", "equal", "lift_fresh")
-
-
-class Trace(TorchDispatchMode):
-    """Records each operation with its scalar arguments, and rejects those that a graph cannot hold."""
-
-    def __init__(self):
-        super().__init__()
-        self.calls, self.kernels = [], 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        name = operation.overloadpacket.__name__
-        tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
-        assert not name.startswith(SYNCS), f"{name} needs the host"
-        assert not (name.startswith("index") and any(each.dtype == torch.bool for each in tensors)), (
-            "mask needs the host"
-        )
-        assert all(each.dtype != torch.float64 for each in tensors), f"{name} has float64 from the host"
-        shapes = tree_map(lambda leaf: (*leaf.shape,) if isinstance(leaf, torch.Tensor) else leaf, (args, kwargs))
-        self.calls.append((name, str(shapes)))
-        self.kernels += not operation.is_view
-        return operation(*args, **kwargs or {})
 
 
 def batches(learner, seed):
     """A batch, and a future if the learner asks for one."""
     _, future = made_up_batch(learner.online, 5, learner.objective.future_steps, np.random.default_rng(seed))
     return random_batch(seed), future
-
-
-def cuda_path(device="cpu", graphs=True, **changes):
-    path = CudaPath(small_learner(device=device, **changes), num_envs=2)
-    if graphs:
-        path.switch_to_graphs()
-    return path
 
 
 @pytest.mark.parametrize(
@@ -73,11 +53,12 @@ def cuda_path(device="cpu", graphs=True, **changes):
         lambda x: x + torch.tensor([1.0]),
         lambda x: x[range(1)],
         lambda x: x.double() + 1,
+        lambda x: x.normal_(generator=torch.Generator()),
     ],
 )
-def test_the_trace_catches_planted_hazards(hazard):
+def test_the_fake_graph_catches_planted_hazards(hazard):
     values = torch.ones(1)
-    with pytest.raises(AssertionError, match="the host"), Trace():
+    with pytest.raises(AssertionError, match="the host"), Graph():
         hazard(values)
 
 
@@ -87,10 +68,10 @@ def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
     for seed in range(2):
         update(path, *batches(path.learner, seed))
         batch = to_tensors(*batches(path.learner, seed + 2), torch.device("cpu"))
-        with Trace() as trace:
+        with Graph() as trace:
             path.learner.greedy_actions(batch.obs)
             path.learner.descend(batch)
-        traces.append(trace.calls)
+        traces.append(trace.outline())
     assert traces[0] == traces[1] and "_fused_adam_" in dict(traces[0])
 
 
@@ -114,18 +95,12 @@ def test_an_update_of_paper_is_at_most_150_operations():
     """Each that is not a view is a kernel on a GPU."""
     learner = build_learner(Config(), spaces(), {}, torch.device("cpu"))
     batch = to_tensors(random_batch(0, size=32), None, learner.device)
-    with Trace() as trace:
+    with Graph() as trace:
         learner.descend(batch)
-    assert 100 < trace.kernels <= 150
+    assert 100 < len(trace.calls) <= 150
 
 
-def pretend_capture(work):
-    output = work()
-    return lambda: output.copy_(work())
-
-
-def test_two_updates_under_way_give_what_the_plain_learner_gives(monkeypatch):
-    monkeypatch.setattr(cuda, "capture", pretend_capture)
+def test_two_updates_under_way_give_what_the_plain_learner_gives(fake_cuda):
     path, plain = cuda_path(), plain_path()
     assert path.name == "cuda-graphs" and same_state(path, plain)
     for seed in range(0, 10, 2):
@@ -137,8 +112,7 @@ def test_two_updates_under_way_give_what_the_plain_learner_gives(monkeypatch):
 
 
 @pytest.mark.parametrize("changes", VARIANTS[4:], ids=str)
-def test_a_recipe_is_captured_and_draws_what_the_plain_path_draws(monkeypatch, changes):
-    monkeypatch.setattr(cuda, "capture", pretend_capture)
+def test_a_recipe_is_captured_and_draws_what_the_plain_path_draws(fake_cuda, changes):
     path, plain = cuda_path(**changes), plain_path(**changes)
     for seed in range(2):
         np.testing.assert_equal(*(update(each, *batches(each.learner, seed))._asdict() for each in (path, plain)))
@@ -180,33 +154,12 @@ def test_every_store_feeds_the_path_what_the_plain_path_gets(storage, own_parts)
 
 
 @pytest.mark.parametrize("schedule", ["learning_rate_decay", "first_learning_rate"])
-def test_graphs_follow_a_falling_step_size(monkeypatch, schedule):
-    monkeypatch.setattr(cuda, "capture", pretend_capture)
+def test_graphs_follow_a_falling_step_size(fake_cuda, schedule):
     changes = {"learning_rate": 2**-10, schedule: 1.0}  # exact in float32, which the device holds it in
     path, plain = cuda_path(**changes), plain_path(**changes)
     for each in (path, plain):
         update(each, random_batch(0), rate_share=0.375)
     assert path.name == "cuda-graphs" and same_state(path, plain)
-
-
-def failing_capture(work):
-    work()
-    raise RuntimeError("operation not permitted when stream is capturing")
-
-
-def frozen_capture(work):
-    output = work()
-    return lambda: output
-
-
-@pytest.mark.parametrize(("capture", "reason"), [(failing_capture, "not permitted"), (frozen_capture, "differs")])
-def test_a_bad_graph_falls_back_to_eager_with_the_state_restored(monkeypatch, capture, reason):
-    monkeypatch.setattr(cuda, "capture", capture)
-    with pytest.warns(UserWarning, match=reason):
-        path, plain = cuda_path(), plain_path()
-    for each in (path, plain):
-        update(each, random_batch(0))
-    assert path.name == "cuda-eager" and same_state(path, plain)
 
 
 @pytest.mark.gpu
