@@ -6,10 +6,23 @@ import sys
 import pytest
 
 from rainbow.archive import read_archive, write_archive
-from tests.runs import TINY, VECTORS, flags
+from tests.runs import VECTORS, flags
 from tests.study.builders import write_run
 
 HEADER = "variant,game,seed,score\n"
+CAPPED_AT_THE_ESTIMATE = """
+import resource, sys, psutil
+from rainbow.cli.main import main
+from rainbow.training import plan
+
+def cap(spare):
+    used = psutil.Process().memory_info()
+    resource.setrlimit(resource.RLIMIT_AS, (used.vms - used.rss + spare,) * 2)
+
+cap(10**10)
+plan.check_fits = lambda footprint, *_: cap(footprint.ram_bytes)
+sys.exit(main(sys.argv[1:]))
+"""
 
 
 @pytest.mark.parametrize(
@@ -36,10 +49,10 @@ def test_a_cap_on_memory_counts(tmp_path, change):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces it")
-def test_a_short_run_fits_under_a_cap_that_its_full_replay_would_not(tmp_path):
-    settings = TINY | {"steps": 120, "replay_capacity": 2_000_000, "fast_path": False}  # 14 GB of frames
-    train = [sys.executable, "-m", "rainbow", "train", *flags(settings), "--run-dir", tmp_path]
-    ended = subprocess.run(["sh", "-c", 'ulimit -v 10000000; exec "$@"', "sh", *train], capture_output=True, text=True)
+def test_a_short_run_finishes_under_the_lowest_cap_that_its_plan_accepts(tmp_path):
+    settings = {"game": "pong", "steps": 120, "learning_starts": 100, "eval_episodes": 0, "device": "cpu", "workers": 0}
+    train = [sys.executable, "-c", CAPPED_AT_THE_ESTIMATE, "train", *flags(settings), "--run-dir", tmp_path]
+    ended = subprocess.run(train, capture_output=True, text=True, timeout=300)  # out of memory, a library may hang
     assert ended.returncode == 0, ended.stderr
 
 

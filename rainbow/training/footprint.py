@@ -1,12 +1,14 @@
 """The RAM, disk and GPU memory that a run will reach, worked out before it starts."""
 
 import math
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
 import lz4.block
 import numpy as np
+import psutil
 import torch
 
 from rainbow.agent.torsos import GRID_FILTERS
@@ -15,6 +17,7 @@ from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput, RunFailure
 from rainbow.replay.frames import CLIP_FRAMES, CompressedFrames, RawFrames
+from rainbow.runs import machine
 from rainbow.settings.config import Config
 
 MOST_UNSAVED_STEPS = 250_000  # a checkpoint comes at least this often, so that the last one is always quick
@@ -22,6 +25,8 @@ _RECORD_BYTES = 44  # of a transition: its record and its two tree nodes, which 
 _SAVED_RECORD_BYTES = 19
 _PROCESS_BYTES = {"cpu": 0.55e9, "mps": 1e9, "cuda": 2.5e9}  # Python, the libraries and the emulators
 _WORKER_BYTES = 0.08e9
+_THREAD_RESERVE_BYTES = 0.08e9  # a thread's stack and its malloc arena
+_OTHER_THREADS = 3  # that a run starts beside torch's
 _DEVICE_WORKSPACE_BYTES = 0.5e9  # cuDNN's, cuBLAS's and the graphs'
 RAM_BYTES_PER_WEIGHT = 40  # ten copies: two networks, Adam, gradients, noisy weights, and a checkpoint being written
 _DISK_BYTES_PER_WEIGHT = 60  # fifteen copies: three checkpoints of four, and three policy files
@@ -74,7 +79,7 @@ def estimate(
     records = config.replay_capacity * _RECORD_BYTES  # a smaller tree would give other samples
 
     learner = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(config, source.spaces, size)
-    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + learner
+    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + learner + _thread_reserves(config)
     on_device = _DEVICE_WORKSPACE_BYTES + learner if device == "cuda" else 0
     storage = config.replay_storage
     if storage == "device" and device != "cuda":  # so that the run can move to a machine with no GPU
@@ -92,6 +97,13 @@ def estimate(
     disk += config.snapshots * size.weights * np.float32().itemsize
     logs = config.steps / config.log_every * 2000
     return Footprint(storage, int(replay), learner, int(fixed + replay), int(disk + logs), int(on_device))
+
+
+def _thread_reserves(config: Config) -> float:
+    """Address space that threads reserve and hardly touch. Only `ulimit -v` counts it."""
+    if sys.platform != "linux" or psutil.Process().rlimit(psutil.RLIMIT_AS)[0] == psutil.RLIM_INFINITY:
+        return 0
+    return ((config.threads or machine.default_threads()) + _OTHER_THREADS) * _THREAD_RESERVE_BYTES
 
 
 def work_bytes(config: Config, spaces: Spaces, size: LearnerSize) -> int:
