@@ -3,7 +3,7 @@
     python scripts/gpu_check.py --out results/benchmarks/gpu.json
 
 It runs from a bare checkout, with the dependencies and pytest importable. Each part (see gpu_parts.py) is a process
-of its own with a time limit, and the file is rewritten after each, so a crash or a hang costs only that part.
+of its own with a time limit, and the file is rewritten as figures come, so a crash or a hang loses none of them.
 """
 
 import argparse
@@ -14,7 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -23,6 +23,11 @@ LEAST_PONG_SCORE = -10  # random play scores -20.7, and the best held action -21
 # For each part: what must hold of its figures.
 CHECKS = {
     "hardware": {},
+    "large_frame_store": {
+        "it reaches past 32-bit offsets": lambda figures: figures["farthest_byte"] > 2**32,
+        "a batch gets the right frames": lambda figures: figures["wrong_frames_in_a_batch"] == 0,
+        "a checkpoint gets the right frames": lambda figures: figures["wrong_frames_in_a_checkpoint"] == 0,
+    },
     "gpu_tests": {
         "some tests pass": lambda figures: figures["passed"] > 0,
         "no test fails": lambda figures: not figures["failed"],
@@ -45,6 +50,10 @@ CHECKS = {
         "it compiles": lambda figures: figures["compiled"],
         "its policy plays on a CPU": lambda figures: len(figures["scores_on_the_cpu"]) > 0,
     },
+    "two_job_sweep": {
+        "both jobs finish": lambda figures: figures["statuses"] == ["done", "done"],
+        "graphs are in use": lambda figures: set(figures["paths"]) == {"cuda-graphs"},
+    },
     "learning": {
         "graphs are in use": lambda figures: figures["path"] == "cuda-graphs",
         "Pong is learned": lambda figures: figures["evaluation"] >= LEAST_PONG_SCORE,
@@ -62,8 +71,8 @@ CHECKS = {
 }
 # The parts of a stage run side by side, so those that are timed have a stage each. Its limit is in seconds.
 STAGES = [
-    (60, ["hardware"]),
-    (200, ["gpu_tests", "graph_against_eager", "kill_and_resume", "checkpoint_on_a_cpu", "own_torso"]),
+    (60, ["hardware", "large_frame_store"]),
+    (200, ["gpu_tests", "graph_against_eager", "kill_and_resume", "checkpoint_on_a_cpu", "own_torso", "two_job_sweep"]),
     (120, ["learning"]),
     (100, ["preset_speeds"]),
     (150, ["paper_speeds"]),
@@ -74,15 +83,24 @@ STAGES = [
 def faults(part, figures):
     if "error" in figures:
         return [f"{part}: {figures['error'][-1]}"]
+    if failed := {name: case["error"] for name, case in figures.items() if isinstance(case, dict) and "error" in case}:
+        return [f"{part}, {name}: {error}" for name, error in failed.items()]
     return [f"{part}: it is not true that {claim}" for claim, holds in CHECKS[part].items() if not holds(figures)]
 
 
-def run_part(part, device, seconds):
+def figures_so_far(folder):
+    path = folder / "figures.jsonl"
+    lines = path.read_text().split("\n")[:-1] if path.exists() else []  # a line without its end is still being written
+    return {name: value for line in lines for name, value in json.loads(line).items()}
+
+
+def run_part(part, device, folder, seconds):
     if seconds <= 0:
         return {"error": ["no time was left"]}
+    folder.mkdir()
     environment = os.environ | {"CUBLAS_WORKSPACE_CONFIG": ":4096:8"}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
+    with tempfile.TemporaryFile("w+") as output:
         command = [sys.executable, ROOT / "scripts" / "gpu_parts.py", part, device, folder]
         process = subprocess.Popen(
             command, cwd=ROOT, env=environment, stdout=output, stderr=output, start_new_session=True
@@ -94,9 +112,16 @@ def run_part(part, device, seconds):
             process.wait()
             ending = f"it took over {seconds:.0f} s"
         if process.returncode == 0:
-            return json.loads(Path(folder, "figures.json").read_text())
+            return figures_so_far(folder)
         output.seek(0)
-        return {"error": [*output.read().splitlines()[-15:], ending]}
+        return figures_so_far(folder) | {"error": [*output.read().splitlines()[-15:], ending]}
+
+
+def save(results, out):
+    """Whole or not at all, as this script may be killed at any moment."""
+    partial = out.with_name(f"{out.name}.partial")
+    partial.write_text(json.dumps(results, indent=2) + "\n")
+    partial.replace(out)
 
 
 def main():
@@ -110,15 +135,19 @@ def main():
     started, results, found = time.monotonic(), {}, []
     for limit, stage in STAGES:
         seconds = min(limit, started + options.seconds - time.monotonic())
-        with ThreadPoolExecutor(len(stage)) as pool:
-            chosen = [part for part in stage if part in options.parts]
-            running = {pool.submit(run_part, part, options.device, seconds): part for part in chosen}
-            for ended in as_completed(running):
-                part, elapsed = running[ended], round(time.monotonic() - started)
-                results[part] = ended.result()
-                found += faults(part, results[part])
-                print(f"{elapsed} s, {part}: {json.dumps(results[part])}", flush=True)
-                options.out.write_text(json.dumps(results | {"seconds": elapsed, "faults": found}, indent=2) + "\n")
+        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(stage)) as pool:
+            folders = {part: Path(scratch, part) for part in stage if part in options.parts}
+            running = {pool.submit(run_part, part, options.device, folders[part], seconds): part for part in folders}
+            while running:
+                ended, elapsed = wait(running, timeout=1).done, round(time.monotonic() - started)
+                results |= {part: figures_so_far(folders[part]) for part in running.values()}
+                for future in ended:
+                    part = running.pop(future)
+                    results[part] = future.result()
+                    found += faults(part, results[part])
+                    print(f"{elapsed} s, {part}: {json.dumps(results[part])}", flush=True)
+                summary = {"seconds": elapsed, "unfinished": list(running.values()), "faults": found}
+                save(results | summary, options.out)
         if "error" in results.get("hardware", {}):
             break
     sys.exit("\n".join(found) or 0)

@@ -1,4 +1,7 @@
-"""The measurements of gpu_check.py, which judges them. Each takes a device and an empty folder, and gives figures."""
+"""The measurements of gpu_check.py, which judges them. Each takes a device and an empty folder.
+
+A part returns its figures, or yields the name and figures of one case after another, which are saved as they come.
+"""
 
 import json
 import statistics
@@ -12,11 +15,13 @@ from xml.etree import ElementTree
 
 import measuring
 import numpy as np
+import torch
 from peers import pfrl_contender
 from safetensors.numpy import load_file
 
 import rainbow
 from rainbow.agent.batches import made_up_batch, made_up_stacks
+from rainbow.agent.device_frames import DeviceFrames
 from rainbow.agent.devices import describe_device, find_device
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
@@ -38,6 +43,26 @@ PAPER_CASES = [
 
 def hardware(device, folder):
     return measuring.hardware() | {"device": describe_device(find_device(device))}
+
+
+def large_frame_store(device, folder):
+    """A million frames, 7 GB: those at each end, and around the offsets where a 32-bit index would overflow."""
+    capacity, shape, frame_bytes, device = 1_000_000, (84, 84), 84 * 84, find_device(device)
+    store, generator = DeviceFrames(capacity, 8, shape, np.dtype(np.uint8), device), np.random.default_rng(0)
+    first_ids = [4, 2**31 // frame_bytes - 4, 2**32 // frame_bytes - 4, capacity - 4]  # the last eight wrap around
+    ids = np.add.outer(first_ids, np.arange(8))
+    frames = generator.integers(256, size=(*ids.shape, frame_bytes), dtype=np.uint8)
+    lent = generator.integers(256, size=(8, frame_bytes), dtype=np.uint8)
+    for first_id, rows in zip(first_ids, frames, strict=True):
+        store.write(first_id, rows)
+    places = np.vstack([store.places(ids), store.lend(lent)])
+    stacks = store.stacks(torch.from_numpy(places).to(device)).cpu().numpy().reshape(-1, frame_bytes)
+    written = frames.reshape(-1, frame_bytes)
+    return {
+        "farthest_byte": places.max().item() * frame_bytes,
+        "wrong_frames_in_a_batch": (stacks != np.vstack([written, lent])).any(1).sum().item(),
+        "wrong_frames_in_a_checkpoint": (store.gather(ids.ravel()) != written).any(1).sum().item(),
+    }
 
 
 def gpu_tests(device, folder):
@@ -121,6 +146,19 @@ def own_torso(device, folder):
     return {"path": record["learner"], "compiled": record["compiled"], "scores_on_the_cpu": evaluation["scores"]}
 
 
+def two_job_sweep(device, folder):
+    """Two seeds at once, which share the GPU if there is only one."""
+    flags = _flags(BRIEF | {"device": device, "steps": 4000}).split()
+    options = ["--seeds", "2", "--jobs", "2", "--no-baselines", "--out", folder / "sweep"]
+    subprocess.run([sys.executable, "-m", "rainbow", "sweep", *flags, *options], check=True)
+    records = [RunFolder(path.parent).read_record() for path in sorted(folder.rglob("run.json"))]
+    return {
+        "statuses": [record["status"] for record in records],
+        "paths": [record["learner"] for record in records],
+        "devices": [record["device"] for record in records],
+    }
+
+
 def learning(device, folder):
     started = time.monotonic()
     result = rainbow.train(game="pong", preset="fast", steps=300_000, device=device, run_dir=folder / "run")
@@ -136,11 +174,11 @@ def preset_speeds(device, folder):
     tasks = {preset: {"game": "space_invaders"} for preset in presets()}
     tasks["classic-control"] = {"env": "CartPole-v1"}
     tasks["minatar"] = {"env": "MinAtar/Breakout-v0" if find_spec("minatar") else "CartPole-v1"}
-    return {preset: _speed(task | {"preset": preset, "device": device}) for preset, task in tasks.items()}
+    return _speeds({preset: task | {"preset": preset, "device": device} for preset, task in tasks.items()})
 
 
 def paper_speeds(device, folder):
-    return {_flags(case): _speed(case | {"game": "space_invaders", "device": device}) for case in PAPER_CASES}
+    return _speeds({_flags(case): case | {"game": "space_invaders", "device": device} for case in PAPER_CASES})
 
 
 def pfrl_speed(device, folder):
@@ -151,6 +189,14 @@ def pfrl_speed(device, folder):
     play = pfrl_contender(config, find_device(device))
     play(config.learning_starts + 100)
     return {"steps_per_second": round(100 / measuring.median_seconds(lambda: play(100), repeats=7))}
+
+
+def _speeds(cases):
+    for name, settings in cases.items():
+        try:
+            yield name, _speed(settings)
+        except Exception as error:  # the other cases may still run
+            yield name, {"error": f"{type(error).__name__}: {error}".splitlines()[0]}
 
 
 def _speed(settings):
@@ -178,7 +224,14 @@ def _weights(path):
     return np.concatenate([each.ravel() for each in path.learner.state_dict()["online"].values()])
 
 
+def save(figures, folder):
+    """Each line of the file adds to the figures before it."""
+    additions = [figures] if isinstance(figures, dict) else ({name: case} for name, case in figures)
+    for addition in additions:
+        with (folder / "figures.jsonl").open("a") as file:
+            file.write(json.dumps(addition) + "\n")
+
+
 if __name__ == "__main__":
     part, device, folder = sys.argv[1:]
-    figures = globals()[part](device, Path(folder))
-    Path(folder, "figures.json").write_text(json.dumps(figures))
+    save(globals()[part](device, Path(folder)), Path(folder))
