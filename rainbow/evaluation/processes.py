@@ -32,7 +32,7 @@ class EvaluationProcesses:
 
     def __init__(self, most: int, code: bytes, device: torch.device, config: Config) -> None:
         self._most = most
-        self._serve = partial(_serve, code, device, config.deterministic, config.tf32)
+        self._serve = partial(_serve, code, device, config.deterministic)
         self._starting: list[Child] = []
         self._idle: list[Child] = []
         self._playing: dict[Child, int] = {}  # → the step of its snapshot
@@ -75,7 +75,7 @@ class EvaluationProcesses:
         return [*self._starting, *self._idle, *self._playing]
 
 
-def _serve(code: bytes, device: torch.device, deterministic: bool, tf32: bool, connection: Connection) -> None:
+def _serve(code: bytes, device: torch.device, deterministic: bool, connection: Connection) -> None:
     def end_if_hung_up(_: EnvPool) -> None:
         if connection.poll():  # the parent sends nothing during an evaluation
             raise EOFError
@@ -83,7 +83,7 @@ def _serve(code: bytes, device: torch.device, deterministic: bool, tf32: bool, c
     sys.path.append("")  # a torso's module is also looked for in the current folder
     source, torso = pickle.loads(code)
     cv2.setNumThreads(1)
-    with torch_set_up(device, 1, deterministic, tf32), closing(Evaluator(source, say=lambda line: None)) as evaluator:
+    with torch_set_up(device, 1, deterministic), closing(Evaluator(source, say=lambda line: None)) as evaluator:
         connection.send("ready")
         while True:
             snapshot, protocol = connection.recv()

@@ -390,6 +390,12 @@ class Config(
         return self.schedule_steps or self.steps
 
     @property
+    def most_transitions(self) -> int:
+        """That the replay can come to hold. A last round overshoots, and each extended step may have been one."""
+        extended_steps = max(0, self.steps - self.scheduled_steps)
+        return min(self.replay_capacity, self.steps - extended_steps + (1 + extended_steps) * self.num_envs)
+
+    @property
     def total_updates(self) -> int:
         return self.periods_until(self.steps) * self.updates_per_period
 

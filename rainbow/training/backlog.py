@@ -66,7 +66,7 @@ class Backlog:
     def play_in_line(self, snapshot: PolicyFile, attend: Callable[[], None]) -> Record:
         config = self._config
         # One thread, as in the processes: a sum that is shared out is rounded differently, and may change an action.
-        with torch_set_up(self._device, 1, config.deterministic, config.tf32):
+        with torch_set_up(self._device, 1, config.deterministic):
             policy = to_policy(snapshot, self._device, self._torso)
             return self._evaluator.evaluate(policy, self._protocol(snapshot), lambda _: attend())
 

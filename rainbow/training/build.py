@@ -82,9 +82,8 @@ def _leaves_two_cores(envs: EnvPool, cores: int) -> bool:
 
 
 def build_device_frames(config: Config, spaces: Spaces, learner: Learner) -> DeviceFrames:
-    held = min(config.replay_capacity, config.steps + config.num_envs)
     batch_frames = config.batch_size * (2 + learner.objective.future_steps) * config.history
-    return DeviceFrames(held, batch_frames, spaces.frame_shape, spaces.frame_dtype, learner.device)
+    return DeviceFrames(config.most_transitions, batch_frames, spaces.frame_shape, spaces.frame_dtype, learner.device)
 
 
 def build_memory(config: Config, spaces: Spaces, storage: str) -> ReplayMemory:

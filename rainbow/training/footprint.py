@@ -21,7 +21,7 @@ from rainbow.runs import machine
 from rainbow.settings.config import Config
 
 MOST_UNSAVED_STEPS = 250_000  # a checkpoint comes at least this often, so that the last one is always quick
-_RECORD_BYTES = 44  # of a transition: its record and its two tree nodes, which exist from the start
+_RECORD_BYTES = 44  # of a transition: its record and its two tree nodes
 _SAVED_RECORD_BYTES = 19
 _PROCESS_BYTES = {"cpu": 0.55e9, "mps": 1e9, "cuda": 2.5e9}  # Python, the libraries and the emulators
 _WORKER_BYTES = 0.08e9
@@ -65,7 +65,7 @@ def estimate(
     device_limit: int = 0,
 ) -> Footprint:
     """With `auto` storage, this is where the choice is made."""
-    held = min(config.replay_capacity, config.steps + config.num_envs)
+    held = config.most_transitions
     frame_values = math.prod(source.spaces.frame_shape)
     raw = frame_values * source.spaces.frame_dtype.itemsize
     packed = on_disk = float(raw)
@@ -76,10 +76,10 @@ def estimate(
         "compressed": held * packed + CLIP_FRAMES * config.num_envs * raw,  # the clips being filled are raw
         "device": 0,
     }
-    records = config.replay_capacity * _RECORD_BYTES  # a smaller tree would give other samples
+    records = held * _RECORD_BYTES
 
     learner = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(config, source.spaces, size)
-    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + learner + _thread_reserves(config)
+    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + learner + _untouched_reserves(config)
     on_device = _DEVICE_WORKSPACE_BYTES + learner if device == "cuda" else 0
     storage = config.replay_storage
     if storage == "device" and device != "cuda":  # so that the run can move to a machine with no GPU
@@ -99,11 +99,12 @@ def estimate(
     return Footprint(storage, int(replay), learner, int(fixed + replay), int(disk + logs), int(on_device))
 
 
-def _thread_reserves(config: Config) -> float:
-    """Address space that threads reserve and hardly touch. Only `ulimit -v` counts it."""
+def _untouched_reserves(config: Config) -> float:
+    """Address space for threads, and for the records of transitions that never come. Only `ulimit -v` counts it."""
     if sys.platform != "linux" or psutil.Process().rlimit(psutil.RLIMIT_AS)[0] == psutil.RLIM_INFINITY:
         return 0
-    return ((config.threads or machine.default_threads()) + _OTHER_THREADS) * _THREAD_RESERVE_BYTES
+    threads = (config.threads or machine.default_threads()) + _OTHER_THREADS
+    return threads * _THREAD_RESERVE_BYTES + (config.replay_capacity - config.most_transitions) * _RECORD_BYTES
 
 
 def work_bytes(config: Config, spaces: Spaces, size: LearnerSize) -> int:

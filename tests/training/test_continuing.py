@@ -134,6 +134,13 @@ def test_a_dropped_replay_refills_on_steps_that_do_not_count(tmp_path, command, 
     assert outcome(tmp_path / "stopped") == outcome(tmp_path / "whole")
 
 
+def test_the_replay_never_holds_more_than_was_planned_for(tmp_path):
+    for steps in (201, 202, 203):
+        train(tmp_path, num_envs=8, steps=steps)
+    held = round(last_metrics(tmp_path)["replay_fill"] * 100_000)
+    assert 203 + 8 < held <= RunFolder(tmp_path).read_config().most_transitions
+
+
 def test_a_step_size_that_has_fallen_to_nothing_cannot_be_extended(tmp_path):
     train(tmp_path, learning_rate_decay=1)
     with pytest.raises(rainbow.BadInput, match="falls to 0 at step 200"):

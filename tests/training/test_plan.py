@@ -124,9 +124,8 @@ def test_the_plan_counts_the_cores_and_ram_of_evaluation(limits, command, monkey
 
 
 def test_a_short_run_needs_only_what_it_fills(limits, command):
-    # Four blocks of 8,192 frames, and 44 bytes for each transition of the capacity.
-    assert "raw: 0.28 GB" in command(*PAPER, "--steps", "30k", "--dry-run")
-    assert "raw: 4.63 GB" in command(*PAPER, "--steps", "30k", "--replay-capacity", "1e8", "--dry-run")
+    for capacity in ("1e6", "1e9"):  # four blocks of 8,192 frames
+        assert "raw: 0.23 GB" in command(*PAPER, "--steps", "30k", "--replay-capacity", capacity, "--dry-run")
 
 
 def test_auto_compresses_when_raw_frames_would_crowd_memory(limits, command):
