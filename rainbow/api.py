@@ -56,7 +56,7 @@ def load_policy(
     path: str | os.PathLike, device: str = "cpu", *, torso: str | Callable[..., Any] | None = None
 ) -> "Policy":
     """The policy in a file, or a run folder's latest. No environment is made, and no code is run but `torso`."""
-    from rainbow.agent.devices import find_device
     from rainbow.agent.policy import read_policy
+    from rainbow.backends.devices import find_device
 
     return read_policy(Path(path), find_device(device), load_torso(torso))

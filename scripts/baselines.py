@@ -9,8 +9,8 @@ import argparse
 import json
 from pathlib import Path
 
-from rainbow.envs.baselines import measure_baselines
 from rainbow.envs.source import EnvSource
+from rainbow.evaluation.baselines import measure_baselines
 from rainbow.settings.config import Config, EnvSettings
 
 

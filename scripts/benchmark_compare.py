@@ -17,7 +17,7 @@ import numpy as np
 from rainbow.envs.published import published_scores
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.folder import RunFolder
-from rainbow.study.grid import VARIANTS, Grid
+from rainbow.study.sweeps.grid import VARIANTS, Grid
 
 STEPS, SEEDS, EVALUATIONS, GAMES_EACH = 50_000_000, 3, 200, 50
 ABLATIONS = list(VARIANTS)[:7]

@@ -38,7 +38,7 @@ class Still(gymnasium.Env):
 
 
 def todays_trainer(storage):
-    from rainbow.agent.cuda import CudaPath
+    from rainbow.backends.cuda.backend import CudaBackend
     from rainbow.envs.pool import EnvPool
     from rainbow.envs.source import EnvSource
     from rainbow.settings.config import Config, EnvSettings
@@ -52,7 +52,7 @@ def todays_trainer(storage):
     if storage == "device":
         frames = build.build_device_frames(config, source.spaces, learner)
         memory.keep_frames_in(frames)
-    path = CudaPath(learner, NUM_ENVS, frames)
+    path = CudaBackend(learner, NUM_ENVS, frames)
     leave_the_device_out(path, learner)
     return Trainer(
         config, source.spaces, EnvPool(source, NUM_ENVS, config.history, workers=1), memory, path, lambda: None
@@ -64,8 +64,8 @@ def first_release_trainer(folder):
     cloudpickle.register_pickle_by_value(sys.modules[__name__])  # or its worker would not find `Still`
     from rainbow.config import Config, EnvSettings, LearnerSettings, NetworkSettings
 
-    from rainbow.agent.cuda import CudaLearner
     from rainbow.agent.network import Network
+    from rainbow.backends.cuda.backend import CudaLearner
     from rainbow.envs.pool import EnvPool
     from rainbow.envs.source import EnvSource
     from rainbow.training.trainer import Trainer

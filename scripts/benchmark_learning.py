@@ -21,8 +21,8 @@ import torch
 from matplotlib.figure import Figure
 from measuring import report, start_trainer
 
-from rainbow.envs.baselines import measure_baselines
 from rainbow.envs.source import EnvSource
+from rainbow.evaluation.baselines import measure_baselines
 from rainbow.runs.request import resolve
 from rainbow.settings.config import ATARI_ACTION_REPEAT, Config, EnvSettings
 from rainbow.settings.games import rom_path

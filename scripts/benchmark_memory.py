@@ -24,7 +24,7 @@ from rainbow.cli.main import main as rainbow_command
 from rainbow.replay import ReplayMemory
 from rainbow.runs import machine
 from rainbow.runs.records import read_lines
-from rainbow.training.footprint import MOST_UNSAVED_STEPS
+from rainbow.training.planning.footprint import MOST_UNSAVED_STEPS
 from rainbow.training.trainer import Trainer
 
 CAPACITY, NUM_ENVS = 1_000_000, 16

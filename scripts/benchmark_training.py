@@ -89,7 +89,7 @@ def profile(config, steps):
     spent = Counter()
     with ExitStack() as resources:
         trainer = start_trainer(config, resources)
-        path, play = trainer.path, our_contender(trainer)
+        path, play = trainer.backend, our_contender(trainer)
         play(WARM_UP_STEPS + 40 * config.update_period_steps)
         for method, stage in LEARNER_STAGES.items():
             time_calls(path, method, spent, stage)

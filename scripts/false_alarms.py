@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from measuring import report
 
-from rainbow.study.statistics import SIGNIFICANCE, permutation_p
+from rainbow.study.scores.statistics import SIGNIFICANCE, permutation_p
 
 SHAPES = ((1, 5), (3, 3), (26, 5))
 

@@ -20,9 +20,9 @@ from peers import pfrl_contender
 from safetensors.numpy import load_file
 
 import rainbow
-from rainbow.agent.batches import made_up_batch, made_up_stacks
-from rainbow.agent.device_frames import DeviceFrames
-from rainbow.agent.devices import describe_device, find_device
+from rainbow.agent.batches import dummy_batch, dummy_stacks
+from rainbow.backends.cuda.device_frames import DeviceFrames
+from rainbow.backends.devices import describe_device, find_device
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
 from rainbow.runs.request import resolve
@@ -88,7 +88,7 @@ def graph_against_eager(device, folder):
         paths = [measuring.start_trainer(config, resources).path for config in configs]
         start, generator, losses = _weights(paths[0]), np.random.default_rng(0), []
         for _ in range(20):
-            batch = made_up_batch(paths[0].learner.online, configs[0].batch_size, 0, generator)
+            batch = dummy_batch(paths[0].learner.online, configs[0].batch_size, 0, generator)
             losses.append([path.start_update(*batch)().loss for path in paths])
         graphs, eager = map(_weights, paths)
         return {
@@ -128,7 +128,7 @@ def checkpoint_on_a_cpu(device, folder):
     settings = BRIEF | {"run_dir": folder / "run", "keep_replay": True, "workers": 0, "threads": 1}
     run_dir = rainbow.train(**settings, steps=2000, device=device).run_dir
     there, here = (rainbow.load_policy(run_dir, each) for each in (device, "cpu"))
-    stacks = made_up_stacks(here.network, (8,), np.random.default_rng(0))
+    stacks = dummy_stacks(here.network, (8,), np.random.default_rng(0))
     rainbow.train(**settings, steps=2064, device="cpu", fast_path=False)
     *_, before, after = read_lines(run_dir / "metrics.jsonl")
     return {
@@ -209,7 +209,7 @@ def _speed(settings):
             trainer.play_round()
         rounds = statistics.median(measuring.rounds_per_second(trainer, 0.3) for _ in range(5))
         return {
-            "path": trainer.path.name,
+            "path": trainer.backend.name,
             "compiled": trainer.learner.is_compiled,
             "steps_per_second": round(rounds * config.num_envs),
             "microseconds_a_round": measuring.round_by_stage(trainer, 0.5),

@@ -17,7 +17,7 @@ from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder
 from rainbow.settings.config import EnvSettings
 from rainbow.training.build import build_trainer
-from rainbow.training.plan import make_plan
+from rainbow.training.planning.plan import make_plan
 
 
 def hardware():
@@ -88,9 +88,9 @@ def round_by_stage(trainer, seconds):
     """The host's microseconds in each stage of a round, its waits for the device and the emulators included."""
     spent = Counter()
     for owner, method, stage in (
-        (trainer.path, "act", "acting"),
+        (trainer.backend, "act", "acting"),
         (trainer.memory, "sample_into", "sampling"),
-        (trainer.path, "start_update", "starting updates"),
+        (trainer.backend, "start_update", "starting updates"),
         (trainer, "_finish_updates", "waiting for updates, and priorities"),
         (trainer.envs, "send", "emulators"),
         (trainer.envs, "collect", "emulators"),

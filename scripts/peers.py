@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rainbow.agent.torsos import CONVOLUTIONS
+from rainbow.agent.nets.torsos import CONVOLUTIONS
 from rainbow.envs.atari import AtariEnv
 
 CPU = torch.device("cpu")

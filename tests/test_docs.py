@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from rainbow.runs.records import read_lines
-from rainbow.settings.config import FIELDS, flag_name
+from rainbow.settings.config import FIELDS
+from rainbow.settings.field import flag_name
 from rainbow.settings.ingredients import WITHOUT
 from rainbow.settings.resolve import to_config
 from tests.runs import MACHINE_DEPENDENT

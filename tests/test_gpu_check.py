@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from rainbow.agent.device_frames import DeviceFrames
+from rainbow.backends.cuda.device_frames import DeviceFrames
 from rainbow.settings.presets import presets
 
 

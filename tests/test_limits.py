@@ -13,7 +13,7 @@ HEADER = "variant,game,seed,score\n"
 CAPPED_AT_THE_ESTIMATE = """
 import resource, sys, psutil
 from rainbow.cli.main import main
-from rainbow.training import plan
+from rainbow.training.planning import plan
 
 def cap(spare):
     used = psutil.Process().memory_info()

@@ -15,10 +15,23 @@ from tests.runs import VECTORS
 ROOT = Path(rainbow.__file__).parents[1]
 BASE = {"archive", "errors", "layout", "seeds"}
 # Each may import only those after it.
-LAYERS = ["cli", "study", "training", "evaluation", "interop", "runs", "agent", "replay", "envs", "settings"]
+LAYERS = [
+    "cli",
+    "study",
+    "training",
+    "evaluation",
+    "interop",
+    "runs",
+    "backends",
+    "agent",
+    "replay",
+    "envs",
+    "settings",
+]
 BANNED = {
-    "study": {"training", "evaluation", "interop", "agent", "torch"},
-    "runs": {"torch"},
+    "study": {"training", "interop", "backends", "agent", "torch"},
+    "runs": {"backends", "torch"},
+    "backends": {"envs", "ale_py", "gymnasium"},
     "agent": {"envs", "ale_py", "gymnasium"},
     "replay": {"envs", "settings", "torch", "ale_py", "gymnasium"},
     "envs": {"torch"},
@@ -111,7 +124,7 @@ def test_a_read_only_install_with_no_home_trains(tmp_path):
         path.with_name("__pycache__").touch()
     (tmp_path / "home").touch()
     environment = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"]}
-    program = f"import rainbow, rainbow.agent.fast_cpu.path; rainbow.train(**{VECTORS}, run_dir='run'); print(rainbow)"
+    program = f"import rainbow, rainbow.backends.cpu.backend; rainbow.train(**{VECTORS}, run_dir='run'); print(rainbow)"
     said = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=environment, text=True)
     assert "Done." in said and str(tmp_path) in said
 

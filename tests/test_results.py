@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from rainbow.envs.published import human_normalized
-from rainbow.runs.baselines import stored_baselines
+from rainbow.runs.baseline_file import stored_baselines
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
 from rainbow.settings.presets import preset_settings

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from rainbow.runs.scores import score_text
+from rainbow.runs.scoring import score_text
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import rainbow
-from rainbow.study.grid import Grid
+from rainbow.study.sweeps.grid import Grid
 from tests.envs.cases import BRIEF, train
 from tests.envs.tasks import StampedWalk, Walk, id_of
 from tests.runs import contents, flags

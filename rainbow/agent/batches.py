@@ -40,12 +40,12 @@ def to_tensors(batch: Batch, future: Future | None, device: torch.device) -> Ten
     return TensorBatch(**{name: torch.from_numpy(array).to(device) for name, array in arrays.items()})
 
 
-def made_up_stacks(network: Network, shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
+def dummy_stacks(network: Network, shape: tuple[int, ...], generator: np.random.Generator) -> np.ndarray:
     """[*shape, history, *frame_shape], of the type that the network reads."""
-    return network.layout.pack(made_up_inputs(network, shape, generator))
+    return network.layout.pack(dummy_inputs(network, shape, generator))
 
 
-def made_up_inputs(network: Network, shape: tuple[int, ...], generator: np.random.Generator) -> list[np.ndarray]:
+def dummy_inputs(network: Network, shape: tuple[int, ...], generator: np.random.Generator) -> list[np.ndarray]:
     arrays = []
     for each in network.layout.inputs:
         pixels = generator.integers(256, size=(*shape, network.settings.history, *each.shape), dtype=np.uint8)
@@ -54,11 +54,11 @@ def made_up_inputs(network: Network, shape: tuple[int, ...], generator: np.rando
     return arrays
 
 
-def made_up_batch(
+def dummy_batch(
     network: Network, size: int, future_steps: int, generator: np.random.Generator
 ) -> tuple[Batch, Future | None]:
     """Random numbers of the right shapes and types, to try an update out with."""
-    obs, next_obs = made_up_stacks(network, (2, size), generator)
+    obs, next_obs = dummy_stacks(network, (2, size), generator)
     returns, discounts, weights = generator.random((3, size), np.float32)
     actions = generator.integers(network.action_count, size=size)
     batch = Batch(obs, actions, returns, discounts, next_obs, weights, ids=np.arange(size))
@@ -68,6 +68,6 @@ def made_up_batch(
     return batch, Future(
         actions=generator.integers(network.action_count, size=shape),
         rewards=generator.random(shape, np.float32),
-        obs=made_up_stacks(network, shape, generator),
+        obs=dummy_stacks(network, shape, generator),
         mask=np.ones(shape, np.float32),
     )

@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 from rainbow.agent.batches import TensorBatch
-from rainbow.agent.layers import noise_factors
+from rainbow.agent.nets.layers import noise_factors
 from rainbow.agent.network import Network
 from rainbow.agent.objectives import Loss, Networks, Objective
 from rainbow.agent.optimiser import Optimiser
 from rainbow.agent.seeding import Seeding
 from rainbow.agent.weights import copy_arrays, move_toward, to_arrays
 from rainbow.archive import State
-from rainbow.settings.config import LearnerSettings
+from rainbow.settings.algorithm import LearnerSettings
 
 ONLINE, TARGET = 0, 1
 
@@ -45,9 +45,9 @@ def best_actions(network: Network, stacks: Tensor, noise: Tensor | None) -> Tens
 
 
 class Learner:
-    """All that learning changes. A path (see `paths`) feeds it arrays, or does the same maths on its tensors.
+    """All that learning changes. A backend (see `backends`) feeds it arrays, or does the same maths on its tensors.
 
-    Its tensors are only ever changed in place, so a path may hold on to them.
+    Its tensors are only ever changed in place, so a backend may hold on to them.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class Learner:
         self.updates = 0
         self._target_copied_at = 0
         self.acting = self.target if settings.act_with_target else self.online
-        self.seeding = seeding  # a path enters it around each acting and update, as a CUDA graph cannot hold it
+        self.seeding = seeding  # a backend enters it around each acting and update, as a CUDA graph cannot hold it
         # `compiling` may put compiled versions in their place.
         self.compute_loss: Callable[[Networks, TensorBatch], Loss] = objective
         self.compute_actions: Callable[[Network, Tensor, Tensor], Tensor] = best_actions
@@ -86,7 +86,7 @@ class Learner:
         """The best action for each stack, under the current noise."""
         return self.compute_actions(self.acting, stacks, self.noise[ONLINE])
 
-    def descend(self, batch: TensorBatch, rate_share: float | Tensor = 1.0) -> UpdateResult[Tensor, Tensor]:
+    def descend(self, batch: TensorBatch, lr_scale: float | Tensor = 1.0) -> UpdateResult[Tensor, Tensor]:
         """One optimiser step, with nothing read back to the host. `count_update` and `redraw_noise` follow it."""
         parameters = list(self.optimiser.parameters.values())
         for parameter in parameters:
@@ -100,7 +100,7 @@ class Learner:
         with torch.no_grad():
             norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None])
             excess = (norm / self.settings.max_gradient_norm).clamp(min=1)
-            self.optimiser.step(rate_share, excess)
+            self.optimiser.step(lr_scale, excess)
         return UpdateResult(loss.priorities, loss.per_sample.detach() @ shares, norm, loss.metrics)
 
     def count_update(self) -> bool:

@@ -1,18 +1,18 @@
-"""The network, in plain PyTorch. This is the definition that the fast paths are tested against."""
+"""The network, in plain PyTorch. This is the definition that the fast backends are tested against."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
-from rainbow.agent.initial_weights import rescale
-from rainbow.agent.inputs import Inputs, as_seen, by_key, unpack
-from rainbow.agent.layers import Dense, QuantileEmbedding, noise_factors
-from rainbow.agent.normalisation import MinMax
-from rainbow.agent.torsos import built_in_torso, own_torso
+from rainbow.agent.nets.initial_weights import rescale
+from rainbow.agent.nets.inputs import Inputs, as_seen, by_key, unpack
+from rainbow.agent.nets.layers import Dense, QuantileEmbedding, noise_factors
+from rainbow.agent.nets.normalisation import MinMax
+from rainbow.agent.nets.torsos import built_in_torso, own_torso
 from rainbow.layout import Layout
 from rainbow.seeds import derive_seed
-from rainbow.settings.config import NetworkSettings
+from rainbow.settings.algorithm import NetworkSettings
 from rainbow.settings.parts import Part
 
 

@@ -7,12 +7,12 @@ from torch import Tensor, nn
 
 from rainbow.agent import losses
 from rainbow.agent.batches import TensorBatch
-from rainbow.agent.bootstrap import for_actions, log_policy, munchausen_bonus, soft_value
-from rainbow.agent.inputs import Inputs, each_input
+from rainbow.agent.extras.munchausen import for_actions, log_policy, munchausen_bonus, soft_value
+from rainbow.agent.nets.inputs import Inputs, each_input
 from rainbow.agent.network import Network
 from rainbow.agent.own_parts import check_output
 from rainbow.errors import BadInput
-from rainbow.settings.config import MOST_FUTURE_STEPS, LearnerSettings
+from rainbow.settings.algorithm import MOST_FUTURE_STEPS, LearnerSettings
 
 
 class Networks(NamedTuple):

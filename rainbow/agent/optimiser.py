@@ -11,7 +11,7 @@ from rainbow.agent.own_parts import describe_value
 from rainbow.agent.weights import copy_arrays, to_arrays
 from rainbow.archive import State
 from rainbow.errors import BadInput
-from rainbow.settings.config import LearnerSettings
+from rainbow.settings.algorithm import LearnerSettings
 from rainbow.settings.parts import Part
 
 ADAM_BETAS = (0.9, 0.999)
@@ -20,7 +20,7 @@ ADAM_BETAS = (0.9, 0.999)
 class Optimiser(Protocol):
     parameters: dict[str, Tensor]
 
-    def step(self, rate_share: float | Tensor, divisor: Tensor) -> None:
+    def step(self, lr_scale: float | Tensor, divisor: Tensor) -> None:
         """At this share of the learning rate, with every gradient divided by `divisor` first."""
 
     def state_dict(self) -> State: ...
@@ -31,7 +31,7 @@ class Optimiser(Protocol):
 class Adam:
     """torch's fused kernel, on state that exists from the start and is only ever changed in place.
 
-    The fast paths hold on to that state. `torch.optim.Adam` replaces it when loading, and takes seconds to import.
+    The fast backends hold on to that state. `torch.optim.Adam` replaces it when loading, and takes seconds to import.
     """
 
     def __init__(self, parameters: dict[str, Tensor], settings: LearnerSettings) -> None:
@@ -42,17 +42,17 @@ class Adam:
         self.steps = torch.zeros(len(parameters), device=next(iter(parameters.values())).device)
         self._steps_by_name = dict(zip(parameters, self.steps, strict=True))
 
-    def step(self, rate_share: float | Tensor, divisor: Tensor) -> None:
+    def step(self, lr_scale: float | Tensor, divisor: Tensor) -> None:
         by_decay: dict[float, dict[str, Tensor]] = {}
         for name, parameter in self.parameters.items():
             if parameter.grad is not None:
                 decay = self._settings.weight_decay if parameter.ndim > 1 else 0.0
                 by_decay.setdefault(decay, {})[name] = parameter.grad
         for decay, gradients in by_decay.items():
-            self._step_group(gradients, decay, rate_share, divisor)
+            self._step_group(gradients, decay, lr_scale, divisor)
 
     def _step_group(
-        self, gradients: dict[str, Tensor], decay: float, rate_share: float | Tensor, divisor: Tensor
+        self, gradients: dict[str, Tensor], decay: float, lr_scale: float | Tensor, divisor: Tensor
     ) -> None:
         adam(
             params=[self.parameters[name] for name in gradients],
@@ -61,7 +61,7 @@ class Adam:
             exp_avg_sqs=[self.second_moments[name] for name in gradients],
             max_exp_avg_sqs=[],
             state_steps=[self._steps_by_name[name] for name in gradients],
-            lr=self._settings.learning_rate * rate_share,
+            lr=self._settings.learning_rate * lr_scale,
             eps=self._settings.adam_epsilon,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],
@@ -101,13 +101,13 @@ class OwnOptimiser:
         if not isinstance(self._optimizer, torch.optim.Optimizer):
             raise BadInput(f"it must return a torch.optim.Optimizer, but it gave {describe_value(self._optimizer)}")
 
-    def step(self, rate_share: float | Tensor, divisor: Tensor) -> None:
+    def step(self, lr_scale: float | Tensor, divisor: Tensor) -> None:
         for parameter in self.parameters.values():
             if parameter.grad is not None:
                 parameter.grad /= divisor
         if self._rate_varies:  # otherwise the rates are the optimiser's own, to schedule as it likes
             for group in self._optimizer.param_groups:
-                group["lr"] = group.setdefault("initial_lr", group["lr"]) * float(rate_share)
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * float(lr_scale)
         self._optimizer.step()
 
     def state_dict(self) -> State:

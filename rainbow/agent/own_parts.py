@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from rainbow.agent.inputs import InputShape, each_input
+from rainbow.agent.nets.inputs import InputShape, each_input
 from rainbow.errors import BadInput
 from rainbow.settings.parts import Part
 

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
-from rainbow.agent.devices import full_precision
 from rainbow.agent.learner import best_actions
 from rainbow.agent.network import Network
 from rainbow.agent.policy_file import PolicyHeader, read_policy_file, write_policy_file
+from rainbow.agent.precision import full_precision
 from rainbow.agent.weights import check_shapes, copy_arrays, to_arrays
 from rainbow.errors import BadInput
 from rainbow.layout import Input

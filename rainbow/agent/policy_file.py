@@ -7,7 +7,8 @@ from typing import NamedTuple
 from rainbow.archive import Arrays, State, read_archive, write_archive
 from rainbow.errors import BadInput, DamagedFile
 from rainbow.layout import Layout
-from rainbow.settings.config import FIELDS, EnvSettings, EvaluationSettings, NetworkSettings
+from rainbow.settings.algorithm import NetworkSettings
+from rainbow.settings.config import FIELDS, EnvSettings, EvaluationSettings
 from rainbow.settings.files import read_layer
 from rainbow.settings.keywords import with_digests
 from rainbow.settings.parts import is_code

@@ -16,7 +16,7 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 
 @torch.no_grad()
 def copy_arrays(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) -> None:
-    """In place, as the fast paths hold the tensors' addresses. `mismatch` opens the error if they do not fit."""
+    """In place, as the fast backends hold the tensors' addresses. `mismatch` opens the error if they do not fit."""
     check_shapes(arrays, tensors, mismatch)
     for name, tensor in tensors.items():
         tensor.copy_(torch.from_numpy(arrays[name]))

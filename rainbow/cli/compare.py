@@ -12,7 +12,7 @@ from rainbow.errors import BadInput
 from rainbow.settings.values import read_count
 
 if TYPE_CHECKING:
-    from rainbow.study.results import Result
+    from rainbow.study.scores.results import Result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,10 +53,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from rainbow.runs.finding import MANIFEST
     from rainbow.runs.folder import evaluation_name
-    from rainbow.study.comparison import Comparison
-    from rainbow.study.report import to_text, write_report
-    from rainbow.study.results import Selection, gather
-    from rainbow.study.score_file import read_mapping
+    from rainbow.study.report.page import to_text, write_report
+    from rainbow.study.scores.comparison import Comparison
+    from rainbow.study.scores.results import Selection, gather
+    from rainbow.study.scores.score_file import read_mapping
 
     inputs, out = list(dict.fromkeys(options.inputs + (options.normalized or []))), options.out
     if not inputs:
@@ -94,7 +94,7 @@ def _normalized_files(options: argparse.Namespace) -> tuple[Path, ...]:
 
 
 def _measure_baselines(results: list["Result"]) -> None:
-    from rainbow.study.baselines import add_baselines
+    from rainbow.study.missing_baselines import add_baselines
 
     for each in results:
         env, wrappers = each.config.env if each.config else "", each.protocol.get("wrappers")

@@ -7,8 +7,8 @@ import sys
 from contextlib import redirect_stdout
 from pathlib import Path
 
-from rainbow.runs.scores import score_text
-from rainbow.settings.config import flag_name
+from rainbow.runs.scoring import score_text
+from rainbow.settings.field import flag_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -66,7 +66,7 @@ def _describe_many(results: dict, root: Path, save: str | None) -> str:
 
 
 def _against_baselines(evaluation: dict) -> list[str]:
-    from rainbow.runs.baselines import describe_baselines
+    from rainbow.runs.baseline_file import describe_baselines
 
     if not evaluation["baselines"]:
         return []

@@ -6,7 +6,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from rainbow.settings.config import GROUPS, NEW_DEFAULTS, Config, flag_name
+from rainbow.settings.config import GROUPS, NEW_DEFAULTS, Config
+from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, read_layer
 from rainbow.settings.presets import presets
 from rainbow.settings.values import ALIASES

@@ -5,7 +5,8 @@ import shlex
 from pathlib import Path
 
 from rainbow.errors import BadInput
-from rainbow.settings.config import EnvSettings, NetworkSettings
+from rainbow.settings.algorithm import NetworkSettings
+from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import read_layer
 
 

@@ -12,7 +12,7 @@ from rainbow.settings.config import Config
 from rainbow.settings.values import read_count
 
 if TYPE_CHECKING:
-    from rainbow.study.sweep import Placement
+    from rainbow.study.sweeps.sweep import Placement
 
 _MANY_GAMES = 10
 
@@ -43,8 +43,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from rainbow.runs.request import refuse_stored_code
-    from rainbow.study.grid import Grid, read_sweep_file
-    from rainbow.study.sweep import sweep
+    from rainbow.study.sweeps.grid import Grid, read_sweep_file
+    from rainbow.study.sweeps.sweep import sweep
 
     grid = read_sweep_file(options.file) if options.file else Grid()
     config_file, flags = given_layers(options)
@@ -67,13 +67,13 @@ def run(options: argparse.Namespace) -> None:
 
 def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) -> "Placement":
     """Check the jobs, and share this machine out among them. This is all that a sweep needs torch for."""
-    from rainbow.agent.idle_gpu import warn_of_an_idle_gpu
+    from rainbow.backends.idle_gpu import warn_of_an_idle_gpu
     from rainbow.interop.trackers import check_installed
     from rainbow.runs import machine
     from rainbow.runs.progress import Progress
-    from rainbow.study.sweep import Placement
-    from rainbow.training.footprint import gigabytes
-    from rainbow.training.sizing import rehearse_variants, share_machine
+    from rainbow.study.sweeps.sweep import Placement
+    from rainbow.training.planning.footprint import gigabytes
+    from rainbow.training.planning.sizing import rehearse_variants, share_machine
 
     if scheduler:
         rehearse_variants(configs)

@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from rainbow.envs.bare import Made, RewardTally
 from rainbow.envs.faults import users_code
-from rainbow.envs.frames import MASK, Misfit, find_mask, to_frame, to_mask, to_reward
+from rainbow.envs.observations import MASK, Misfit, find_mask, to_frame, to_mask, to_reward
 from rainbow.errors import EnvFault
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings

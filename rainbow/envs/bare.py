@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from rainbow.envs.frames import Misfit, to_reward
+from rainbow.envs.observations import Misfit, to_reward
 
 
 class Made(NamedTuple):

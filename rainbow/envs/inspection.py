@@ -16,8 +16,8 @@ from gymnasium.utils.env_checker import data_equivalence
 from rainbow.envs.adapter import OLD_INTERFACE, GymnasiumAdapter, unpack
 from rainbow.envs.bare import Made
 from rainbow.envs.faults import users_code
-from rainbow.envs.frames import Misfit, find_mask
 from rainbow.envs.identity import describe
+from rainbow.envs.observations import Misfit, find_mask
 from rainbow.envs.reading import brief, choose_layout, first_release_layout, is_text, layers
 from rainbow.errors import BadInput, EnvFault, EnvRaised
 from rainbow.layout import Layout

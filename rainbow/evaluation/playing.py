@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from rainbow.agent.policy_file import read_policy_file
-from rainbow.envs.baselines import baseline_episodes, measure_baselines
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput
+from rainbow.evaluation.baselines import baseline_episodes, measure_baselines
 from rainbow.evaluation.protocol import Protocol
 from rainbow.layout import Layout
 from rainbow.runs.folder import RunFolder
@@ -95,8 +95,8 @@ def play(
     distributions: bool = False,
 ) -> Record:
     # These load torch, which a refusal should not wait for.
-    from rainbow.agent.devices import find_device, torch_set_up
     from rainbow.agent.policy import read_policy
+    from rainbow.backends.devices import find_device, torch_set_up
     from rainbow.evaluation.evaluator import Evaluator
     from rainbow.evaluation.video import recording
 

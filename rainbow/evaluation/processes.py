@@ -9,8 +9,8 @@ from multiprocessing.connection import Connection, wait
 import cv2
 import torch
 
-from rainbow.agent.devices import torch_set_up
 from rainbow.agent.policy_file import PolicyFile
+from rainbow.backends.devices import torch_set_up
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.process import Child, pickle_code
 from rainbow.envs.source import EnvSource

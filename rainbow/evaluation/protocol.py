@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 
 from rainbow.runs.records import Record
-from rainbow.runs.scores import BARE_REWARDS
+from rainbow.runs.scoring import BARE_REWARDS
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.keywords import with_digests
 from rainbow.settings.stored import to_store

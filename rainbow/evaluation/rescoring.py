@@ -15,13 +15,13 @@ from rainbow.errors import BadInput
 from rainbow.evaluation.playing import Asked, other_wrappers, play, play_baselines
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs import machine
-from rainbow.runs.baselines import beats, store_baselines, stored_baselines
+from rainbow.runs.baseline_file import beats, store_baselines, stored_baselines
 from rainbow.runs.finding import RunStatus, find_runs
 from rainbow.runs.folder import RunFolder, first_reached
 from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
 from rainbow.runs.sameness import check_environment, environment_difference
-from rainbow.runs.scores import score_text
+from rainbow.runs.scoring import score_text
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.values import describe_difference
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from rainbow.agent.nets.torsos import CONVOLUTIONS
 from rainbow.agent.network import Network
-from rainbow.agent.torsos import CONVOLUTIONS
 from rainbow.errors import BadInput
 from rainbow.layout import Layout
-from rainbow.settings.config import NetworkSettings
+from rainbow.settings.algorithm import NetworkSettings
 
 _FRAME_SHAPE = (84, 84)
 _NOISE_BUFFER = re.compile(r"fc_[hz]_[va]\.(weight|bias)_epsilon")  # the last draw of noise, which is not needed

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rainbow.agent.batches import made_up_inputs
-from rainbow.agent.inputs import by_key
+from rainbow.agent.batches import dummy_inputs
+from rainbow.agent.nets.inputs import by_key
 from rainbow.agent.network import Network
 from rainbow.agent.policy import Policy
 from rainbow.agent.policy_file import PolicyHeader
@@ -53,7 +53,7 @@ def export_onnx(policy: Policy, path: Path) -> float:
     import onnxruntime
 
     network = policy.network
-    layout, stacks = network.layout, made_up_inputs(network, (5,), np.random.default_rng(0))
+    layout, stacks = network.layout, dummy_inputs(network, (5,), np.random.default_rng(0))
     names = [f"stacks.{each.key}" if layout.is_dict else "stacks" for each in layout.inputs]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the torchvision operators that it skips
     with warnings.catch_warnings(action="ignore"), blaming("torso", network.settings.torso):

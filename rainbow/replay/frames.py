@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numba.typed import List
 
-from rainbow.replay.compiling import compiled
+from rainbow.replay.jit import compiled
 
 CLIP_FRAMES = 32  # longer clips are smaller, and slower to decode
 _LEAST_BLOCK_BYTES = 32 << 20  # from this size up, glibc always gives freed memory back to the system

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from tqdm import tqdm
 
-from rainbow.runs.scores import score_text
+from rainbow.runs.scoring import score_text
 from rainbow.settings.config import Config
 
 WARNING = "rainbow: warning: "

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.request import Request
-from rainbow.settings.config import FIELDS, Config, flag_name
+from rainbow.settings.config import FIELDS, Config
+from rainbow.settings.field import flag_name
 from rainbow.settings.parts import named_code, part_flag
 from rainbow.settings.resolve import merge
 

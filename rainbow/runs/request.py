@@ -9,7 +9,8 @@ from typing import NamedTuple
 from rainbow.agent.policy_file import read_policy_file
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
-from rainbow.settings.config import FIELDS, READING, Config, flag_name
+from rainbow.settings.config import FIELDS, READING, Config
+from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, read_config_file
 from rainbow.settings.idle import why_idle
 from rainbow.settings.ingredients import check_ingredients

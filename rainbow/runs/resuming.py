@@ -5,7 +5,8 @@ from enum import Enum
 
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
-from rainbow.settings.config import FIELDS, Config, flag_name
+from rainbow.settings.config import FIELDS, Config
+from rainbow.settings.field import flag_name
 from rainbow.settings.files import toml_value
 from rainbow.settings.keywords import with_digests
 from rainbow.settings.parts import how_to_name, named_code

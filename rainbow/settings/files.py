@@ -11,7 +11,7 @@ from typing import Any
 import charset_normalizer
 
 from rainbow.errors import BadInput
-from rainbow.settings.config import flag_name
+from rainbow.settings.field import flag_name
 from rainbow.settings.values import field_name, read_setting
 
 Layer = dict[str, Any]  # field name → checked value

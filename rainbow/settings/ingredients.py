@@ -3,7 +3,8 @@
 from typing import Any
 
 from rainbow.errors import BadInput
-from rainbow.settings.config import Config, flag_name, off_default
+from rainbow.settings.config import Config, off_default
+from rainbow.settings.field import flag_name
 from rainbow.settings.parts import is_code
 
 # For each: the setting that brings it in, which leaves it out at its default.

@@ -13,7 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from rainbow.errors import BadInput
-from rainbow.settings.config import FIELDS, PARTS, Config, flag_name
+from rainbow.settings.config import FIELDS, PARTS, Config
+from rainbow.settings.field import flag_name
 
 _IMPORTABLE = re.compile(r"\w+(\.\w+)*:\w+(\.\w+)*")
 _MODULE_AND_ID = re.compile(r"[\w.]+:[\w./-]+")

@@ -3,7 +3,8 @@
 from dataclasses import asdict
 
 from rainbow.errors import BadInput, suggestion
-from rainbow.settings.config import NEW_DEFAULTS, Config, flag_name
+from rainbow.settings.config import NEW_DEFAULTS, Config
+from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer
 from rainbow.settings.games import find_game, implied_sticky_actions
 from rainbow.settings.presets import preset_settings, presets

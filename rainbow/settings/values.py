@@ -11,7 +11,8 @@ from decimal import Decimal
 from typing import Any
 
 from rainbow.errors import BadInput, suggestion
-from rainbow.settings.config import FIELDS, flag_name
+from rainbow.settings.config import FIELDS
+from rainbow.settings.field import flag_name
 from rainbow.settings.keywords import digests_of, with_digests
 from rainbow.settings.parts import is_code
 

@@ -1,6 +1,7 @@
 """A variant's name: the components in which a run differs from its preset."""
 
-from rainbow.settings.config import PARTS, SWITCHES, Config, flag_name
+from rainbow.settings.config import PARTS, SWITCHES, Config
+from rainbow.settings.field import flag_name
 from rainbow.settings.ingredients import ingredients
 from rainbow.settings.parts import is_code, shortened
 from rainbow.settings.presets import preset_settings

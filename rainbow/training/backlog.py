@@ -8,15 +8,15 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 
-from rainbow.agent.devices import torch_set_up
 from rainbow.agent.policy_file import PolicyFile
+from rainbow.backends.devices import torch_set_up
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.evaluation.processes import EvaluationProcesses, pack_code
 from rainbow.evaluation.protocol import Protocol
 from rainbow.evaluation.snapshots import to_policy
 from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
-from rainbow.training.plan import Plan
+from rainbow.training.planning.plan import Plan
 
 _SECONDS_BETWEEN_LOOKS = 0.05  # a round on a GPU is too short to ask the processes for news in each
 

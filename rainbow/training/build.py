@@ -11,24 +11,24 @@ import cv2
 import torch
 from torch import nn
 
-from rainbow.agent import cuda
-from rainbow.agent.augmentation import AUGMENTATIONS, ImageAugmentation
-from rainbow.agent.compiling import compile_learner
-from rainbow.agent.device_frames import DeviceFrames
-from rainbow.agent.devices import torch_set_up
-from rainbow.agent.fast_cpu import path as fast_cpu
+from rainbow.agent.extras.augmentation import AUGMENTATIONS, ImageAugmentation
+from rainbow.agent.extras.resets import reset
+from rainbow.agent.extras.self_prediction import SelfPrediction
 from rainbow.agent.learner import Learner, trained_parameters
 from rainbow.agent.network import Network
 from rainbow.agent.objectives import Objective
 from rainbow.agent.optimiser import Adam, Optimiser, OwnOptimiser
 from rainbow.agent.own_parts import make_module
-from rainbow.agent.paths import LearnerPath, PlainPath, not_implemented
 from rainbow.agent.policy_file import read_policy_file
-from rainbow.agent.resets import reset
 from rainbow.agent.seeding import Seeding, seeded
-from rainbow.agent.self_prediction import SelfPrediction
 from rainbow.agent.weights import copy_arrays
 from rainbow.archive import Arrays
+from rainbow.backends.cpu import backend as fast_cpu
+from rainbow.backends.cuda import backend as cuda
+from rainbow.backends.cuda.device_frames import DeviceFrames
+from rainbow.backends.devices import torch_set_up
+from rainbow.backends.plain import Backend, PlainBackend, not_implemented
+from rainbow.backends.torch_compile import compile_learner
 from rainbow.envs.atari import FRAME_SHAPE
 from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
@@ -38,7 +38,8 @@ from rainbow.layout import Layout
 from rainbow.replay import ReplayMemory
 from rainbow.runs import machine
 from rainbow.seeds import derive_seed
-from rainbow.settings.config import Config, LearnerSettings, NetworkSettings
+from rainbow.settings.algorithm import LearnerSettings, NetworkSettings
+from rainbow.settings.config import Config
 from rainbow.settings.parts import Parts
 from rainbow.settings.values import as_flag
 from rainbow.training.trainer import Trainer
@@ -53,7 +54,7 @@ class Hardware(NamedTuple):
     storage: str
 
 
-class PathChoice(NamedTuple):
+class BackendChoice(NamedTuple):
     name: str
     reason: str
 
@@ -67,12 +68,12 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
     learner = build_learner(config, source.spaces, parts, hardware.device)
     frames = build_device_frames(config, source.spaces, learner) if hardware.storage == "device" else None
     has_free_core = partial(_leaves_two_cores, envs, machine.available_cores())
-    path = resources.enter_context(closing(build_path(config, source.spaces, learner, frames, has_free_core)))
+    backend = resources.enter_context(closing(build_backend(config, source.spaces, learner, frames, has_free_core)))
     memory = build_memory(config, source.spaces, "raw" if frames else hardware.storage)
     if frames:
         memory.keep_frames_in(frames)
     return Trainer(
-        config, source.spaces, envs, memory, path, partial(reset_learner, config, source.spaces, parts, path)
+        config, source.spaces, envs, memory, backend, partial(reset_learner, config, source.spaces, parts, backend)
     )
 
 
@@ -138,51 +139,51 @@ def build_learner(config: Config, spaces: Spaces, parts: Parts, device: torch.de
     return Learner(network, objective, optimiser, settings, derive_seed(config.seed, "noise"), seeding)
 
 
-def reset_learner(config: Config, spaces: Spaces, parts: Parts, path: LearnerPath) -> None:
+def reset_learner(config: Config, spaces: Spaces, parts: Parts, backend: Backend) -> None:
     """Toward the first weights of two other seeds: one for the target network, and one for all else."""
-    seeds = [derive_seed(config.seed, "reset", path.learner.updates, each) for each in ("online", "target")]
+    seeds = [derive_seed(config.seed, "reset", backend.learner.updates, each) for each in ("online", "target")]
     fresh = build_learner(replace(config, seed=seeds[0]), spaces, parts, torch.device("cpu"))
     fresh_target = build_network(replace(config, seed=seeds[1]), spaces, parts)
-    path.load_state_dict(reset(path.learner, fresh, fresh_target, config.reset_kept_share))
+    backend.load_state_dict(reset(backend.learner, fresh, fresh_target, config.reset_kept_share))
 
 
-def choose_path(config: Config, spaces: Spaces, device: torch.device) -> PathChoice:
+def choose_backend(config: Config, spaces: Spaces, device: torch.device) -> BackendChoice:
     if device.type == "cuda":
         fast, slow, implemented = "cuda-graphs", "cuda-eager", cuda.IMPLEMENTED
     elif device.type == "cpu":
         fast, slow, implemented = "fast-cpu", "plain", fast_cpu.IMPLEMENTED
         implemented |= {name for name, values in fast_cpu.CHOICES.items() if getattr(config, name) in values}
     else:
-        return PathChoice("plain", f"there is no fast path for {device.type}")
+        return BackendChoice("plain", f"there is no fast backend for {device.type}")
     if not config.fast_path:
-        return PathChoice(slow, "--no-fast-path asks for it")
+        return BackendChoice(slow, "--no-fast-path asks for it")
     if device.type == "cpu" and spaces.layout != Layout.plain(FRAME_SHAPE):
-        return PathChoice(slow, f"{fast} is for grey 84×84 images with no action mask")
+        return BackendChoice(slow, f"{fast} is for grey 84×84 images with no action mask")
     if missing := not_implemented(config, {*implemented, "fast_path"}):
         flags = ", ".join(as_flag(name, getattr(config, name)) for name in missing)
-        return PathChoice(slow, f"{fast} does not implement {flags}")
-    return PathChoice(fast, "it implements every setting in use")
+        return BackendChoice(slow, f"{fast} does not implement {flags}")
+    return BackendChoice(fast, "it implements every setting in use")
 
 
-def build_path(
+def build_backend(
     config: Config,
     spaces: Spaces,
     learner: Learner,
     frames: DeviceFrames | None = None,
     has_free_core: Callable[[], bool] = lambda: True,
-) -> LearnerPath:
-    """Call this inside `torch_set_up`, whose threads the path shares out."""
-    name = choose_path(config, spaces, learner.device).name
+) -> Backend:
+    """Call this inside `torch_set_up`, whose threads the backend shares out."""
+    name = choose_backend(config, spaces, learner.device).name
     if name == "fast-cpu":
         threads = torch.get_num_threads()
         torch.set_num_threads(fast_cpu.torch_threads_per_half(threads))
-        return fast_cpu.FastCpuPath(learner, config.num_envs, threads, has_free_core)
-    path = PlainPath(learner) if name == "plain" else cuda.CudaPath(learner, config.num_envs, frames)
+        return fast_cpu.FastCpuBackend(learner, config.num_envs, threads, has_free_core)
+    backend = PlainBackend(learner) if name == "plain" else cuda.CudaBackend(learner, config.num_envs, frames)
     if config.compile:
-        compile_learner(path, config.num_envs)
-    if isinstance(path, cuda.CudaPath) and name == "cuda-graphs":
-        path.switch_to_graphs()
-    return path
+        compile_learner(backend, config.num_envs)
+    if isinstance(backend, cuda.CudaBackend) and name == "cuda-graphs":
+        backend.switch_to_graphs()
+    return backend
 
 
 def starting_weights(config: Config, spaces: Spaces, parts: Parts) -> Arrays:

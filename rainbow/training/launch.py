@@ -88,10 +88,10 @@ def _train(
         origin["environment"] = source.spaces.identity
     parts = load_parts(config, own.parts)
     # These load torch, which a finished or refused run should not wait for.
-    from rainbow.agent.idle_gpu import warn_of_an_idle_gpu
+    from rainbow.backends.idle_gpu import warn_of_an_idle_gpu
     from rainbow.training.build import starting_weights
-    from rainbow.training.footprint import explaining_a_full_gpu
-    from rainbow.training.plan import make_plan
+    from rainbow.training.planning.footprint import explaining_a_full_gpu
+    from rainbow.training.planning.plan import make_plan
     from rainbow.training.run import Run
 
     with explaining_a_full_gpu():

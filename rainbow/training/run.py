@@ -9,9 +9,9 @@ from importlib import metadata
 import torch
 
 import rainbow
-from rainbow.agent.devices import describe_device
 from rainbow.agent.policy import Policy
 from rainbow.agent.policy_file import PolicyFile, PolicyHeader, write_policy_file
+from rainbow.backends.devices import describe_device
 from rainbow.errors import Diverged, EnvFault, EnvRaised, Interrupted, RunFailure
 from rainbow.evaluation.snapshots import to_snapshot
 from rainbow.interop.trackers import Tracker
@@ -19,15 +19,15 @@ from rainbow.runs.checkpoints import Checkpoints
 from rainbow.runs.logs import Logs, evaluation_scalars, metric_scalars
 from rainbow.runs.progress import Progress, pinned_values, summarize
 from rainbow.runs.records import Record
-from rainbow.runs.scores import counts_wrappers_rewards
+from rainbow.runs.scoring import counts_wrappers_rewards
 from rainbow.runs.signals import StopRequest
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.games import rom_path
 from rainbow.training.backlog import Backlog
 from rainbow.training.build import build_trainer, starting_weights
 from rainbow.training.events import Callbacks, Event
-from rainbow.training.footprint import MOST_UNSAVED_STEPS
-from rainbow.training.plan import Plan
+from rainbow.training.planning.footprint import MOST_UNSAVED_STEPS
+from rainbow.training.planning.plan import Plan
 
 _RECORDED_PACKAGES = ("numpy", "numba", "ale-py", "gymnasium")
 
@@ -59,8 +59,8 @@ class Run:
             progress.say(f"Continuing from step {state['step']:,}.")
             self._trainer.load_state_dict(state, progress.say)
         elif self._config.init_from:
-            path, weights = self._trainer.path, starting_weights(plan.config, plan.source.spaces, plan.parts)
-            path.load_state_dict(path.learner.state_dict() | {"online": weights, "target": weights})
+            backend, weights = self._trainer.backend, starting_weights(plan.config, plan.source.spaces, plan.parts)
+            backend.load_state_dict(backend.learner.state_dict() | {"online": weights, "target": weights})
         self._logged_step: int = state.get("logged_step", 0)
         self._evaluated_step: int = state.get("evaluated_step", 0)  # or put in the backlog
         for each in state.get("backlog", []) if self._config.eval_episodes else []:
@@ -265,7 +265,7 @@ class Run:
             step=self.step,
             device=describe_device(hardware.device),
             threads=hardware.threads,
-            learner=self._trainer.path.name,
+            learner=self._trainer.backend.name,
             compiled=self._trainer.learner.is_compiled,
             replay_storage=hardware.storage,
             versions=versions | {name: metadata.version(name) for name in _RECORDED_PACKAGES},

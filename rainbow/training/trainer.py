@@ -8,8 +8,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from rainbow.agent.paths import LearnerPath, PendingUpdate
 from rainbow.archive import State
+from rainbow.backends.plain import Backend, PendingUpdate
 from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
 from rainbow.errors import Diverged, EnvFault, EnvRaised
@@ -18,7 +18,7 @@ from rainbow.runs.machine import resident_memory
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 from rainbow.training.metrics import IntervalMetrics
-from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due, rate_boost_at, rate_share_at
+from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due, lr_boost_at, lr_scale_at
 
 
 class Trainer:
@@ -28,11 +28,11 @@ class Trainer:
         spaces: Spaces,
         envs: EnvPool,
         memory: ReplayMemory,
-        path: LearnerPath,
+        backend: Backend,
         reset_learner: Callable[[], None],
     ) -> None:
         self.config, self.envs, self.memory = config, envs, memory
-        self.path, self.learner = path, path.learner
+        self.backend, self.learner = backend, backend.learner
         self.step = 0
         self._games = 0
         self._warm_up_end = config.learning_starts
@@ -56,7 +56,7 @@ class Trainer:
         before, self.step = self.step, min(self.step + config.num_envs, config.steps)
         period = config.update_period_steps
         due_steps = range((before // period + 1) * period, self.step + 1, period)
-        head_start = 1 if self.path.runs_ahead else 0  # a GPU is set to work before the emulators are
+        head_start = 1 if self.backend.runs_ahead else 0  # a GPU is set to work before the emulators are
         self._learn(due_steps[:head_start])
         frames = self.envs.stacks[:, -1].copy()
         self.envs.send(actions)
@@ -73,7 +73,7 @@ class Trainer:
         """One step in every environment, for the replay alone: it is not counted, logged or learned from yet."""
         frames = self.envs.stacks[:, -1].copy()
         self.envs.send(self._choose_actions())
-        self.path.redraw_noise()
+        self.backend.redraw_noise()
         self._collect(frames)
         self.refill_rounds -= 1
 
@@ -121,7 +121,7 @@ class Trainer:
         self.reward_range = state.get("reward_range", self.reward_range)
         self._exploration.bit_generator.state = state["exploration"]
         self._metrics.load_state_dict(state["metrics"])
-        self.path.load_state_dict(state["learner"])
+        self.backend.load_state_dict(state["learner"])
         if reason := self.envs.load_state_dict(state["envs"]) if state["envs"] else "an environment failed":
             say(f"The games in play restart: {reason}.")
             self._start_games()
@@ -136,7 +136,7 @@ class Trainer:
         self.envs.reset(seeds)
 
     def _choose_actions(self) -> np.ndarray:
-        actions = self.path.act(self.envs.stacks)
+        actions = self.backend.act(self.envs.stacks)
         if epsilon := epsilon_at(self.config, self.step):
             explore = self._exploration.random(len(actions)) < epsilon
             actions = np.where(explore, self._random_actions(), actions)
@@ -185,20 +185,20 @@ class Trainer:
                 for _ in range(self.config.updates_per_period):
                     self._start_update(step)
             else:
-                self.path.redraw_noise()
+                self.backend.redraw_noise()
 
     def _start_update(self, step: int) -> None:
         config, updates = self.config, self.learner.updates
         updates_since_reset = updates - self._reset_at_update
         horizon = horizon_at(config, updates_since_reset)
-        rate_share = rate_share_at(config, step) * rate_boost_at(config, updates_since_reset)
-        batch = self.memory.sample_into(self.path.stack_buffer(), config.batch_size, beta_at(config, step), horizon)
+        lr_scale = lr_scale_at(config, step) * lr_boost_at(config, updates_since_reset)
+        batch = self.memory.sample_into(self.backend.stack_buffer(), config.batch_size, beta_at(config, step), horizon)
         future_steps = self.learner.objective.future_steps
         future = self.memory.future(batch.ids, future_steps) if future_steps else None
-        pending = self.path.start_update(batch, future, rate_share)
+        pending = self.backend.start_update(batch, future, lr_scale)
         self._under_way.append((batch.ids, pending))
         # A GPU keeps one update in hand while the next batch is sampled, from priorities one update old.
-        self._finish_updates(leave=1 if self.path.runs_ahead else 0)
+        self._finish_updates(leave=1 if self.backend.runs_ahead else 0)
         if is_reset_due(config, updates + 1, updates_since_reset + 1):
             self._reset_learner()
             self._reset_at_update = updates + 1

@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from rainbow.agent.cuda import CudaPath
-from rainbow.agent.paths import PlainPath
+from rainbow.backends.cuda.backend import CudaBackend
+from rainbow.backends.plain import PlainBackend
 from rainbow.envs.inspection import Spaces
 from rainbow.layout import Layout
 from rainbow.replay import Batch
@@ -28,18 +28,18 @@ def small_learner(frame_shape=(84, 84), device="cpu", **changes):
 
 
 def plain_path(frame_shape=(84, 84), **changes):
-    return PlainPath(small_learner(frame_shape, **changes))
+    return PlainBackend(small_learner(frame_shape, **changes))
 
 
 def cuda_path(device="cpu", graphs=True, **changes):
-    path = CudaPath(small_learner(device=device, **changes), num_envs=2)
+    backend = CudaBackend(small_learner(device=device, **changes), num_envs=2)
     if graphs:
-        path.switch_to_graphs()
-    return path
+        backend.switch_to_graphs()
+    return backend
 
 
-def update(path, batch, future=None, rate_share=1.0):
-    return path.start_update(batch, future, rate_share)()
+def update(backend, batch, future=None, lr_scale=1.0):
+    return backend.start_update(batch, future, lr_scale)()
 
 
 def random_stacks(generator, count, frame_shape=(84, 84)):
@@ -77,8 +77,8 @@ def slow_projection(probabilities, total, discount, support):
     return projected
 
 
-def flat_state(path):
-    state = path.learner.state_dict()
+def flat_state(backend):
+    state = backend.learner.state_dict()
     groups = ("online", "target", "objective", "first_moments", "second_moments", "adam_steps")
     return {f"{group} {name}": array.copy() for group in groups for name, array in state.get(group, {}).items()}
 

@@ -8,14 +8,15 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from rainbow.agent import augmentation, losses
-from rainbow.agent.batches import made_up_batch, to_tensors
-from rainbow.agent.bootstrap import log_policy, soft_value
-from rainbow.agent.layers import AdaptiveMaxPool, noise_factors
+from rainbow.agent import losses
+from rainbow.agent.batches import dummy_batch, to_tensors
+from rainbow.agent.extras import augmentation
+from rainbow.agent.extras.munchausen import log_policy, soft_value
+from rainbow.agent.extras.resets import shrink_and_perturb
 from rainbow.agent.learner import ONLINE, TARGET
-from rainbow.agent.normalisation import MinMax, SpectralConvolution
+from rainbow.agent.nets.layers import AdaptiveMaxPool, noise_factors
+from rainbow.agent.nets.normalisation import MinMax, SpectralConvolution
 from rainbow.agent.objectives import Networks
-from rainbow.agent.resets import shrink_and_perturb
 from rainbow.agent.seeding import seeded
 from rainbow.envs.inspection import Spaces
 from rainbow.layout import Input, Layout
@@ -274,7 +275,7 @@ def test_outside_an_update_the_quantiles_are_evenly_spaced():
 def test_self_prediction_follows_its_equations(changes):
     learner = with_its_own_target((84, 84), auxiliary_loss="spr", spr_steps=3, **changes)
     online, target, module = learner.online, learner.target, learner.objective.auxiliary_loss
-    arrays, future = made_up_batch(online, 3, 3, np.random.default_rng(0))
+    arrays, future = dummy_batch(online, 3, 3, np.random.default_rng(0))
     batch = to_tensors(arrays, future._replace(mask=np.float32([[1, 1, 1], [1, 0, 0], [0, 0, 0]])), CPU)
 
     def projected(network, features):
@@ -303,15 +304,15 @@ def test_self_prediction_follows_its_equations(changes):
 
 
 def test_weight_decay_is_adamws_and_spares_biases():
-    path = plain_path(VECTOR, weight_decay=5.0)
-    parameters = list(path.learner.online.parameters())
+    backend = plain_path(VECTOR, weight_decay=5.0)
+    parameters = list(backend.learner.online.parameters())
     twins = [each.detach().clone() for each in parameters]
     groups = [
         {"params": [each for each in twins if each.ndim == axes], "weight_decay": 5.0 * (axes - 1)} for axes in (1, 2)
     ]
     optimiser = torch.optim.AdamW(groups, lr=1e-3, eps=1.5e-4)
     for seed in range(3):
-        update(path, random_batch(seed, 5, VECTOR))
+        update(backend, random_batch(seed, 5, VECTOR))
         for twin, parameter in zip(twins, parameters, strict=True):
             twin.grad = parameter.grad
         optimiser.step()
@@ -319,11 +320,11 @@ def test_weight_decay_is_adamws_and_spares_biases():
 
 
 def test_a_moving_target_that_acts_and_is_saved():
-    path = plain_path(VECTOR, target_period_updates=1, target_rate=0.005, act_with_target=True, learning_rate=0.1)
-    learner, batch = path.learner, random_batch(0, 50, VECTOR)
+    backend = plain_path(VECTOR, target_period_updates=1, target_rate=0.005, act_with_target=True, learning_rate=0.1)
+    learner, batch = backend.learner, random_batch(0, 50, VECTOR)
     expected = {name: each.clone() for name, each in learner.target.state_dict().items()}
     for _ in range(3):
-        update(path, batch)
+        update(backend, batch)
         expected = {name: 0.995 * expected[name] + 0.005 * each for name, each in learner.online.state_dict().items()}
     torch.testing.assert_close(learner.target.state_dict(), expected)
     torch.testing.assert_close(learner.copy_network().state_dict(), expected)
@@ -331,7 +332,7 @@ def test_a_moving_target_that_acts_and_is_saved():
         network: network.best_actions(network(torch.from_numpy(batch.obs), learner.noise[ONLINE]), None).tolist()
         for network in (learner.online, learner.target)
     }
-    assert path.act(batch.obs).tolist() == best[learner.target] != best[learner.online]
+    assert backend.act(batch.obs).tolist() == best[learner.target] != best[learner.online]
 
 
 @pytest.mark.parametrize(

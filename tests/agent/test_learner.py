@@ -19,27 +19,27 @@ VECTOR = (3,)
 
 
 def with_its_own_target(**changes):
-    path = plain_path(VECTOR, noise_sigma=0.5, **changes)
+    backend = plain_path(VECTOR, noise_sigma=0.5, **changes)
     generator = torch.Generator().manual_seed(0)
-    for parameter in path.learner.target.parameters():
+    for parameter in backend.learner.target.parameters():
         parameter += 0.3 * torch.randn(parameter.shape, generator=generator)
-    return path
+    return backend
 
 
 def outputs(network, stack, noise):
     return network(torch.from_numpy(stack[None]), noise)[0].detach().double()
 
 
-def slow_priority(path, obs, action, total, discount, next_obs):
+def slow_priority(backend, obs, action, total, discount, next_obs):
     """One transition's priority, straight from the equations."""
-    predicted = outputs(path.learner.online, obs, path.learner.noise[ONLINE])[action]
-    bootstrap = outputs(path.learner.target, next_obs, path.learner.noise[TARGET])
+    predicted = outputs(backend.learner.online, obs, backend.learner.noise[ONLINE])[action]
+    bootstrap = outputs(backend.learner.target, next_obs, backend.learner.noise[TARGET])
     choosing = (
-        outputs(path.learner.online, next_obs, path.learner.noise[ONLINE])
-        if path.learner.settings.double
+        outputs(backend.learner.online, next_obs, backend.learner.noise[ONLINE])
+        if backend.learner.settings.double
         else bootstrap
     )
-    if not path.learner.online.settings.distributional:
+    if not backend.learner.online.settings.distributional:
         return abs(total + discount * bootstrap[choosing[:, 0].argmax(), 0].item() - predicted.item())
     support = np.linspace(-10, 10, 51)
     best = (choosing.softmax(1).numpy() @ support).argmax()
@@ -47,7 +47,7 @@ def slow_priority(path, obs, action, total, discount, next_obs):
     loss = -target @ predicted.log_softmax(0).numpy()
     return (
         loss + target[target > 0] @ np.log(target[target > 0])
-        if path.learner.settings.priority_signal == "kl"
+        if backend.learner.settings.priority_signal == "kl"
         else loss
     )
 
@@ -56,9 +56,9 @@ def slow_priority(path, obs, action, total, discount, next_obs):
     "changes", [{}, {"double": False}, {"priority_signal": "kl"}, {"distributional": False}], ids=str
 )
 def test_priorities_follow_the_equations(changes):
-    path, batch = with_its_own_target(**changes), random_batch(0, 40, VECTOR)
-    expected = [slow_priority(path, *row) for row in zip(*batch[:5], strict=True)]
-    np.testing.assert_allclose(update(path, batch).priorities, expected, rtol=1e-4, atol=1e-5)
+    backend, batch = with_its_own_target(**changes), random_batch(0, 40, VECTOR)
+    expected = [slow_priority(backend, *row) for row in zip(*batch[:5], strict=True)]
+    np.testing.assert_allclose(update(backend, batch).priorities, expected, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -74,56 +74,58 @@ def test_n_step_targets_from_replay_through_the_learner(ending, ends):
     for step in range(5):
         flags = {"terminated": [False], "truncated": [False], ending: [step == 4]}
         memory.add(states[step], [step % 3], [step + 1], **flags, final_frames=states[5])
-    path, batch = with_its_own_target(history=1), memory.sample(5)
+    backend, batch = with_its_own_target(history=1), memory.sample(5)
     returns = [2.75, 4.5, 6.25, 6.5, 5]
     expected = [
-        slow_priority(path, states[id], id % 3, returns[id], ends[id][0], states[ends[id][1]]) for id in batch.ids
+        slow_priority(backend, states[id], id % 3, returns[id], ends[id][0], states[ends[id][1]]) for id in batch.ids
     ]
-    np.testing.assert_allclose(update(path, batch).priorities, expected, rtol=1e-4)
+    np.testing.assert_allclose(update(backend, batch).priorities, expected, rtol=1e-4)
 
 
 def test_worked_example_of_weighting():
-    path = plain_path(VECTOR, distributional=False, noisy=False)
-    for parameter in path.learner.online.parameters():
+    backend = plain_path(VECTOR, distributional=False, noisy=False)
+    for parameter in backend.learner.online.parameters():
         parameter.data.zero_()
     # With Q = 0, returns of 1.5 and 3.5 have the Huber losses 1 and 3.
     changes = {"returns": [1.5, 3.5], "discounts": [0, 0], "weights": [1, 0.5]}
-    result = update(path, random_batch(0, 2, VECTOR)._replace(**{name: np.float32(changes[name]) for name in changes}))
+    result = update(
+        backend, random_batch(0, 2, VECTOR)._replace(**{name: np.float32(changes[name]) for name in changes})
+    )
     assert (result.loss, result.priorities.tolist()) == (1.25, [1.5, 3.5])
 
 
 def test_the_step_is_adams_on_the_clipped_gradient():
-    path = plain_path(VECTOR, max_gradient_norm=0.01)
-    twin = copy.deepcopy(path.learner.online)
+    backend = plain_path(VECTOR, max_gradient_norm=0.01)
+    twin = copy.deepcopy(backend.learner.online)
     optimiser = torch.optim.Adam(twin.parameters(), lr=1e-3, eps=1.5e-4)
     for seed in range(3):
-        assert update(path, random_batch(seed, 5, VECTOR)).gradient_norm > 0.01
-        gradients = [parameter.grad for parameter in path.learner.online.parameters()]
+        assert update(backend, random_batch(seed, 5, VECTOR)).gradient_norm > 0.01
+        gradients = [parameter.grad for parameter in backend.learner.online.parameters()]
         assert torch.cat([gradient.flatten() for gradient in gradients]).norm().item() == pytest.approx(0.01, rel=1e-3)
         for parameter, gradient in zip(twin.parameters(), gradients, strict=True):
             parameter.grad = gradient
         optimiser.step()
-    torch.testing.assert_close(path.learner.online.state_dict(), twin.state_dict())
+    torch.testing.assert_close(backend.learner.online.state_dict(), twin.state_dict())
 
 
 def test_the_target_is_copied_once_a_period():
-    path, copied_at = plain_path(VECTOR), []
+    backend, copied_at = plain_path(VECTOR), []
     for seed in range(15):
-        update(path, random_batch(seed, 5, VECTOR))
-        if all(map(torch.equal, path.learner.online.parameters(), path.learner.target.parameters())):
-            copied_at.append(path.learner.updates)
+        update(backend, random_batch(seed, 5, VECTOR))
+        if all(map(torch.equal, backend.learner.online.parameters(), backend.learner.target.parameters())):
+            copied_at.append(backend.learner.updates)
     assert copied_at == [7, 14]
 
 
 def test_noise_lasts_until_the_update_and_the_target_has_its_own():
-    path, batch = plain_path(VECTOR, noise_sigma=5.0), random_batch(0, 50, VECTOR)
-    noise, actions = path.learner.noise.clone(), path.act(batch.obs)
-    assert np.array_equal(path.act(batch.obs), actions) and (noise[ONLINE] != noise[TARGET]).all()
-    path.redraw_noise()
-    assert not np.array_equal(path.act(batch.obs), actions)
-    noise = path.learner.noise.clone()
-    update(path, batch)
-    assert (path.learner.noise != noise).all()
+    backend, batch = plain_path(VECTOR, noise_sigma=5.0), random_batch(0, 50, VECTOR)
+    noise, actions = backend.learner.noise.clone(), backend.act(batch.obs)
+    assert np.array_equal(backend.act(batch.obs), actions) and (noise[ONLINE] != noise[TARGET]).all()
+    backend.redraw_noise()
+    assert not np.array_equal(backend.act(batch.obs), actions)
+    noise = backend.learner.noise.clone()
+    update(backend, batch)
+    assert (backend.learner.noise != noise).all()
 
 
 def test_results_hold_no_tensor():
@@ -133,11 +135,11 @@ def test_results_hold_no_tensor():
 
 
 def test_a_loaded_learner_goes_on_exactly():
-    path, twin = plain_path(VECTOR), plain_path(VECTOR)
+    backend, twin = plain_path(VECTOR), plain_path(VECTOR)
     for seed in range(5):
-        update(path, random_batch(seed, 5, VECTOR))
-    twin.load_state_dict(path.learner.state_dict())
+        update(backend, random_batch(seed, 5, VECTOR))
+    twin.load_state_dict(backend.learner.state_dict())
     for seed in range(5, 10):
-        for each in (path, twin):
+        for each in (backend, twin):
             update(each, random_batch(seed, 5, VECTOR))
-    assert same_state(path, twin) and all(array.dtype == np.float32 for array in flat_state(twin).values())
+    assert same_state(backend, twin) and all(array.dtype == np.float32 for array in flat_state(twin).values())

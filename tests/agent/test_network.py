@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from rainbow.agent.layers import Dense, noise_factors
+from rainbow.agent.nets.layers import Dense, noise_factors
 from tests.agent.builders import random_stacks, small_learner
 
 

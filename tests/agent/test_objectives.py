@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rainbow.agent.batches import made_up_batch
+from rainbow.agent.batches import dummy_batch
 from tests import parts
 from tests.agent.builders import plain_path, random_batch, same_state, update
 
@@ -17,19 +17,19 @@ def test_an_auxiliary_loss_is_weighted_like_rainbows_and_moves_no_priority():
     def own(network):
         return parts.Giving(lambda networks, batch: batch.features.sum(1))
 
-    path, without, batch = plain_path(VECTOR, auxiliary_loss=own), plain_path(VECTOR), random_batch(0, 5, VECTOR)
-    added = path.learner.online.torso(torch.from_numpy(batch.obs)).sum(1).detach().numpy()
-    result, base = path.start_update(batch)(), without.start_update(batch)()
+    backend, without, batch = plain_path(VECTOR, auxiliary_loss=own), plain_path(VECTOR), random_batch(0, 5, VECTOR)
+    added = backend.learner.online.torso(torch.from_numpy(batch.obs)).sum(1).detach().numpy()
+    result, base = backend.start_update(batch)(), without.start_update(batch)()
     assert np.array_equal(result.priorities, base.priorities)
     assert result.loss == pytest.approx(base.loss + (batch.weights * added).mean())
     assert result.metrics["auxiliary_loss"] == pytest.approx(added.mean())
 
 
 def test_an_auxiliary_loss_trains_its_own_parameters_and_shared_ones_once():
-    path = plain_path(VECTOR, auxiliary_loss=parts.NextReward)
-    before = copy.deepcopy(path.learner.state_dict())
-    path.start_update(*made_up_batch(path.learner.online, 5, 5, np.random.default_rng(0)))
-    after = path.learner.state_dict()
+    backend = plain_path(VECTOR, auxiliary_loss=parts.NextReward)
+    before = copy.deepcopy(backend.learner.state_dict())
+    backend.start_update(*dummy_batch(backend.learner.online, 5, 5, np.random.default_rng(0)))
+    after = backend.learner.state_dict()
     name = "auxiliary_loss.head.1.weight"
     assert not np.array_equal(after["objective"][name], before["objective"][name])
     # Adam's first step moves no weight by more than the step size.
@@ -46,7 +46,7 @@ def test_an_augmentation_sees_every_stack_of_an_update_and_none_in_acting():
 
     augmented = plain_path(VECTOR, augmentation=doubling, auxiliary_loss=future_sum)
     plain = plain_path(VECTOR, auxiliary_loss=future_sum)
-    batch, future = made_up_batch(plain.learner.online, 50, 2, np.random.default_rng(0))
+    batch, future = dummy_batch(plain.learner.online, 50, 2, np.random.default_rng(0))
     stacks = 10 * batch.obs - 5
     assert np.array_equal(augmented.act(stacks), plain.act(stacks))
     assert not np.array_equal(plain.act(2 * stacks), plain.act(stacks))
@@ -64,10 +64,10 @@ def test_images_reach_a_torso_as_floats_in_the_unit_range():
 
 
 def test_an_own_optimizer_gets_the_learning_rate_and_the_clipped_gradient():
-    path = plain_path(VECTOR, optimizer=torch.optim.SGD, max_gradient_norm=0.01, learning_rate=2.0)
-    before = torch.nn.utils.parameters_to_vector(path.learner.online.parameters())
-    path.start_update(random_batch(0, 5, VECTOR))
-    moved = torch.nn.utils.parameters_to_vector(path.learner.online.parameters()) - before
+    backend = plain_path(VECTOR, optimizer=torch.optim.SGD, max_gradient_norm=0.01, learning_rate=2.0)
+    before = torch.nn.utils.parameters_to_vector(backend.learner.online.parameters())
+    backend.start_update(random_batch(0, 5, VECTOR))
+    moved = torch.nn.utils.parameters_to_vector(backend.learner.online.parameters()) - before
     assert moved.norm().item() == pytest.approx(0.02, rel=1e-3)
 
 
@@ -77,7 +77,7 @@ def test_a_share_of_the_learning_rate_is_as_a_smaller_one(optimizer, schedule):
     decaying = plain_path(VECTOR, optimizer=optimizer, learning_rate=0.5, **{schedule: 1.0})
     smaller = plain_path(VECTOR, optimizer=optimizer, learning_rate=0.125)
     for seed in range(2):
-        decaying.start_update(random_batch(seed, 5, VECTOR), rate_share=0.25)
+        decaying.start_update(random_batch(seed, 5, VECTOR), lr_scale=0.25)
         smaller.start_update(random_batch(seed, 5, VECTOR))
     assert same_state(decaying, smaller)
 
@@ -90,11 +90,11 @@ def test_each_update_draws_afresh_and_only_its_learning_pass_is_in_training_mode
         torso.register_forward_hook(lambda module, *_: calls.append((module.training, torch.rand(()).item())))
         return torso
 
-    path, batch = plain_path(VECTOR, torso=watched), random_batch(0, 5, VECTOR)
+    backend, batch = plain_path(VECTOR, torso=watched), random_batch(0, 5, VECTOR)
     calls.clear()
     for _ in range(2):
-        path.start_update(batch)
-        path.act(batch.obs)
+        backend.start_update(batch)
+        backend.act(batch.obs)
     assert [training for training, _ in calls] == [False, False, True, False] * 2
     assert len({draw for _, draw in calls}) == 8
 

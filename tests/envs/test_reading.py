@@ -12,9 +12,9 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import FrameStackObservation
 
 import rainbow
-from rainbow.agent.batches import made_up_batch, made_up_inputs
-from rainbow.agent.inputs import unpack
-from rainbow.agent.paths import PlainPath
+from rainbow.agent.batches import dummy_batch, dummy_inputs
+from rainbow.agent.nets.inputs import unpack
+from rainbow.backends.plain import PlainBackend
 from rainbow.envs.atari import AtariEnv
 from rainbow.envs.source import EnvSource
 from rainbow.layout import Input, Layout
@@ -158,7 +158,7 @@ def test_a_dict_goes_through_a_users_parts_the_policy_and_export(tmp_path, comma
     own = {"torso": dict_torso, "augmentation": lambda shapes: torch.nn.Identity()}
     train(tmp_path / "own", sampled(MIXED), **own)
     policy = rainbow.load_policy(train(tmp_path / "run", sampled(MIXED), num_envs=2, workers=1).run_dir)
-    arrays = made_up_inputs(policy.network, (3,), np.random.default_rng(0))
+    arrays = dummy_inputs(policy.network, (3,), np.random.default_rng(0))
     stacks = {each.key: array for each, array in zip(policy.network.layout.inputs, arrays, strict=True)}
     command("export", tmp_path / "run", "--out", tmp_path / "policy.onnx")
     exported = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
@@ -208,12 +208,12 @@ def test_masks_bind_greedy_random_and_evaluated_actions_and_resume(tmp_path):
 def test_masks_bind_the_bootstrap_action(double):
     config = Config(history=1, hidden_units=8, distributional=False, noisy=False, double=double)
     learner = build_learner(config, source(Strict).spaces, {}, torch.device("cpu"))
-    batch, _ = made_up_batch(learner.online, 5, 0, np.random.default_rng(0))
+    batch, _ = dummy_batch(learner.online, 5, 0, np.random.default_rng(0))
     next_obs = learner.online.layout.pack([np.ones((5, 1, 1))], np.eye(5)[:, None])  # row i allows only action i
     with torch.no_grad():
         now, later = (learner.online(torch.from_numpy(each))[..., 0].numpy() for each in (batch.obs, next_obs))
     errors = now[range(5), batch.actions] - batch.returns - batch.discounts * later.diagonal()
-    priorities = PlainPath(learner).start_update(batch._replace(next_obs=next_obs))().priorities
+    priorities = PlainBackend(learner).start_update(batch._replace(next_obs=next_obs))().priorities
     np.testing.assert_allclose(priorities, np.abs(errors), atol=1e-6)
 
 

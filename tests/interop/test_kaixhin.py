@@ -20,7 +20,7 @@ HIDDEN, ACTIONS = 24, 6
 STACKS = np.random.default_rng(0).integers(256, size=(3, 4, 84, 84), dtype=np.uint8)
 
 
-def made_up_weights(layout="data-efficient", atoms=51):
+def dummy_weights(layout="data-efficient", atoms=51):
     generator, (convolutions, features) = torch.Generator().manual_seed(0), LAYOUTS[layout]
     shapes, channels = {}, 4
     for name, outputs, kernel, _, _ in convolutions:
@@ -63,7 +63,7 @@ def importing(tmp_path):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_q_values_match_a_direct_forward_pass(importing, command, tmp_path, layout):
-    weights = made_up_weights(layout)
+    weights = dummy_weights(layout)
     said = command(*importing(weights, _use_new_zipfile_serialization=layout != "release 1.3"))
     expected = direct_q_values(weights, layout, torch.linspace(-10, 10, 51))
     assert expected.std() > 0.1 and "51 atoms on [-10, 10]" in said
@@ -71,14 +71,14 @@ def test_q_values_match_a_direct_forward_pass(importing, command, tmp_path, layo
 
 
 def test_other_atoms_and_another_range(importing, command, tmp_path):
-    command(*importing(weights := made_up_weights(atoms=21)), "--value-min", -1, "--value-max", 5)
+    command(*importing(weights := dummy_weights(atoms=21)), "--value-min", -1, "--value-max", 5)
     expected = direct_q_values(weights, "data-efficient", torch.linspace(-1, 5, 21))
     assert rainbow.load_policy(tmp_path).q_values(STACKS) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("layout", ["data-efficient", "release 1.3"])
 def test_evaluation_and_a_warm_start_carry_the_weights_and_preprocessing(importing, command, tmp_path, layout):
-    command(*importing(made_up_weights(layout)))
+    command(*importing(dummy_weights(layout)))
     result = json.loads(command("evaluate", tmp_path, "--episodes", 1, "--max-episode-frames", 100, "--json"))
     assert result["protocol"]["preprocessing"] == "kaixhin"
     settings = {name: TINY[name] for name in TINY if name != "hidden_units"} | {"steps": 104, "learning_rate": 1e-6}
@@ -101,14 +101,14 @@ def test_evaluation_and_a_warm_start_carry_the_weights_and_preprocessing(importi
     ],
 )
 def test_a_wrong_or_missing_key_is_named(importing, refusal, tmp_path, change, cause):
-    weights = {name: value for name, value in (made_up_weights() | change).items() if value is not None}
+    weights = {name: value for name, value in (dummy_weights() | change).items() if value is not None}
     assert cause in refusal(*importing(weights))
     assert not (tmp_path / "policy.safetensors").exists()
 
 
 def test_the_actions_must_be_the_games(importing, command, refusal, tmp_path):
-    assert "has 6 actions, and breakout has 4" in refusal(*importing(made_up_weights(), "breakout"))
-    command(*importing(made_up_weights()))
+    assert "has 6 actions, and breakout has 4" in refusal(*importing(dummy_weights(), "breakout"))
+    command(*importing(dummy_weights()))
     warm_start = ["--init-from", tmp_path / "policy.safetensors", "--run-dir", tmp_path / "run", "--preset", "smoke"]
     assert "has 6 actions, and breakout has 4" in refusal("train", "--game", "breakout", *warm_start)
     assert not (tmp_path / "run").exists()
@@ -125,5 +125,5 @@ def test_no_code_in_the_file_is_run(importing, refusal, tmp_path):
 
 def test_a_file_in_the_way_is_kept(importing, refusal, tmp_path):
     (tmp_path / "policy.safetensors").write_text("mine")
-    assert "exists" in refusal(*importing(made_up_weights()))
+    assert "exists" in refusal(*importing(dummy_weights()))
     assert (tmp_path / "policy.safetensors").read_text() == "mine"

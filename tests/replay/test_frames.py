@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from rainbow.agent.device_frames import DeviceFrames
+from rainbow.backends.cuda.device_frames import DeviceFrames
 from rainbow.replay import disk
 from rainbow.replay.frames import CompressedFrames, RawFrames
 

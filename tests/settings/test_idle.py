@@ -9,7 +9,7 @@ from rainbow.runs.request import resolve
 from rainbow.settings.config import FIELDS
 from rainbow.settings.idle import why_idle
 from rainbow.settings.needs import Task
-from rainbow.training.schedules import epsilon_at, horizon_at, rate_boost_at
+from rainbow.training.schedules import epsilon_at, horizon_at, lr_boost_at
 from tests.other_values import OTHER_VALUES
 from tests.runs import TINY, VECTORS, flags, weights
 
@@ -77,14 +77,14 @@ def test_a_sweep_compares_no_identical_runs(tmp_path, command, refusal):
 @pytest.mark.parametrize("preset", ["fast", "fast-100k", "bbf"])
 def test_a_value_that_is_given_holds_from_the_first_update(preset):
     request = resolve({"game": "pong", "preset": preset, "learning_rate": 1e-4, "n_step": 3, "discount": 0.9})
-    assert (rate_boost_at(request.config, 0), horizon_at(request.config, 0)) == (1, Horizon(3, 0.9))
+    assert (lr_boost_at(request.config, 0), horizon_at(request.config, 0)) == (1, Horizon(3, 0.9))
     assert request.run_dir.name == f"{preset}-full-seed1" and not request.idle(Task())
 
 
 def test_a_schedule_that_is_given_stands():
     def first(**given):
         config = resolve({"game": "pong", "preset": "fast", "learning_rate": 1e-4}, given).config
-        return horizon_at(config, 0).n_step, pytest.approx(config.learning_rate * rate_boost_at(config, 0))
+        return horizon_at(config, 0).n_step, pytest.approx(config.learning_rate * lr_boost_at(config, 0))
 
     assert first() == (10, 1e-4)
     assert first(n_step=3, anneal_updates=100) == (10, 1.2e-3)

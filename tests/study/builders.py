@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.request import resolve, run_name
-from rainbow.study.grid import VARIANTS
+from rainbow.study.sweeps.grid import VARIANTS
 
 LINE = {"steps_per_second": 100, "reward_share": 0.1, "loss": 1, "end_atom_mass": 0.04, "priority_ess": 0.7}
 LINE |= {"truncated_share": 0, "action_share/NOOP": 0.5, "action_share/FIRE": 0.5}

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from rainbow.settings.config import FIELDS, READING, RULES
-from rainbow.study.folders import write_manifest
-from rainbow.study.grid import Grid
+from rainbow.study.sweeps.folders import write_manifest
+from rainbow.study.sweeps.grid import Grid
 from tests.other_values import OTHER_VALUES
 from tests.runs import contents
 from tests.study.builders import write_run, write_scores

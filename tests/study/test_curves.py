@@ -6,13 +6,13 @@ import json
 import pytest
 
 from rainbow.runs import records
-from rainbow.study import figures
-from rainbow.study.comparison import Comparison
-from rainbow.study.curve_figures import draw_games
-from rainbow.study.curves import read_curves
-from rainbow.study.grid import read_sweep_file
-from rainbow.study.results import Selection, gather
-from rainbow.study.score_file import read_mapping
+from rainbow.study.report import figures
+from rainbow.study.report.curve_figures import draw_games
+from rainbow.study.scores.comparison import Comparison
+from rainbow.study.scores.curves import read_curves
+from rainbow.study.scores.results import Selection, gather
+from rainbow.study.scores.score_file import read_mapping
+from rainbow.study.sweeps.grid import read_sweep_file
 from tests.study.builders import LINE, write_run
 
 

@@ -3,8 +3,8 @@ import pytest
 from rainbow.settings.config import SWITCHES
 from rainbow.settings.presets import presets_folder
 from rainbow.settings.variants import variant_name
-from rainbow.study.grid import VARIANTS, Grid, read_sweep_file
-from rainbow.study.job import _own_gpu
+from rainbow.study.sweeps.grid import VARIANTS, Grid, read_sweep_file
+from rainbow.study.sweeps.job import _own_gpu
 
 FILE = """
 games = ["Pong", "ALE/Breakout-v5"]
@@ -102,7 +102,7 @@ def test_a_bad_line_is_named(refusal, tmp_path, old, new, cause):
 
 def test_workers_take_the_visible_gpus_in_turn(monkeypatch):
     def gpu_of(name):
-        monkeypatch.setattr("rainbow.study.job.get_worker", lambda: type("Worker", (), {"name": name}))
+        monkeypatch.setattr("rainbow.study.sweeps.job.get_worker", lambda: type("Worker", (), {"name": name}))
         return _own_gpu(2)["CUDA_VISIBLE_DEVICES"]
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from rainbow.study.latex import latex_text
+from rainbow.study.report.latex import latex_text
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 import pytest
 
 from rainbow.errors import BadInput
-from rainbow.study.results import Selection, gather
-from rainbow.study.score_file import Mapping
+from rainbow.study.scores.results import Selection, gather
+from rainbow.study.scores.score_file import Mapping
 
 HEADER = "variant,game,seed,score\n"
 CLEAN = HEADER + "full,ms_pacman,1,1234.5\nfull,ms_pacman,2,1250\nmine,pong,1,-20.125\n"

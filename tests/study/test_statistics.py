@@ -4,7 +4,7 @@ import statistics as plain
 import numpy as np
 import pytest
 
-from rainbow.study import statistics
+from rainbow.study.scores import statistics
 
 
 def random_sample(generator, games):

@@ -1,8 +1,8 @@
 import pytest
 
 from rainbow.runs.folder import RunFolder
-from rainbow.study.folders import write_manifest
-from rainbow.study.grid import Grid
+from rainbow.study.sweeps.folders import write_manifest
+from rainbow.study.sweeps.grid import Grid
 from tests.study.builders import write_run
 
 

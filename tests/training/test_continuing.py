@@ -13,7 +13,7 @@ import rainbow
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
 from rainbow.settings.presets import presets
-from rainbow.training.schedules import beta_at, epsilon_at, rate_share_at
+from rainbow.training.schedules import beta_at, epsilon_at, lr_scale_at
 from rainbow.training.trainer import Trainer
 from tests.envs.tasks import Walk, id_of
 from tests.runs import TINY, VECTORS, contents, flags, outcome, weights
@@ -109,7 +109,7 @@ def test_an_extension_learns_at_once_and_no_schedule_jumps(tmp_path, command):
     command("train", "--run-dir", folder.path, "--steps", 232)
     after = folder.read_config()
     assert last_metrics(folder.path)["updates"] == (232 - 40) // 4
-    for schedule in (beta_at, epsilon_at, rate_share_at):
+    for schedule in (beta_at, epsilon_at, lr_scale_at):
         assert [schedule(after, step) for step in (80, 200, 232)] == [schedule(before, step) for step in (80, 200, 200)]
     assert weights(folder.snapshot(200)) == finished != weights(folder.policy)
     assert "after 200 steps" in command("evaluate", folder.path, "--step", 200)

@@ -5,10 +5,10 @@ import torch
 
 from rainbow.runs import machine
 from rainbow.settings.config import FIELDS, Config
-from rainbow.training import plan
-from rainbow.training.build import choose_path
-from rainbow.training.cores import plan_evaluation
-from rainbow.training.footprint import LearnerSize
+from rainbow.training.build import choose_backend
+from rainbow.training.planning import plan
+from rainbow.training.planning.cores import plan_evaluation
+from rainbow.training.planning.footprint import LearnerSize
 from rainbow.training.trainer import Trainer
 from tests.agent.builders import spaces
 from tests.other_values import OTHER_VALUES
@@ -45,11 +45,11 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(limits, command, tmp_path):
     ],
 )
 def test_the_plan_says_which_path_runs_and_why(limits, command, words, path):
-    assert f"path       {path}\n" in command(*PAPER, *words.split(), "--steps", "30k", "--dry-run")
+    assert f"backend    {path}\n" in command(*PAPER, *words.split(), "--steps", "30k", "--dry-run")
 
 
 def path_for(config, device, frame_shape=(84, 84)):
-    return choose_path(config, spaces(frame_shape), torch.device(device)).name
+    return choose_backend(config, spaces(frame_shape), torch.device(device)).name
 
 
 def test_the_settings_that_leave_each_fast_path():

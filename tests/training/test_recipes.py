@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 
 import rainbow
-from rainbow.agent.paths import PlainPath
+from rainbow.backends.plain import PlainBackend
 from rainbow.replay import ReplayMemory
 from rainbow.runs.records import read_lines
 from rainbow.runs.request import resolve
 from rainbow.settings.ingredients import WITHOUT, ingredients
 from rainbow.settings.variants import variant_name
-from rainbow.study.grid import Grid
-from rainbow.training import build, timing
+from rainbow.study.sweeps.grid import Grid
+from rainbow.training import build
+from rainbow.training.planning import timing
 from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due
 from tests.runs import VECTORS, outcome
 
@@ -213,7 +214,7 @@ def test_the_plan_extends_the_time_of_small_updates_to_the_whole_run(command, mo
         clock[0] += 0.5 + 0.25 * sizes[-1]
         return lambda: None
 
-    monkeypatch.setattr(PlainPath, "start_update", pretend_update)
+    monkeypatch.setattr(PlainBackend, "start_update", pretend_update)
     monkeypatch.setattr(timing, "perf_counter", lambda: clock[0])
     said = command("train", "--game", "pong", "--preset", "spr", "--device", "cpu", "--dry-run")
     assert "about 19.3 days for the updates alone, at 8.5 s each" in said and max(sizes) == 8

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from rainbow.runs.request import resolve
-from rainbow.training import sizing
+from rainbow.training.planning import sizing
 
 
 @pytest.fixture

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 import rainbow
-from rainbow.agent.paths import PlainPath
+from rainbow.backends.plain import PlainBackend
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.replay import ReplayMemory
 from rainbow.runs.records import read_lines
 from rainbow.runs.request import resolve
 from rainbow.settings.config import FIELDS, SWITCHES, Config
 from rainbow.training.metrics import effective_sample_share
-from rainbow.training.schedules import beta_at, epsilon_at, rate_boost_at, rate_share_at
+from rainbow.training.schedules import beta_at, epsilon_at, lr_boost_at, lr_scale_at
 from tests.games import Catch
 from tests.other_values import OTHER_VALUES
 from tests.runs import TINY, flags, outcome, tensorboard_scalars, weights
@@ -141,9 +141,9 @@ def test_the_budget_does_not_depend_on_the_environments(tmp_path, monkeypatch, n
 
 
 def test_noise_is_redrawn_once_an_update_period_in_warm_up_too(tmp_path, monkeypatch):
-    draws, act = [], PlainPath.act
+    draws, act = [], PlainBackend.act
     monkeypatch.setattr(
-        PlainPath, "act", lambda self, stacks: draws.append(self.learner.noise[0, 0].item()) or act(self, stacks)
+        PlainBackend, "act", lambda self, stacks: draws.append(self.learner.noise[0, 0].item()) or act(self, stacks)
     )
     trained(tmp_path, **BRIEF | {"steps": 120, "fast_path": False})
     assert [draws.count(draw) for draw in dict.fromkeys(draws)] == [4] * 30
@@ -151,7 +151,7 @@ def test_noise_is_redrawn_once_an_update_period_in_warm_up_too(tmp_path, monkeyp
 
 def test_a_device_that_runs_ahead_samples_with_priorities_one_update_old(tmp_path, monkeypatch):
     calls = []
-    monkeypatch.setattr(PlainPath, "runs_ahead", True)
+    monkeypatch.setattr(PlainBackend, "runs_ahead", True)
     for name in ("sample_into", "update_priorities"):
         real = getattr(ReplayMemory, name)
         monkeypatch.setattr(ReplayMemory, name, lambda *args, real=real: calls.append(real.__name__[0]) or real(*args))
@@ -172,12 +172,12 @@ def test_rewards_are_clipped_for_learning_only(tmp_path, monkeypatch, clip_rewar
 def test_schedules():
     paper = Config()
     assert [beta_at(paper, step) for step in (0, 20_004, 25_010_002, 50_000_000)] == pytest.approx([0.4, 0.4, 0.7, 1])
-    assert epsilon_at(paper, 0) == 0 and rate_share_at(paper, paper.steps) == 1
+    assert epsilon_at(paper, 0) == 0 and lr_scale_at(paper, paper.steps) == 1
     decaying = Config(learning_rate_decay=0.8)
-    assert [rate_share_at(decaying, step) for step in (20_004, 25_010_002, 50_000_000)] == pytest.approx([1, 0.6, 0.2])
+    assert [lr_scale_at(decaying, step) for step in (20_004, 25_010_002, 50_000_000)] == pytest.approx([1, 0.6, 0.2])
     boosted = Config(learning_rate=1e-4, first_learning_rate=9e-4, anneal_updates=100)
-    assert [rate_boost_at(boosted, updates) for updates in (0, 50, 100, 500)] == pytest.approx([9, 3, 1, 1])
-    assert rate_boost_at(Config(first_learning_rate=9e-4), 0) == rate_boost_at(Config(anneal_updates=100), 0) == 1
+    assert [lr_boost_at(boosted, updates) for updates in (0, 50, 100, 500)] == pytest.approx([9, 3, 1, 1])
+    assert lr_boost_at(Config(first_learning_rate=9e-4), 0) == lr_boost_at(Config(anneal_updates=100), 0) == 1
     assert [epsilon_at(Config(noisy=False), step) for step in (0, 31_250, 10**6)] == pytest.approx([1, 0.505, 0.01])
     for steps in (100_000, 3_000_000):
         scaled = Config(noisy=False, steps=steps, epsilon_decay_share=0.1)

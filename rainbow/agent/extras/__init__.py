@@ -1,0 +1,1 @@
+"""What Rainbow's descendants add to it."""

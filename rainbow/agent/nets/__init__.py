@@ -1,0 +1,1 @@
+"""The layers and torsos that a network is made of."""

@@ -1,0 +1,10 @@
+"""The learner's update, written a second time, by hand, for a CPU: the same float32 maths on the same tensors.
+
+- `patches` and `convolutions`: each distinct patch of a batch is convolved once. Most of an Atari screen repeats.
+- `shifts`: images are shifted while they are still bytes.
+- `streams`: a noisy weight is formed once an update, and units that are 0 for the whole batch are left out.
+- `loss`: the projection, the loss and its gradient are one kernel.
+- `adam`: clipping, Adam for μ and σ, and the next noisy weight are one pass over memory.
+- `products`: matrix products that can leave rows and terms out.
+- `backend`: the settings that are implemented, and the order of the work, in two halves that can run on two threads.
+"""

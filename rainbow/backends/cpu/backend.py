@@ -1,0 +1,261 @@
+"""The order of the fast update. Each stage has two independent halves, so a second thread changes no result."""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from rainbow.agent.learner import ONLINE, TARGET, Learner, UpdateResult
+from rainbow.agent.nets.layers import Convolution, noise_factors
+from rainbow.agent.network import Network, Stream
+from rainbow.agent.optimiser import Adam
+from rainbow.agent.seeding import seeded
+from rainbow.archive import State
+from rainbow.backends.cpu import adam
+from rainbow.backends.cpu.arrays import as_matrix, buffer, zeros
+from rainbow.backends.cpu.convolutions import TorsoPass, TorsoWeights
+from rainbow.backends.cpu.loss import dueling_logits, loss_and_gradients
+from rainbow.backends.cpu.patches import Patches
+from rainbow.backends.cpu.products import padded
+from rainbow.backends.cpu.shifts import shifted
+from rainbow.backends.cpu.streams import StreamPass, live_units
+from rainbow.backends.plain import PendingUpdate
+from rainbow.replay.memory import Batch, Future
+
+# The settings that this backend follows at any value. Every other must be at its default, and inputs must be images.
+IMPLEMENTED = frozenset({
+    "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
+    "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
+    "target_rate", "weight_decay", "first_learning_rate", "act_with_target", "shift_pixels",
+    "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
+})  # fmt: skip
+# And those that it follows at some values.
+CHOICES = {"torso": ("paper", "data-efficient", "small"), "augmentation": ("shift",)}
+
+VALUE, ADVANTAGE = 0, 1
+
+
+class FastCpuBackend:
+    """Reads and changes the tensors of the learner's two networks and its Adam, and never calls `descend`."""
+
+    name = "fast-cpu"
+    runs_ahead = False
+    _factors: np.ndarray  # f(noise), rows ONLINE and TARGET
+
+    def __init__(
+        self, learner: Learner, num_envs: int, threads: int, has_free_core: Callable[[], bool] = lambda: True
+    ) -> None:
+        self.learner, self._has_free_core = learner, has_free_core
+        self._settings = settings = learner.settings
+        optimiser = cast(Adam, learner.optimiser)
+        network = learner.online
+        size, frame_size = settings.batch_size, network.input_shape[-1]
+        layers, target_layers = _convolutions(network), _convolutions(learner.target)
+        self._patches, self._next_patches, self._acting_patches = (
+            Patches(layers, count, frame_size) for count in (size, size, num_envs)
+        )
+        self._convolutions, self._target_convolutions = TorsoWeights(layers), TorsoWeights(target_layers)
+        self._torso = TorsoPass(self._convolutions, self._patches)
+        self._next_torso = TorsoPass(self._convolutions, self._next_patches)
+        self._target_torso = TorsoPass(self._target_convolutions, self._next_patches)
+
+        # Both online passes share one reading of the large weights: columns for obs, then columns for next_obs.
+        self._streams = _stream_passes(network, 2 * size, size)
+        self._target_streams = _stream_passes(learner.target, size, size)
+        self._features = zeros(network.feature_count, padded(2 * size))
+        self._target_features = zeros(network.feature_count, padded(size))
+        self._features_by_sample = buffer(size, network.feature_count)
+
+        acting_convolutions = self._target_convolutions if settings.act_with_target else self._convolutions
+        self._acting_torso = TorsoPass(acting_convolutions, self._acting_patches)
+        self._acting_streams = self._target_streams if settings.act_with_target else self._streams
+        self._acting_features = buffer(num_envs, network.feature_count)
+
+        self._support = network.support.numpy()
+        self._adam_steps = optimiser.steps.numpy()
+        self._trained = {
+            parameter: tuple(map(as_matrix, (parameter, optimiser.first_moments[name], optimiser.second_moments[name])))
+            for name, parameter in optimiser.parameters.items()
+        }
+        self._torso_tensors = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+        self._torso_gradients = [buffer(*as_matrix(tensor).shape) for tensor in self._torso_tensors]
+
+        self._second_thread = (
+            ThreadPoolExecutor(1, initializer=_start_second_thread, initargs=(threads,)) if threads > 1 else None
+        )
+        self._derive_weights()
+        self._compile_kernels()
+
+    def act(self, stacks: np.ndarray) -> np.ndarray:
+        self.learner.seeding.skip()
+        if self._settings.act_with_target:  # each update forms these anew, under the target's own noise
+            for stream in self._acting_streams:
+                stream.form(self._factors[ONLINE])
+        self._acting_patches.find(stacks)
+        self._acting_torso.forward()
+        self._acting_torso.write_features(self._acting_features.T)
+        outputs = (stream.forward_few(self._acting_features) for stream in self._acting_streams)
+        return self._best_actions(dueling_logits(*(np.ascontiguousarray(each.T) for each in outputs)))
+
+    def stack_buffer(self) -> None:
+        return None
+
+    def start_update(self, batch: Batch, future: Future | None = None, lr_scale: float = 1.0) -> PendingUpdate:
+        if batch.actions.min() < 0 or batch.actions.max() >= self.learner.online.action_count:
+            raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
+        with self.learner.seeding.next():
+            batch = self._augmented(batch)
+        result = self._find_gradients(batch)
+        self._adam_steps += 1  # all are equal, as every parameter moves in every update
+        step = adam.adam_step(self._settings, int(self._adam_steps[0]), lr_scale, result.gradient_norm)
+        self._move_weights(step)
+        target_was_copied = self.learner.count_update()
+        if target_was_copied:
+            self._target_convolutions.refresh()
+        return lambda: result
+
+    def redraw_noise(self) -> None:
+        self.learner.redraw_noise()
+        self._form_online_weights()
+
+    def load_state_dict(self, state: State) -> None:
+        self.learner.load_state_dict(state)
+        self._derive_weights()
+
+    def close(self) -> None:
+        if self._second_thread:
+            self._second_thread.shutdown()
+
+    def _compile_kernels(self) -> None:
+        """The first use after an install takes many seconds, which must not come between a signal and its save."""
+        size = self._settings.batch_size
+        stacks, ones = np.zeros((size, *self.learner.online.input_shape), np.uint8), np.ones(size, np.float32)
+        with seeded(0, self.learner.device):
+            batch = self._augmented(Batch(stacks, np.zeros(size, np.int64), ones, ones, stacks, ones, ones))
+        self._find_gradients(batch)
+
+    def _augmented(self, batch: Batch) -> Batch:
+        if self._settings.augmentation != "shift":
+            return batch
+        pixels = self._settings.shift_pixels
+        return batch._replace(obs=shifted(batch.obs, pixels), next_obs=shifted(batch.next_obs, pixels))
+
+    def _find_gradients(self, batch: Batch) -> UpdateResult[np.ndarray, float]:
+        self._side_by_side(partial(self._see_obs, batch.obs), partial(self._see_next_obs, batch.next_obs))
+        self._streams_forward()
+        priorities, loss, q_mean, end_atom_mass = self._loss(batch)
+        self._back_to_features()
+        gradient_norm = math.sqrt(sum(self._side_by_side(self._back_through_torso, self._back_to_stream_weights)))
+        return UpdateResult(priorities, loss, gradient_norm, {"q_mean": q_mean, "end_atom_mass": end_atom_mass})
+
+    def _see_obs(self, obs: np.ndarray) -> None:
+        self._patches.find(obs)
+        self._torso.forward()
+        self._torso.write_features(self._features[:, : len(obs)])
+        self._torso.write_features(self._features_by_sample.T)
+        for stream in self._target_streams:  # here, because the other half has two torsos to run
+            stream.form(self._factors[TARGET])
+
+    def _see_next_obs(self, next_obs: np.ndarray) -> None:
+        self._next_patches.find(next_obs)
+        self._next_torso.forward()
+        self._next_torso.write_features(self._features[:, len(next_obs) :])
+        self._target_torso.forward()
+        self._target_torso.write_features(self._target_features)
+
+    def _streams_forward(self) -> None:
+        live, target_live = (live_units(each, each.shape[1]) for each in (self._features, self._target_features))
+
+        def forward(stream: int) -> None:
+            self._target_streams[stream].forward(self._target_features, target_live)
+            self._streams[stream].forward(self._features, live)
+
+        self._for_both_streams(forward)
+
+    def _loss(self, batch: Batch) -> tuple[np.ndarray, float, float, float]:
+        size = self._settings.batch_size
+        logits = dueling_logits(*(stream.outputs for stream in self._streams))
+        next_actions = self._best_actions(logits[:, :, size : 2 * size])
+        return loss_and_gradients(
+            logits,
+            dueling_logits(*(stream.outputs for stream in self._target_streams)),
+            (batch.actions, next_actions, batch.returns, batch.discounts, batch.weights),
+            self._support,
+            self._settings.priority_signal == "kl",
+            *(stream.output_gradients for stream in self._streams),
+        )
+
+    def _back_to_features(self) -> None:
+        live = live_units(self._features, self._settings.batch_size)
+        self._for_both_streams(lambda stream: self._streams[stream].back_to_features(live))
+
+    def _back_through_torso(self) -> float:
+        # The rows of features that were all 0 hold old numbers, which the last ReLU masks.
+        value, advantage = (stream.feature_gradients for stream in self._streams)
+        self._torso.backward(value + advantage, self._torso_gradients)
+        return sum(map(adam.squared_norm, self._torso_gradients))
+
+    def _back_to_stream_weights(self) -> float:
+        return sum(stream.back_to_weights(self._features_by_sample, self._factors[ONLINE]) for stream in self._streams)
+
+    def _move_weights(self, step: adam.AdamStep) -> None:
+        used_factors = self._factors[ONLINE]
+        self.learner.redraw_noise()
+        self._factors = noise_factors(self.learner.noise).numpy()
+
+        def move_stream(stream: int) -> None:
+            for matrix in self._streams[stream].matrices:
+                matrix.move(self._trained.__getitem__, used_factors, step, self._factors[ONLINE])
+            if stream == VALUE:  # the smaller of the two
+                for tensor, gradient in zip(self._torso_tensors, self._torso_gradients, strict=True):
+                    adam.move(self._trained[tensor], gradient, step if tensor.ndim > 1 else step.without_decay())
+                self._convolutions.refresh()
+
+        self._for_both_streams(move_stream)
+
+    def _derive_weights(self) -> None:
+        self._convolutions.refresh()
+        self._target_convolutions.refresh()
+        self._form_online_weights()
+
+    def _form_online_weights(self) -> None:
+        self._factors = noise_factors(self.learner.noise).numpy()
+        for stream in self._streams:
+            stream.form(self._factors[ONLINE])
+
+    def _best_actions(self, logits: np.ndarray) -> np.ndarray:
+        """[actions, atoms, batch] → [batch]"""
+        with np.errstate(invalid="ignore"):  # divergence is reported once, from the loss
+            odds = np.exp(logits - logits.max(1, keepdims=True))
+            return (np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)).argmax(0)
+
+    def _for_both_streams(self, work: Callable[[int], None]) -> None:
+        self._side_by_side(partial(work, ADVANTAGE), partial(work, VALUE))
+
+    def _side_by_side(self, first: Callable[[], Any], second: Callable[[], Any]) -> tuple[Any, Any]:
+        if self._second_thread is None or not self._has_free_core():
+            return first(), second()
+        other = self._second_thread.submit(second)
+        return first(), other.result()
+
+
+def torch_threads_per_half(threads: int) -> int:
+    return max(1, threads // 2)
+
+
+def _start_second_thread(threads: int) -> None:
+    # Both settings belong to the thread that makes them.
+    torch.set_num_threads(torch_threads_per_half(threads))
+    torch.set_flush_denormal(True)
+
+
+def _convolutions(network: Network) -> list[Convolution]:
+    return cast(list[Convolution], list(network.torso.children()))
+
+
+def _stream_passes(network: Network, columns: int, batch_size: int) -> list[StreamPass]:
+    return [StreamPass(cast(Stream, stream), columns, batch_size) for stream in (network.value, network.advantage)]

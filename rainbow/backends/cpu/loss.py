@@ -1,0 +1,89 @@
+"""Dueling, the projection, the cross-entropy and its gradient."""
+
+import numpy as np
+from numba import uint64
+
+from rainbow.backends.cpu.arrays import kernel
+
+
+@kernel
+def dueling_logits(values: np.ndarray, advantages: np.ndarray) -> np.ndarray:
+    """[atoms, batch] and [actions × atoms, batch] → [actions, atoms, batch]"""
+    atoms, size = values.shape
+    actions = len(advantages) // atoms
+    logits, total = np.empty((actions, atoms, size), np.float32), np.empty(size, np.float32)
+    for atom in range(atoms):
+        total[:] = 0
+        for action in range(actions):
+            for sample in range(size):
+                total[sample] += advantages[uint64(action * atoms + atom), sample]
+        for sample in range(size):
+            total[sample] = values[atom, sample] - total[sample] / np.float32(actions)
+        for action in range(actions):
+            for sample in range(size):
+                logits[action, atom, sample] = advantages[uint64(action * atoms + atom), sample] + total[sample]
+    return logits
+
+
+@kernel
+def _softmax(logits: np.ndarray, probabilities: np.ndarray) -> float:
+    """Returns log Σ exp(logits)."""
+    largest, total = logits.max(), 0.0
+    for atom in range(len(logits)):
+        probabilities[atom] = np.exp(logits[atom] - largest)
+        total += probabilities[atom]
+    for atom in range(len(logits)):
+        probabilities[atom] /= total
+    return largest + np.log(total)
+
+
+@kernel
+def loss_and_gradients(
+    logits: np.ndarray,
+    target_logits: np.ndarray,
+    batch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    support: np.ndarray,
+    kl_priorities: bool,
+    value_gradients: np.ndarray,
+    advantage_gradients: np.ndarray,
+) -> tuple[np.ndarray, float, float, float]:
+    """Priorities, loss, mean Q and end-atom mass. Shapes are those of `dueling_logits`."""
+    actions, next_actions, returns, discounts, weights = batch
+    size, atoms = len(actions), len(support)
+    atoms_per_unit = (atoms - 1) / (support[-1] - support[0])
+    priorities = np.empty(size, np.float32)
+    next_probabilities, projected, predicted = np.empty((3, atoms), np.float32)
+    loss, q_total, end_mass = 0.0, 0.0, 0.0
+    for sample in range(size):
+        _softmax(target_logits[next_actions[sample], :, sample], next_probabilities)
+        projected[:] = 0
+        for atom in range(atoms):
+            shifted = returns[sample] + discounts[sample] * support[atom]
+            position = min(max(0.0, (shifted - support[0]) * atoms_per_unit), atoms - 1.0)
+            lower = min(int(position), atoms - 2)
+            projected[lower] += next_probabilities[atom] * (lower + 1 - position)
+            projected[lower + 1] += next_probabilities[atom] * (position - lower)
+
+        taken = logits[actions[sample], :, sample]
+        normalizer, cross_entropy, entropy = _softmax(taken, predicted), 0.0, 0.0
+        for atom in range(atoms):
+            cross_entropy -= projected[atom] * (taken[atom] - normalizer)
+            if kl_priorities and projected[atom] > 0:
+                entropy -= projected[atom] * np.log(projected[atom])
+            q_total += predicted[atom] * support[atom]
+            value_gradients[atom, sample] = (predicted[atom] - projected[atom]) * weights[sample] / size
+        priorities[sample] = max(cross_entropy - entropy, 0.0)
+        loss += weights[sample] * cross_entropy
+        end_mass += predicted[0] + predicted[-1]
+
+    # An advantage counts in full for its own action, and against every action through the mean.
+    shares = np.empty(size, np.float32)
+    for action in range(len(logits)):
+        for sample in range(size):
+            shares[sample] = (actions[sample] == action) - 1 / len(logits)
+        for atom in range(atoms):
+            for sample in range(size):
+                advantage_gradients[uint64(action * atoms + atom), sample] = (
+                    shares[sample] * value_gradients[atom, sample]
+                )
+    return priorities, loss / size, q_total / size, end_mass / size

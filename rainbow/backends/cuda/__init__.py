@@ -1,0 +1,1 @@
+"""The learner on a CUDA device."""

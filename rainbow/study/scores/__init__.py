@@ -1,0 +1,1 @@
+"""Reading scores from runs and files, and their statistics."""

@@ -1,0 +1,1 @@
+"""Planning many runs, and seeing them through on Dask."""

@@ -1,0 +1,1 @@
+"""Sizing a run to the machine, before it starts."""

@@ -1,0 +1,155 @@
+"""What a run will use on this machine. Making a plan checks everything that can be checked, and writes nothing."""
+
+from dataclasses import dataclass, replace
+
+from rainbow.backends.devices import describe_device, find_device, free_device_memory
+from rainbow.envs.source import EnvSource
+from rainbow.errors import BadInput
+from rainbow.evaluation.processes import pack_code
+from rainbow.runs import machine
+from rainbow.runs.folder import RunFolder
+from rainbow.runs.progress import duration
+from rainbow.settings.config import Config, off_default
+from rainbow.settings.parts import Parts
+from rainbow.settings.values import as_flag
+from rainbow.settings.variants import variant_name
+from rainbow.training.build import Hardware, choose_backend
+from rainbow.training.planning.cores import EvaluationPlan, count_workers, plan_evaluation
+from rainbow.training.planning.footprint import Footprint, check_fits, estimate, gigabytes
+from rainbow.training.planning.rehearsal import rehearse, rehearse_device
+from rainbow.training.planning.timing import seconds_an_update
+
+_DAYS_OF_UPDATES_ON_A_CPU = 3_000_000
+_UPDATES_WORTH_TIMING = 5_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    requested: Config  # as it is stored
+    config: Config  # as it runs
+    folder: RunFolder
+    source: EnvSource
+    parts: Parts
+    hardware: Hardware
+    evaluation: EvaluationPlan
+    eval_workers: int  # emulator processes of an evaluation in line
+    footprint: Footprint
+
+    @property
+    def eval_source(self) -> EnvSource:
+        if self.config.eval_sticky_actions < 0:
+            return self.source
+        return EnvSource(replace(self.source.settings, sticky_actions=self.config.eval_sticky_actions))
+
+    def describe(self) -> str:
+        config, hardware, footprint = self.config, self.hardware, self.footprint
+        backend = choose_backend(config, self.source.spaces, hardware.device)
+        threads = f", {hardware.threads} thread(s)" if hardware.device.type == "cpu" else ""
+        replay = f"{footprint.storage}: {gigabytes(footprint.replay_bytes)} of RAM"
+        if footprint.storage == "device":
+            replay = "with the frames on the GPU"
+        on_gpu = f", {gigabytes(footprint.device_bytes)} of the GPU's memory" if footprint.device_bytes else ""
+        rows = {
+            "game" if config.game else "env": self._describe_task(),
+            "reads": self._describe_reading(),
+            "agent": f"{variant_name(config)}, preset {config.preset}, seed {config.seed}",
+            "starts": self._describe_start(),
+            "device": f"{describe_device(hardware.device)}{threads}; "
+            f"{config.num_envs} environment(s), {hardware.workers} worker process(es)",
+            "backend": f"{backend.name}, as {backend.reason}",
+            "evaluation": self.evaluation.describe() if config.eval_episodes else "off",
+            "length": f"{config.steps * config.frames_per_step:,} frames, {config.steps:,} steps, "
+            f"{config.total_updates:,} updates",
+            "time": self._describe_time() if backend.name == "plain" else "",
+            "replay": f"{config.replay_capacity:,} transitions, {replay}",
+            "in all": f"about {gigabytes(footprint.ram_bytes)} of RAM{on_gpu} "
+            f"and {gigabytes(footprint.disk_bytes)} of disk",
+            "run folder": str(self.folder.path),
+        }
+        lines = [f"{name:<11}{text}" for name, text in rows.items() if text]
+        if self.source.spaces.layout.kinds == {"vector"} and config.preset != "classic-control":
+            lines.append(f"The {config.preset} preset is tuned for Atari; --preset classic-control suits vectors.")
+        elif hardware.device.type == "cpu" and config.total_updates >= _DAYS_OF_UPDATES_ON_A_CPU:
+            lines.append("On a CPU this will take days. --preset fast learns in minutes.")
+        elif hardware.device.type == "cuda" and config.game and config.num_envs < config.update_period_steps:
+            lines.append(
+                f"With {config.num_envs} environment(s) the GPU mostly waits. "
+                "--num-envs 16 makes the same updates for each step, several times as fast."
+            )
+        return "\n".join(lines)
+
+    def _describe_time(self) -> str:
+        config, spaces = self.config, self.source.spaces
+        is_long = config.total_updates >= _UPDATES_WORTH_TIMING and "image" in spaces.layout.kinds
+        if self.hardware.device.type != "cpu" or not is_long:
+            return ""
+        seconds = seconds_an_update(config, spaces, self.parts, self.hardware)
+        return f"about {duration(seconds * config.total_updates)} for the updates alone, at {seconds:.2g} s each"
+
+    def _describe_start(self) -> str:
+        config = self.config
+        epsilon = f", with ε at {config.epsilon_start:g} (--epsilon-start)" if config.uses_epsilon else ""
+        return f"from the weights of {config.init_from}{epsilon}" if config.init_from else ""
+
+    def _describe_task(self) -> str:
+        config, spaces = self.config, self.source.spaces
+        facts = [f"{spaces.action_count} actions" + (", masked" if spaces.layout.mask_size else "")]
+        facts += [f"sticky with chance {config.sticky_actions:g}"] if config.sticky_actions else []
+        facts += ["rewards clipped to [-1, 1] for learning"] if config.env and config.clip_rewards else []
+        shown = ("mode", "difficulty", "env_kwargs", "wrappers")
+        facts += [as_flag(name, value) for name, value in off_default(config.rules).items() if name in shown]
+        return f"{config.task} ({', '.join(facts)})"
+
+    def _describe_reading(self) -> str:
+        spaces, lines = self.source.spaces, []
+        for each in spaces.layout.inputs:
+            stored, seen = ("×".join(map(str, shape)) for shape in (each.shape, each.seen_shape(self.config.history)))
+            key, scale = "" if each.key is None else f"{each.key}: ", "÷ 255" if each.kind == "image" else "unscaled"
+            lines.append(f"{key}{each.kind}, {each.dtype} {stored}; the network sees {seen}, {scale}")
+        lines += [f"{key}: text, which is left out" for key in spaces.left_out]
+        if self.config.history != self.requested.history:
+            lines.append("the frames come stacked, so they are not stacked again")
+        return ("\n" + " " * 11).join(lines)
+
+
+def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts) -> Plan:
+    requested, config = config, replace(config, history=1) if source.spaces.layout.stacked else config
+    if one_copy := source.spaces.one_copy:
+        config = replace(config, num_envs=1, workers=0, eval_every=0, eval_processes=0)
+    device, cores = find_device(config.device), machine.available_cores()
+    reads_images = "image" in source.spaces.layout.kinds
+    threads = config.threads or (machine.default_threads() if reads_images else 1)
+    ram_limit = machine.available_memory()
+    size = rehearse(config, source.spaces, parts, device)
+    device_limit, most_workers = free_device_memory(device), max(count_workers(config, cores, threads))
+    footprint = estimate(config, source, size, device.type, most_workers, ram_limit, device_limit)
+
+    spare_ram, spare_on_gpu = ram_limit - footprint.ram_bytes, device_limit - footprint.device_bytes
+    evaluation = plan_evaluation(config, device, cores, threads, spare_ram, size.weights, spare_on_gpu)
+    if one_copy:
+        evaluation = EvaluationPlan(0, device, "only one copy can be open, and so only at the end")
+    if evaluation.processes and (obstacle := _why_code_cannot_travel(source, parts)):
+        evaluation = EvaluationPlan(0, device, obstacle)
+    workers, eval_workers = count_workers(config, max(1, cores - evaluation.processes), threads)
+    if (workers or eval_workers) and (obstacle := _why_code_cannot_travel(source, {})):
+        raise BadInput(f"{obstacle}; use --workers 0")
+    footprint = footprint._replace(
+        ram_bytes=footprint.ram_bytes + evaluation.ram_bytes(size.weights),
+        disk_bytes=footprint.disk_bytes + evaluation.disk_bytes(size.weights),
+        device_bytes=footprint.device_bytes + evaluation.device_bytes,
+    )
+
+    already_saved = sum(path.stat().st_size for path in folder.resume.glob("*.safetensors"))
+    check_fits(footprint, ram_limit, machine.available_disk(folder.path) + already_saved, device_limit)
+    if device.type == "mps":
+        rehearse_device(config, source.spaces, device)
+    hardware = Hardware(device, threads, workers, footprint.storage)
+    return Plan(requested, config, folder, source, parts, hardware, evaluation, eval_workers, footprint)
+
+
+def _why_code_cannot_travel(source: EnvSource, parts: Parts) -> str:
+    try:
+        pack_code(source, parts.get("torso"))
+    except Exception as error:
+        return f"your code cannot be sent to another process ({error})"
+    return ""

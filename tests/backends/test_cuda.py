@@ -1,0 +1,188 @@
+"""Those marked `gpu` need a device. The others check on a CPU what would break a graph, or be frozen into one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from rainbow.agent.batches import dummy_batch, to_tensors
+from rainbow.backends.cuda import backend as cuda
+from rainbow.backends.cuda.backend import CudaBackend
+from rainbow.backends.devices import torch_set_up
+from rainbow.settings.config import Config
+from rainbow.training.build import build_device_frames, build_learner, build_memory
+from tests import parts
+from tests.agent.builders import (
+    SMALL,
+    cuda_path,
+    flat_state,
+    plain_path,
+    random_batch,
+    same_state,
+    small_learner,
+    spaces,
+    update,
+)
+from tests.backends.fake_graphs import Graph
+
+VARIANTS = [
+    {},
+    {"priority_signal": "kl", "torso": "paper"},
+    {"double": False, "dueling": False, "noisy": False, "distributional": False},
+    {"distributional": False, "pal": True},
+    # Between them, every ingredient of `drq`, `spr`, `bbf` and `btr`.
+    {"torso": "impala", "spectral_norm": True, "pooled_size": 6, "quantiles": 3, "munchausen": True},
+    {"torso": "padded", "shared_hidden": True, "augmentation": "shift-intensity", "weight_decay": 0.1},
+    {"auxiliary_loss": "spr", "spr_batch_norm": True, "min_max_features": True, "layer_norm": True, "torso_width": 2},
+    {"target_period_updates": 1, "target_rate": 0.1, "act_with_target": True, "munchausen": True},
+]
+
+
+def batches(learner, seed):
+    """A batch, and a future if the learner asks for one."""
+    _, future = dummy_batch(learner.online, 5, learner.objective.future_steps, np.random.default_rng(seed))
+    return random_batch(seed), future
+
+
+@pytest.mark.parametrize(
+    "hazard",
+    [
+        lambda x: x.sum().item(),
+        lambda x: x[x > 0],
+        lambda x: x + torch.tensor([1.0]),
+        lambda x: x[range(1)],
+        lambda x: x.double() + 1,
+        lambda x: x.normal_(generator=torch.Generator()),
+    ],
+)
+def test_the_fake_graph_catches_planted_hazards(hazard):
+    values = torch.ones(1)
+    with pytest.raises(AssertionError, match="the host"), Graph():
+        hazard(values)
+
+
+@pytest.mark.parametrize("changes", VARIANTS, ids=str)
+def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
+    backend, traces = plain_path(**changes), []
+    for seed in range(2):
+        update(backend, *batches(backend.learner, seed))
+        batch = to_tensors(*batches(backend.learner, seed + 2), torch.device("cpu"))
+        with Graph() as trace:
+            backend.learner.greedy_actions(batch.obs)
+            backend.learner.descend(batch)
+        traces.append(trace.outline())
+    assert traces[0] == traces[1] and "_fused_adam_" in dict(traces[0])
+
+
+@pytest.mark.parametrize("changes", VARIANTS, ids=str)
+def test_the_update_needs_no_values_and_no_tensor_on_the_host(changes, monkeypatch):
+    monkeypatch.setattr("rainbow.agent.learner.Learner._fill_noise", lambda _: None)
+    monkeypatch.setattr("rainbow.agent.optimiser.Adam.step", lambda *_: None)  # it has no meta kernel
+    with monkeypatch.context() as briefly:  # the meta kernels import code that needs the real class
+        briefly.setattr(torch, "Generator", lambda *_, real=torch.Generator: real())
+        learner = small_learner(device="meta", **changes)
+    result = learner.descend(to_tensors(*batches(learner, 0), torch.device("meta")))
+    figures = torch.stack([result.loss, result.gradient_norm, *result.metrics.values()])
+    assert (result.priorities.shape, figures.shape, figures.dtype) == (
+        (5,),
+        (4 + ("auxiliary_loss" in changes),),
+        torch.float32,
+    )
+
+
+def test_an_update_of_paper_is_at_most_150_operations():
+    """Each that is not a view is a kernel on a GPU."""
+    learner = build_learner(Config(), spaces(), {}, torch.device("cpu"))
+    batch = to_tensors(random_batch(0, size=32), None, learner.device)
+    with Graph() as trace:
+        learner.descend(batch)
+    assert 100 < len(trace.calls) <= 150
+
+
+def test_two_updates_under_way_give_what_the_plain_learner_gives(fake_cuda):
+    backend, plain = cuda_path(), plain_path()
+    assert backend.name == "cuda-graphs" and same_state(backend, plain)
+    for seed in range(0, 10, 2):
+        both = random_batch(seed), random_batch(seed + 1)
+        assert np.array_equal(backend.act(both[0].obs[:2]), plain.act(both[0].obs[:2]))
+        for wait, batch in zip([backend.start_update(batch) for batch in both], both, strict=True):
+            assert np.array_equal(wait().priorities, update(plain, batch).priorities)
+    assert same_state(backend, plain)
+
+
+@pytest.mark.parametrize("changes", VARIANTS[4:], ids=str)
+def test_a_recipe_is_captured_and_draws_what_the_plain_path_draws(fake_cuda, changes):
+    backend, plain = cuda_path(**changes), plain_path(**changes)
+    for seed in range(2):
+        np.testing.assert_equal(*(update(each, *batches(each.learner, seed))._asdict() for each in (backend, plain)))
+    assert backend.name == "cuda-graphs" and same_state(backend, plain) and changes.keys() <= cuda.IMPLEMENTED
+
+
+def test_a_users_parts_give_what_they_give_on_the_plain_path():
+    backend, plain = cuda_path(graphs=False, **parts.ALL), plain_path(**parts.ALL)
+    for seed in range(3):
+        batch, future = dummy_batch(plain.learner.online, 5, 5, np.random.default_rng(seed))
+        assert np.array_equal(backend.act(batch.obs[:2]), plain.act(batch.obs[:2]))
+        np.testing.assert_equal(*(update(each, batch, future)._asdict() for each in (backend, plain)))
+    assert same_state(backend, plain)
+
+
+@pytest.mark.parametrize("storage", ["raw", "compressed", "device"])
+@pytest.mark.parametrize("own_parts", [{}, parts.ALL], ids=["built in", "own parts"])
+def test_every_store_feeds_the_path_what_the_plain_path_gets(storage, own_parts):
+    """Gathered straight into the upload, or on the device; while the replay wraps, and games end and are cut short."""
+    config = replace(SMALL, replay_capacity=40, num_envs=2)
+    learner, plain = small_learner(**own_parts), plain_path(**own_parts)
+    frames = build_device_frames(config, spaces(), learner) if storage == "device" else None
+    memory, plain_memory = (build_memory(config, spaces(), each) for each in ("raw" if frames else storage, "raw"))
+    if frames:
+        memory.keep_frames_in(frames)
+    backend, generator = CudaBackend(learner, 2, frames), np.random.default_rng(0)
+    for played in range(40):
+        frame, final_frame = generator.integers(256, size=(2, 2, 84, 84), dtype=np.uint8)
+        step = frame, generator.integers(3, size=2), generator.random(2), *(generator.random((2, 2)) < 0.15)
+        priorities = []
+        for each, source in ((backend, memory), (plain, plain_memory)):
+            source.add(*step, final_frame)
+            if played > 5:
+                batch = source.sample_into(each.stack_buffer(), config.batch_size, beta=0.5)
+                future = source.future(batch.ids, learner.objective.future_steps) if own_parts else None
+                priorities.append(update(each, batch, future).priorities.tolist())
+        assert priorities[:1] == priorities[1:]
+    assert learner.updates == 34 and same_state(backend, plain)
+
+
+@pytest.mark.parametrize("schedule", ["learning_rate_decay", "first_learning_rate"])
+def test_graphs_follow_a_falling_step_size(fake_cuda, schedule):
+    changes = {"learning_rate": 2**-10, schedule: 1.0}  # exact in float32, which the device holds it in
+    backend, plain = cuda_path(**changes), plain_path(**changes)
+    for each in (backend, plain):
+        update(each, random_batch(0), lr_scale=0.375)
+    assert backend.name == "cuda-graphs" and same_state(backend, plain)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("changes", VARIANTS, ids=str)
+def test_graphs_follow_eager_on_a_gpu(changes):
+    with torch_set_up(torch.device("cuda", 0), 1, deterministic=True):
+        graphs, eager = cuda_path("cuda", **changes), cuda_path("cuda", graphs=False, **changes)
+        assert graphs.name == "cuda-graphs"
+        for seed in range(20):
+            batch, future = batches(eager.learner, seed)
+            assert np.array_equal(graphs.act(batch.obs[:2]), eager.act(batch.obs[:2]))
+            np.testing.assert_allclose(
+                *(update(each, batch, future).priorities for each in (graphs, eager)), 1e-4, 1e-5
+            )
+    expected = flat_state(eager)
+    for name, array in flat_state(graphs).items():
+        np.testing.assert_allclose(array, expected[name], rtol=1e-3, atol=1e-5)
+
+
+@pytest.mark.gpu
+def test_a_gpu_follows_a_cpu():
+    with torch_set_up(torch.device("cuda", 0), 1):  # without noise, which each device draws in its own way
+        gpu, cpu = cuda_path("cuda", noisy=False), plain_path(noisy=False)
+        for seed in range(10):
+            batch = random_batch(seed)
+            np.testing.assert_allclose(update(gpu, batch).priorities, update(cpu, batch).priorities, rtol=1e-3)
