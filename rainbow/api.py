@@ -1,7 +1,7 @@
 """`rainbow.train`, `rainbow.load_policy` and `rainbow.evaluate`."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from rainbow.evaluation import saved
 from rainbow.runs.request import resolve, with_config_file
 from rainbow.settings.config import PARTS
 from rainbow.settings.files import read_layer
-from rainbow.settings.parts import load_torso, name_of
+from rainbow.settings.parts import GivenPart, load_given_parts, name_of
 from rainbow.training.events import Callback, Callbacks
 from rainbow.training.launch import OwnCode, TrainResult, launch
 
@@ -38,8 +38,8 @@ def train(
 ) -> TrainResult:
     """Start a run, continue it, or return at once if it is finished. Keywords mirror the flags of `rainbow train`.
 
-    `env`, `torso`, `auxiliary_loss`, `optimizer` and `augmentation` may also be functions. Raises `BadInput` before
-    any work, `Diverged`, `RunFailure`, or `Interrupted` once a signal's checkpoint is written.
+    `env`, and each part of the agent such as `torso` or `head`, may also be a function. Raises `BadInput` before any
+    work, `Diverged`, `RunFailure`, or `Interrupted` once a signal's checkpoint is written.
     """
     own = OwnCode(
         env=env if callable(env) else None,
@@ -53,10 +53,10 @@ def train(
 
 
 def load_policy(
-    path: str | os.PathLike, device: str = "cpu", *, torso: str | Callable[..., Any] | None = None
+    path: str | os.PathLike, device: str = "cpu", *, torso: GivenPart = None, head: GivenPart = None
 ) -> "Policy":
-    """The policy in a file, or a run folder's latest. No environment is made, and no code is run but `torso`."""
+    """The policy in a file, or a run folder's latest. No environment is made, and no code is run but what is given."""
     from rainbow.agent.policy import read_policy
     from rainbow.backends.devices import find_device
 
-    return read_policy(Path(path), find_device(device), load_torso(torso))
+    return read_policy(Path(path), find_device(device), load_given_parts({"torso": torso, "head": head}))

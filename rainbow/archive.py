@@ -20,11 +20,11 @@ from safetensors import SafetensorError, safe_open
 from rainbow.errors import BadInput, DamagedFile
 
 FORMAT_VERSIONS = {
-    "policy": 1,
-    "checkpoint": 1,
+    "policy": 2,
+    "checkpoint": 2,
     "frames": 1,
     "replay": 1,
-    "run": 1,
+    "run": 2,
     "sweep": 1,
     "report": 1,
     "baselines": 1,

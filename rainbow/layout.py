@@ -41,7 +41,7 @@ class Layout:
 
     @classmethod
     def plain(cls, frame_shape: tuple[int, ...]) -> "Layout":
-        """A grey image or a vector: Atari's frames, and all that the first release read."""
+        """A grey image or a vector, with no mask."""
         kind, dtype = ("image", "uint8") if len(frame_shape) == 2 else ("vector", "float32")
         return cls((Input(kind, frame_shape, dtype),))
 

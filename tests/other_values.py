@@ -38,6 +38,8 @@ _VALUES = {
     "first_padding": 1,
     "hidden_units": 20,
     "initial_weights": "contrast",
+    "head": "hl-gauss",
+    "reward_bonus": "examples.own_bonus:RND",
     "atoms": 11,
     "value_min": -3.0,
     "value_max": 3.0,

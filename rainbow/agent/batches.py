@@ -1,4 +1,4 @@
-"""A batch on its way from the replay's arrays to an objective's tensors."""
+"""A batch on its way from the replay's arrays to a loss."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from rainbow.replay.memory import Batch, Future
 
 
 class TensorBatch(NamedTuple):
-    """The fields of the replay's `Batch`, and those of its `Future` if the objective asks for one."""
+    """The fields of the replay's `Batch`, and those of its `Future` if an auxiliary loss asks for one."""
 
     obs: Tensor
     actions: Tensor
@@ -24,7 +24,26 @@ class TensorBatch(NamedTuple):
     future_rewards: Tensor | None = None
     future_obs: Tensor | None = None
     future_mask: Tensor | None = None
-    features: Tensor | None = None  # the online torso's for `obs`, which the objective adds for an auxiliary loss
+    # The rest are added during the update.
+    allowed: Tensor | None = None  # bool [batch, actions], if the environment masks its actions
+    next_allowed: Tensor | None = None
+    bonus: Tensor | None = None  # what a reward bonus has added to `returns`
+    bonus_loss: Tensor | None = None
+    features: Tensor | None = None  # the online torso's for `obs`
+
+
+class TDTarget(NamedTuple):
+    """What the network should have predicted: returns + discounts × what `next_outputs` stand for."""
+
+    next_outputs: Tensor  # [batch, outputs]
+    returns: Tensor  # [batch]
+    discounts: Tensor  # [batch]
+
+
+class Loss(NamedTuple):
+    per_sample: Tensor  # [batch], before the importance weights
+    priorities: Tensor  # [batch], before the replay's exponent
+    metrics: dict[str, Tensor]  # scalars, by their names in the logs
 
 
 def batch_arrays(batch: Batch, future: Future | None) -> Arrays:

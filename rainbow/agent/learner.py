@@ -1,4 +1,4 @@
-"""The learner: two networks and their noise, an objective and an optimiser, and the update that joins them."""
+"""Rainbow's update: the TD target, the loss, the gradient step, the target copy and fresh noise."""
 
 import copy
 from collections.abc import Callable
@@ -7,114 +7,127 @@ from typing import Generic, NamedTuple, TypeVar
 import torch
 from torch import Tensor
 
-from rainbow.agent.batches import TensorBatch
+from rainbow.agent.batches import Loss, TDTarget, TensorBatch
+from rainbow.agent.extras.container import Extras
 from rainbow.agent.nets.layers import noise_factors
-from rainbow.agent.network import Network
-from rainbow.agent.objectives import Loss, Networks, Objective
+from rainbow.agent.network import Network, Networks
+from rainbow.agent.noise import ONLINE, TARGET, Noise
 from rainbow.agent.optimiser import Optimiser
 from rainbow.agent.seeding import Seeding
 from rainbow.agent.weights import copy_arrays, move_toward, to_arrays
 from rainbow.archive import State
 from rainbow.settings.algorithm import LearnerSettings
 
-ONLINE, TARGET = 0, 1
-
 Vector = TypeVar("Vector")
 Number = TypeVar("Number")
+Result = TypeVar("Result")
+TargetRule = Callable[[Network, TensorBatch, Tensor, Tensor, Tensor], TDTarget]
 
 
-class UpdateResult(NamedTuple, Generic[Vector, Number]):
-    """Tensors on the device, or an array and floats once they have come back."""
-
-    priorities: Vector  # float32 [batch]: before weighting, and before the replay's exponent
-    loss: Number
-    gradient_norm: Number  # before clipping
-    metrics: dict[str, Number]  # the objective's
+def greedy_target(network: Network, batch: TensorBatch, _now: Tensor, choosing: Tensor, valuing: Tensor) -> TDTarget:
+    """Q-learning's rule: bootstrap from a* = argmaxₐ Q(s′, a). The outputs are [batch, actions, outputs] for s′."""
+    best = network.best_actions(choosing, batch.next_allowed)
+    return TDTarget(for_actions(valuing, best), batch.returns, batch.discounts)
 
 
-def trained_parameters(network: Network, objective: Objective) -> dict[str, Tensor]:
-    """The network's, by their names in a policy file, and then the objective's."""
-    names: dict[Tensor, str] = {}  # by tensor, as an auxiliary loss may share layers with the network
-    for name, parameter in [*network.named_parameters(), *objective.named_parameters("objective")]:
-        names.setdefault(parameter, name)
-    return {name: parameter for parameter, name in names.items() if parameter.requires_grad}
+def rainbow_loss(networks: Networks, batch: TensorBatch, extras: Extras, rule: TargetRule, double: bool) -> Loss:
+    """A sample is a state s, the action a, the n-step return R, its discount γⁿ, and the state s′ after n steps."""
+    online, target, size = networks.online, networks.target, len(batch.actions)
+    batch = extras.prepare(online, batch)
+
+    with torch.no_grad():
+        next_outputs = target.head(target.torso(batch.next_obs), networks.target_noise, in_update=True)  # Z′(s′, ·)
+        next_features = [online.torso(batch.next_obs)] if double else []
+    features = online.torso.train()(batch.obs)  # only a pass that is learned from has dropout or moves BatchNorm
+    # s and s′ go through the streams together, so that the noisy weights are formed once.
+    both = online.head(torch.cat([features, *next_features]) if double else features, networks.online_noise, True)
+    outputs = both[:size]  # Z(s, ·)
+
+    # Double Q-learning: the online network chooses a*, and the target network values it.
+    choosing = both[size:].detach() if double else next_outputs
+    td_target = rule(online, batch, outputs.detach(), choosing, next_outputs)  # R + γⁿ Z′(s′, a*)
+    taken = for_actions(outputs, batch.actions)  # Z(s, a)
+    per_sample, priorities = online.q_head.loss(taken, *td_target)
+
+    loss = Loss(per_sample, priorities.detach(), online.q_head.metrics(taken.detach()))
+    loss = extras.add_losses(loss, networks, batch._replace(features=features))
+    online.torso.eval()
+    return loss
+
+
+def for_actions(outputs: Tensor, actions: Tensor) -> Tensor:
+    """[batch, actions, outputs] → [batch, outputs]"""
+    return outputs.gather(1, actions[:, None, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
 
 
 def best_actions(network: Network, stacks: Tensor, noise: Tensor | None) -> Tensor:
     return network.best_actions(network(stacks, noise), network.layout.allowed(stacks))
 
 
-class Learner:
-    """All that learning changes. A backend (see `backends`) feeds it arrays, or does the same maths on its tensors.
+class UpdateResult(NamedTuple, Generic[Vector, Number]):
+    """Tensors, or an array and floats once a backend has read them."""
 
-    Its tensors are only ever changed in place, so a backend may hold on to them.
-    """
+    priorities: Vector  # float32 [batch]: before weighting, and before the replay's exponent
+    loss: Number
+    gradient_norm: Number  # before clipping
+    metrics: dict[str, Number]
+
+
+class Learner:
+    """All that learning changes. Its tensors are only ever changed in place, so a backend may hold on to them."""
 
     def __init__(
         self,
         network: Network,
-        objective: Objective,
+        extras: Extras,
+        target_rule: TargetRule,
         optimiser: Optimiser,
-        settings: LearnerSettings,
-        noise_seed: int,
+        noise: Noise,
         seeding: Seeding,
+        settings: LearnerSettings,
     ) -> None:
-        self.settings, self.device = settings, network.support.device
-        self.online = network
-        self.target = copy.deepcopy(network).requires_grad_(False)
-        self.objective, self.optimiser = objective, optimiser
-        self.updates = 0
-        self._target_copied_at = 0
+        self.online, self.target = network, copy.deepcopy(network).requires_grad_(False)
         self.acting = self.target if settings.act_with_target else self.online
-        self.seeding = seeding  # a backend enters it around each acting and update, as a CUDA graph cannot hold it
-        # `compiling` may put compiled versions in their place.
-        self.compute_loss: Callable[[Networks, TensorBatch], Loss] = objective
-        self.compute_actions: Callable[[Network, Tensor, Tensor], Tensor] = best_actions
-
-        self.noise = torch.zeros((2, network.noise_length), device=self.device)  # rows ONLINE and TARGET
-        self._generator = torch.Generator(self.device)
-        self._noise_seed = noise_seed
-        self._noise_draws = 0
-        self._fill_noise()
-
-    @property
-    def is_compiled(self) -> bool:
-        return self.compute_loss is not self.objective
+        self.extras, self.target_rule, self.optimiser = extras, target_rule, optimiser
+        self.noise, self.seeding, self.settings, self.device = noise, seeding, settings, network.device
+        self.updates = self.target_copied_at = 0
+        # A backend may put compiled versions in the place of these two.
+        self.compute_loss: Callable[..., Loss] = rainbow_loss
+        self.compute_actions: Callable[..., Tensor] = best_actions
 
     @torch.no_grad()
     def greedy_actions(self, stacks: Tensor) -> Tensor:
-        """The best action for each stack, under the current noise."""
-        return self.compute_actions(self.acting, stacks, self.noise[ONLINE])
+        """argmaxₐ Q(s, a) for each stack. The noise does the exploring."""
+        return self.compute_actions(self.acting, stacks, self.noise.normals[ONLINE])
 
-    def descend(self, batch: TensorBatch, lr_scale: float | Tensor = 1.0) -> UpdateResult[Tensor, Tensor]:
-        """One optimiser step, with nothing read back to the host. `count_update` and `redraw_noise` follow it."""
+    def update(self, gradient_step: Callable[[], Result]) -> Result:
+        """One update, in the order of every backend. `gradient_step` is the method below, or a faster equal of it."""
+        with self.seeding.next():
+            result = gradient_step()
+        self.updates += 1
+        if self.updates - self.target_copied_at >= self.settings.target_period_updates:
+            move_toward(self.target, self.online, self.settings.target_rate)  # θ′ ← θ, at a rate of 1
+            self.target_copied_at = self.updates
+        self.noise.redraw()
+        return result
+
+    def gradient_step(self, batch: TensorBatch, lr_scale: float | Tensor = 1.0) -> UpdateResult[Tensor, Tensor]:
+        """Down the gradient of meanᵢ wᵢ × lossᵢ, where w are the importance weights. Nothing is read back."""
         parameters = list(self.optimiser.parameters.values())
         for parameter in parameters:
             parameter.grad = None
-        factors = noise_factors(self.noise)
-        networks = Networks(self.online, self.target, factors[ONLINE], factors[TARGET])
-        shares = batch.weights / len(batch.weights)  # of each sample in the weighted mean loss
+        shares = batch.weights / len(batch.weights)
         with torch.enable_grad():
-            loss = self.compute_loss(networks, batch)
+            loss = self.compute_loss(self.networks(), batch, self.extras, self.target_rule, self.settings.double)
             loss.per_sample.backward(shares)
         with torch.no_grad():
             norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None])
-            excess = (norm / self.settings.max_gradient_norm).clamp(min=1)
-            self.optimiser.step(lr_scale, excess)
+            self.optimiser.step(lr_scale, divisor=(norm / self.settings.max_gradient_norm).clamp(min=1))
         return UpdateResult(loss.priorities, loss.per_sample.detach() @ shares, norm, loss.metrics)
 
-    def count_update(self) -> bool:
-        """Also moves the target to the online network if that is due, and says whether it was."""
-        self.updates += 1
-        is_due = self.updates - self._target_copied_at >= self.settings.target_period_updates
-        if is_due:
-            move_toward(self.target, self.online, self.settings.target_rate)
-            self._target_copied_at = self.updates
-        return is_due
-
-    def redraw_noise(self) -> None:
-        self._noise_draws += 1
-        self._fill_noise()
+    def networks(self) -> Networks:
+        factors = noise_factors(self.noise.normals)
+        return Networks(self.online, self.target, factors[ONLINE], factors[TARGET])
 
     def copy_network(self) -> Network:
         """The network that acts, as it stands, for use that must not change training."""
@@ -129,28 +142,22 @@ class Learner:
         """On a CPU, the arrays are views of the live tensors."""
         return {
             "updates": self.updates,
-            "target_copied_at": self._target_copied_at,
-            "noise_draws": self._noise_draws,
+            "target_copied_at": self.target_copied_at,
+            "noise_draws": self.noise.draws,
             "seedings": self.seeding.count,
             "online": to_arrays(self.online.state_dict()),
             "target": to_arrays(self.target.state_dict()),
-            "objective": to_arrays(self.objective.state_dict()),
+            "extras": to_arrays(self.extras.state_dict()),
             **self.optimiser.state_dict(),
         }
 
     def load_state_dict(self, state: State) -> None:
-        """The first release stored no "objective" and no "seedings", as it had no users' parts."""
-        mismatch = f"the checkpoint does not fit the torso {self.online.settings.torso}"
+        mismatch = f"the checkpoint does not fit {self.online.settings.describe_parts()}"
         copy_arrays(state["online"], self.online.state_dict(), mismatch)
         copy_arrays(state["target"], self.target.state_dict(), mismatch)
-        mismatch = "the checkpoint does not fit the auxiliary loss or the augmentation"
-        copy_arrays(state.get("objective", {}), self.objective.state_dict(), mismatch)
+        mismatch = "the checkpoint does not fit the auxiliary loss, the reward bonus or the augmentation"
+        copy_arrays(state["extras"], self.extras.state_dict(), mismatch)
         self.optimiser.load_state_dict(state)
-        self.updates, self._target_copied_at = state["updates"], state["target_copied_at"]
-        self.seeding.count = state.get("seedings", 0)
-        self._noise_draws = state["noise_draws"]
-        self._fill_noise()
-
-    def _fill_noise(self) -> None:
-        # Seeded for each draw, so the generator's whole state is a count, which resumes on any device.
-        self.noise.normal_(generator=self._generator.manual_seed(self._noise_seed + self._noise_draws))
+        self.updates, self.target_copied_at = state["updates"], state["target_copied_at"]
+        self.seeding.count = state["seedings"]
+        self.noise.go_to(state["noise_draws"])

@@ -1,19 +1,22 @@
 """The network, in plain PyTorch. This is the definition that the fast backends are tested against."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from rainbow.agent.head_choice import OwnHead, built_in_head
+from rainbow.agent.heads import Head
 from rainbow.agent.nets.initial_weights import rescale
 from rainbow.agent.nets.inputs import Inputs, as_seen, by_key, unpack
-from rainbow.agent.nets.layers import Dense, QuantileEmbedding, noise_factors
+from rainbow.agent.nets.layers import Dense, noise_factors
 from rainbow.agent.nets.normalisation import MinMax
 from rainbow.agent.nets.torsos import built_in_torso, own_torso
 from rainbow.layout import Layout
 from rainbow.seeds import derive_seed
-from rainbow.settings.algorithm import NetworkSettings
-from rainbow.settings.parts import Part
+from rainbow.settings.algorithm import LearnerSettings, NetworkSettings
+from rainbow.settings.parts import Parts
 
 
 def _dense(inputs: int, outputs: int, settings: NetworkSettings, generator: torch.Generator, noise_start: int) -> Dense:
@@ -32,9 +35,7 @@ class Stream(nn.Module):
 
 
 class Network(nn.Module):
-    """A torso, and the value and advantage streams. It is made in eval mode, which only an update leaves."""
-
-    support: Tensor  # the return that each atom stands for
+    """A torso, the value and advantage streams, and a head. It is made in eval mode, which only an update leaves."""
 
     def __init__(
         self,
@@ -42,30 +43,32 @@ class Network(nn.Module):
         layout: Layout,
         action_count: int,
         seed: int = 0,
-        torso: Part | None = None,
+        parts: Parts | None = None,
+        learning: LearnerSettings | None = None,
     ):
+        """`parts` has any code that the settings name. `learning` shapes the head's loss, so playing needs none."""
         super().__init__()
-        generator = torch.Generator().manual_seed(seed)
-        self.settings, self.action_count = settings, action_count
-        self.layout, self._has_own_torso = layout, torso is not None
+        generator, own = torch.Generator().manual_seed(seed), {name: (parts or {})[name] for name in settings.own_parts}
+        self.settings, self.layout, self.action_count = settings, layout, action_count
+        self._has_own_torso = "torso" in own
         self.input_shape = by_key(layout, [each.seen_shape(settings.history) for each in layout.inputs])
-        self.atoms = settings.outputs_per_action
-        support = torch.linspace(settings.value_min, settings.value_max, settings.atoms)
-        self.register_buffer("support", support, persistent=False)
 
-        if torso:
-            built = own_torso(torso, self.input_shape, derive_seed(seed, "torso"))
+        if "torso" in own:
+            built = own_torso(own["torso"], self.input_shape, derive_seed(seed, "torso"))
         else:
             built = built_in_torso(settings, layout, generator)
         self.torso = nn.Sequential(built.module, MinMax()) if settings.min_max_features else built.module
         self.feature_shape, self.feature_count = built.feature_shape, built.feature_count
-        self._build_head(generator)
+        self.q_head: Head
+        if "head" in own:
+            self.q_head = OwnHead(own["head"], derive_seed(seed, "head"))
+        else:
+            self.q_head = built_in_head(settings, learning or LearnerSettings(), self.feature_count, generator)
+        self._build_streams(generator)
         self.eval()
 
-    def _build_head(self, generator: torch.Generator) -> None:
+    def _build_streams(self, generator: torch.Generator) -> None:
         settings, inputs = self.settings, self.feature_count
-        has_quantiles = settings.distributional and settings.quantiles
-        self.embedding = QuantileEmbedding(inputs, generator) if has_quantiles else None
         self.shared = _dense(inputs, settings.hidden_units, settings, generator, 0) if settings.shared_hidden else None
 
         def stream(outputs: int, after: Stream | Dense | None) -> Stream | Dense:
@@ -74,14 +77,22 @@ class Network(nn.Module):
                 return _dense(settings.hidden_units, outputs, settings, generator, noise_start)
             return Stream(inputs, outputs, settings, generator, noise_start)
 
-        outputs = 1 if has_quantiles else self.atoms  # quantiles go through the streams one at a time
-        self.advantage = stream(self.action_count * outputs, after=self.shared)
-        self.value = stream(outputs, after=self.advantage) if settings.dueling else None
+        self.advantage = stream(self.action_count * self.q_head.width, after=self.shared)
+        self.value = stream(self.q_head.width, after=self.advantage) if settings.dueling else None
         self.noise_length = self._streams[-1].noise_end if settings.noisy else 0
         self.hidden_count = settings.hidden_units * len(self._hidden_layers)
         last_layers = [each.output if isinstance(each, Stream) else each for each in self._streams]
-        before_a_relu = self._hidden_layers + ([self.embedding.layer] if self.embedding else [])
+        before_a_relu = self._hidden_layers + [each for each in self.q_head.modules() if isinstance(each, Dense)]
         rescale(settings.initial_weights, before_a_relu, output_layers=last_layers)
+
+    @property
+    def device(self) -> torch.device:
+        return self._hidden_layers[0].weight.device
+
+    @property
+    def support(self) -> Tensor:
+        """The return that each atom stands for. Only a categorical head has one."""
+        return self.q_head.get_buffer("support")
 
     @property
     def _streams(self) -> list[Stream | Dense]:
@@ -92,7 +103,7 @@ class Network(nn.Module):
         return [self.shared] if self.shared else [each.hidden for each in self._streams if isinstance(each, Stream)]
 
     def forward(self, stacks: Tensor, noise: Tensor | None = None) -> Tensor:
-        """[batch, history, *frame_shape], as stored → [batch, actions, atoms]
+        """[batch, history, *frame_shape], as stored → [batch, actions, outputs]
 
         `noise` is [noise_length] standard normals; without it the noise is off.
         """
@@ -107,24 +118,19 @@ class Network(nn.Module):
         pairs = zip(self.layout.inputs, stacks, strict=True)
         return by_key(self.layout, [as_seen(each, tensor, not self._has_own_torso) for each, tensor in pairs])
 
-    def head(self, features: Tensor, factors: Tensor | None = None, fractions: Tensor | None = None) -> Tensor:
-        """[batch, feature_count] → [batch, actions, atoms]: logits, quantiles, or Q-values in a single "atom".
+    def head(self, features: Tensor, factors: Tensor | None = None, in_update: bool = False) -> Tensor:
+        """[batch, feature_count] → the head's outputs, [batch, actions, outputs].
 
-        `factors` are the `noise_factors` of the noise; without them it is off. `fractions` [batch, atoms] say which
-        quantiles to give; without them they are evenly spaced.
+        `factors` are the `noise_factors` of the noise; without them it is off.
         """
-        if self.embedding is None:
-            return self._dueling(features, factors, self.atoms)
-        if fractions is None:
-            fractions = (torch.arange(self.atoms, dtype=torch.float32, device=features.device) + 0.5) / self.atoms
-        by_quantile = (features[:, None] * self.embedding(fractions)).flatten(0, 1)
-        return self._dueling(by_quantile, factors, 1).reshape(-1, self.atoms, self.action_count).transpose(1, 2)
-
-    def _dueling(self, features: Tensor, factors: Tensor | None, outputs: int) -> Tensor:
         factors = factors if self.settings.noisy else None
+        return self.q_head(features, lambda each: self._dueling(each, factors), in_update)
+
+    def _dueling(self, features: Tensor, factors: Tensor | None) -> Tensor:
+        """V(s) + A(s, a) − meanₐ A(s, a), for each output (Wang et al. 2016)."""
         if self.shared:
             features = self.shared(features, factors).relu()
-        advantages = self.advantage(features, factors).reshape(-1, self.action_count, outputs)
+        advantages = self.advantage(features, factors).reshape(-1, self.action_count, self.q_head.width)
         if self.value is None:
             return advantages
         return self.value(features, factors).unsqueeze(1) + advantages - advantages.mean(1, keepdim=True)
@@ -133,18 +139,12 @@ class Network(nn.Module):
         """[..., feature_count] → [..., hidden_count]: the hidden layers side by side, with no noise and no ReLU."""
         return torch.cat([layer(features) for layer in self._hidden_layers], -1)
 
-    def draw_fractions(self, count: int) -> Tensor | None:
-        """For `head`, from torch's global generator. Only IQN has any."""
-        return torch.rand(count, self.atoms, device=self.support.device) if self.embedding else None
-
     def q_values(self, outputs: Tensor) -> Tensor:
-        """[..., atoms] → [...]"""
-        if self.settings.is_categorical:
-            return outputs.softmax(-1) @ self.support
-        return outputs.mean(-1) if self.embedding else outputs.squeeze(-1)
+        """[..., outputs] → [...]"""
+        return self.q_head.q_values(outputs)
 
     def best_actions(self, outputs: Tensor, allowed: Tensor | None) -> Tensor:
-        """[batch, actions, atoms] → [batch]"""
+        """[batch, actions, outputs] → [batch]"""
         q_values = self.q_values(outputs)
         return (q_values if allowed is None else q_values.where(allowed, -torch.inf)).argmax(1)
 
@@ -156,3 +156,10 @@ class Network(nn.Module):
         layers = [each for part in (self.shared, *self._streams) if part for each in part.modules()]
         sigmas = [layer.weight_sigma for layer in layers if isinstance(layer, Dense)]
         return sum(sigma.abs().sum().item() for sigma in sigmas) / sum(sigma.numel() for sigma in sigmas)
+
+
+class Networks(NamedTuple):
+    online: Network
+    target: Network
+    online_noise: Tensor  # as `Network.head` takes it
+    target_noise: Tensor

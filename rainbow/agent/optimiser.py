@@ -21,7 +21,7 @@ class Optimiser(Protocol):
     parameters: dict[str, Tensor]
 
     def step(self, lr_scale: float | Tensor, divisor: Tensor) -> None:
-        """At this share of the learning rate, with every gradient divided by `divisor` first."""
+        """With the learning rate multiplied by `lr_scale`, and with every gradient divided by `divisor` first."""
 
     def state_dict(self) -> State: ...
 
@@ -78,8 +78,6 @@ class Adam:
         return {group: to_arrays(tensors) for group, tensors in self._groups().items()}
 
     def load_state_dict(self, state: State) -> None:
-        if "adam_steps" not in state:  # the first release stored none, as its parameters all moved in every update
-            state = state | {"adam_steps": dict.fromkeys(self.parameters, np.array(state["updates"], np.float32))}
         for group, tensors in self._groups().items():
             copy_arrays(state[group], tensors, "the checkpoint was trained with other parameters")
 

@@ -10,26 +10,27 @@ from rainbow.errors import BadInput
 from rainbow.settings.parts import Part
 
 
-def make_module(part: Part, argument: object) -> nn.Module:
+def make_module(part: Part, *arguments: object) -> nn.Module:
     """A copy of what the function returns, so that a module that it hands out every time is never trained."""
     if isinstance(part.function, nn.Module):
         raise BadInput("give a function that returns the module, not the module itself")
-    module = part.function(argument)
+    module = part.function(*arguments)
     if not isinstance(module, nn.Module):
         raise BadInput(f"it must return a torch.nn.Module, but it gave {describe_value(module)}")
     # Pieces of the network that the module holds on to must stay the network's own.
-    shared = [*argument.modules(), *argument.parameters()] if isinstance(argument, nn.Module) else []
+    networks = [each for each in arguments if isinstance(each, nn.Module)]
+    shared = [piece for each in networks for piece in (*each.modules(), *each.parameters())]
     return copy.deepcopy(module, memo={id(each): each for each in shared})
 
 
-def check_output(output: object, shape: InputShape) -> None:
+def check_output(output: object, shape: InputShape, giver: str = "it") -> None:
     """A tensor of another shape might be broadcast, and give wrong numbers without a word."""
     if isinstance(shape, dict):
         if not (isinstance(output, dict) and list(output) == list(shape)):
             raise BadInput(f"it must give a dict with the keys {list(shape)}, but it gave {describe_value(output)}")
         each_input(check_output, output, shape)
     elif not (isinstance(output, Tensor) and output.dtype == torch.float32 and output.shape == shape):
-        raise BadInput(f"it must give float32 {list(shape)}, but it gave {describe_value(output)}")
+        raise BadInput(f"{giver} must give float32 {list(shape)}, but it gave {describe_value(output)}")
 
 
 def describe_value(value: object) -> str:

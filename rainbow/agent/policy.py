@@ -1,6 +1,5 @@
 """A network that plays: NumPy in, NumPy out."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -17,7 +16,7 @@ from rainbow.agent.precision import full_precision
 from rainbow.agent.weights import check_shapes, copy_arrays, to_arrays
 from rainbow.errors import BadInput
 from rainbow.layout import Input
-from rainbow.settings.parts import Part, how_to_name, is_code
+from rainbow.settings.parts import Parts, how_to_name
 
 Stacks = ArrayLike | Mapping[str, ArrayLike]
 
@@ -48,7 +47,7 @@ class Policy:
 
     @property
     def device(self) -> torch.device:
-        return self.network.support.device
+        return self.network.device
 
     def save(self, path: Path) -> None:
         write_policy_file(path, self.header, to_arrays(self.network.state_dict()))
@@ -82,8 +81,6 @@ class Policy:
     def _checked(self, each: Input, array: np.ndarray) -> np.ndarray:
         shape = (self.network.settings.history, *each.shape)
         name = "stacks" if each.key is None else f"stacks[{each.key!r}]"
-        if each.kind == "grid" and array.shape[1:] == (shape[0], math.prod(each.shape)):
-            array = array.reshape(-1, *shape)  # programs for the first release flatten a board
         if array.shape[1:] != shape:
             raise ValueError(f"{name} must have the shape [N, {str(shape)[1:-1]}], not {array.shape}")
         if each.kind == "image" and array.dtype != np.uint8:
@@ -91,18 +88,21 @@ class Policy:
         return array
 
 
-def read_policy(path: Path, device: torch.device, torso: Part | None = None) -> Policy:
-    """`torso` is the user's code, if the file names one. Any name will do, as the weights show whether it fits."""
+def read_policy(path: Path, device: torch.device, parts: Parts | None = None) -> Policy:
+    """`parts` has the user's code, if the file names any. Any name will do, as the weights show whether it fits."""
     header, weights = read_policy_file(path)
-    settings = header.network
-    if is_code(settings.torso) and not torso:
-        raise BadInput(f"{path} was made with the torso {settings.torso}; {how_to_name({'torso': settings.torso})}")
-    if torso and not is_code(settings.torso):
-        raise BadInput(f"{path} has the built-in torso {settings.torso}, not {torso.name}; leave the torso out")
-    if torso:
-        settings = replace(settings, torso=torso.name)
-    build = partial(Network, settings, header.layout, len(header.action_names), torso=torso)
-    mismatch = f"{path} does not fit the torso {settings.torso}"
+    settings, parts = header.network, parts or {}
+    if unnamed := {setting: name for setting, name in settings.own_parts.items() if setting not in parts}:
+        made_with = " and ".join(f"the {setting} {name}" for setting, name in unnamed.items())
+        raise BadInput(f"{path} was made with {made_with}; {how_to_name(unnamed)}")
+    for setting in sorted(parts.keys() - settings.own_parts.keys()):
+        built_in = settings.torso if setting == "torso" else settings.head_kind
+        raise BadInput(
+            f"{path} has the built-in {setting} {built_in}, not {parts[setting].name}; leave the {setting} out"
+        )
+    settings = replace(settings, **{setting: part.name for setting, part in parts.items()})  # type: ignore[arg-type]
+    build = partial(Network, settings, header.layout, len(header.action_names), parts=parts)
+    mismatch = f"{path} does not fit {settings.describe_parts()}"
     with torch.device("meta"):  # allocates nothing, whatever size the header asks for
         check_shapes(weights, build().state_dict(), mismatch)
     network = build()

@@ -12,7 +12,6 @@ from rainbow.settings.config import FIELDS, EnvSettings, EvaluationSettings
 from rainbow.settings.files import read_layer
 from rainbow.settings.keywords import with_digests
 from rainbow.settings.parts import is_code
-from rainbow.settings.stored import to_store
 
 POLICY_NAME = "policy.safetensors"
 
@@ -26,7 +25,6 @@ class PolicyHeader:
     step: int = 0
     eval_epsilon: float = EvaluationSettings.eval_epsilon
     eval_noise: bool = EvaluationSettings.eval_noise
-    first_release: bool = False  # it stored no layout, and read an environment in its own way
 
     @property
     def first_action(self) -> int:
@@ -40,11 +38,7 @@ class PolicyFile(NamedTuple):
 
 
 def write_policy_file(path: Path, header: PolicyHeader, weights: Arrays) -> None:
-    contents = asdict(header)
-    contents |= {group: with_digests(to_store(contents[group])) for group in ("env", "network")}
-    contents["frame_shape"] = header.layout.frame_shape
-    if contents.pop("first_release") or header.env.game:
-        del contents["layout"]
+    contents = asdict(header) | {"env": with_digests(asdict(header.env)), "frame_shape": header.layout.frame_shape}
     write_archive(path, "policy", contents, weights)
 
 
@@ -53,29 +47,45 @@ def read_policy_file(path: Path) -> PolicyFile:
     path = path / POLICY_NAME if path.is_dir() else path
     contents, weights = read_archive(path, "policy")
     try:
-        env, frame_shape = EnvSettings(**contents["env"]), tuple(contents.pop("frame_shape"))
+        contents = _upgraded_header(contents)
         parts: State = {
-            "env": env,
+            "env": EnvSettings(**contents["env"]),
             "network": NetworkSettings(**contents["network"]),
-            "layout": Layout.from_json(contents["layout"]) if "layout" in contents else Layout.plain(frame_shape),
-            "first_release": "layout" not in contents and not env.game,
+            "layout": Layout.from_json(contents["layout"]),
             "action_names": tuple(contents["action_names"]),
         }
-        header = PolicyHeader(**contents | parts)
-        torso = header.network.torso
-        lacks_torso = not is_code(torso) and torso not in FIELDS["torso"].metadata["choices"]
+        header = PolicyHeader(**{name: each for name, each in contents.items() if name != "frame_shape"} | parts)
+        named = {setting: getattr(header.network, setting) for setting in ("torso", "head")}
+        built_in = {setting: name for setting, name in named.items() if not is_code(name)}
+        lacking = [
+            f"{each} {name!r}" for each, name in built_in.items() if name not in FIELDS[each].metadata["choices"]
+        ]
         _check_values(header)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise DamagedFile(f"{path} has a header that this release cannot read: {error}") from error
-    if lacks_torso:
-        raise BadInput(f"{path} has the torso {torso!r}, which this release lacks: upgrade rainbow-dqn")
-    return PolicyFile(header, weights)
+    if lacking:
+        raise BadInput(f"{path} has the {lacking[0]}, which this release lacks: upgrade rainbow-dqn")
+    return PolicyFile(header, upgraded_weights(weights))
+
+
+def upgraded_weights(weights: Arrays) -> Arrays:
+    """Format version 1 kept IQN's embedding outside the head."""
+    return {f"q_head.{name}" if name.startswith("embedding.") else name: array for name, array in weights.items()}
+
+
+def _upgraded_header(contents: State) -> State:
+    """Format version 1 has a layout only where it chose how to read an environment, and may have no-ops with --env."""
+    env = dict(contents["env"])
+    if env.get("env"):
+        env.pop("noop_max_frames", None)
+        env |= {} if "layout" in contents else {"observation": "basic"}
+    return {"layout": asdict(Layout.plain(tuple(contents["frame_shape"])))} | contents | {"env": env}
 
 
 def _check_values(header: PolicyHeader) -> None:
     """A header is held to the limits of the flags, since it chooses how much is built."""
     settings = asdict(header.env) | asdict(header.network) | {"eval_epsilon": header.eval_epsilon}
-    del settings["torso"]
+    del settings["torso"], settings["head"]
     for name, value in read_layer(settings).items():
         if isinstance(value, str) != isinstance(settings[name], str):
             raise BadInput(f"{name} is text")

@@ -18,8 +18,8 @@ def to_arrays(tensors: Mapping[str, Tensor]) -> Arrays:
 def copy_arrays(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) -> None:
     """In place, as the fast backends hold the tensors' addresses. `mismatch` opens the error if they do not fit."""
     check_shapes(arrays, tensors, mismatch)
-    for name, tensor in tensors.items():
-        tensor.copy_(torch.from_numpy(arrays[name]))
+    for name, array in arrays.items():
+        tensors[name].copy_(torch.from_numpy(array))
 
 
 def move_toward(module: nn.Module, leader: nn.Module, share: float) -> None:
@@ -39,6 +39,8 @@ def move_toward(module: nn.Module, leader: nn.Module, share: float) -> None:
 def check_shapes(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) -> None:
     stored = {name: list(array.shape) for name, array in arrays.items()}
     wanted = {name: list(tensor.shape) for name, tensor in tensors.items()}
+    # Format version 1 stored no support. Only torch can make it bit for bit, so the one just built stands.
+    stored = {name: shape for name, shape in wanted.items() if name.endswith("q_head.support")} | stored
     for name in wanted | stored:
         if stored.get(name) != wanted.get(name):
             raise BadInput(

@@ -52,7 +52,7 @@ def switch_with_self_check(
 
 def check_against_the_cpu(backend: PlainBackend, on_cpu: PlainBackend, num_envs: int) -> None:
     """For a device with nothing to fall back to. Both learners are spent afterwards."""
-    start, noise = copy.deepcopy(on_cpu.learner.state_dict()), on_cpu.learner.noise.clone()
+    start, noise = copy.deepcopy(on_cpu.learner.state_dict()), on_cpu.learner.noise.normals.clone()
     expected = _outcome(on_cpu, num_envs, start, seed=1, noise=noise)
     try:
         name = _difference(_outcome(backend, num_envs, start, seed=1, noise=noise), expected)
@@ -80,13 +80,13 @@ def _outcome(backend: PlainBackend, num_envs: int, start: State, seed: int, nois
     learner, generator = backend.learner, np.random.default_rng(seed)
     backend.load_state_dict(start | {count: start[count] + seed for count in ("noise_draws", "seedings")})
     if noise is not None:  # each kind of device draws its own numbers from a seed
-        learner.noise.copy_(noise)
+        learner.noise.normals.copy_(noise)
     actions = backend.act(dummy_stacks(learner.online, (num_envs,), generator))
-    batch = dummy_batch(learner.online, learner.settings.batch_size, learner.objective.future_steps, generator)
+    batch = dummy_batch(learner.online, learner.settings.batch_size, learner.extras.future_steps, generator)
     lr_scale = 1 / (1 + seed) if learner.settings.rate_varies else 1.0
     result = backend.start_update(*backend.as_sampled(*batch), lr_scale)()
     outcome = {"the actions": actions, "the priorities": result.priorities}
     after = learner.state_dict()
-    for group in after.keys() & {"online", "objective", "first_moments"}:
+    for group in after.keys() & {"online", "extras", "first_moments"}:
         outcome |= {f"{group} {name}": after[group][name] - 1.0 * before for name, before in start[group].items()}
     return outcome

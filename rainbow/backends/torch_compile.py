@@ -2,7 +2,7 @@
 
 import torch
 
-from rainbow.agent.learner import best_actions
+from rainbow.agent.learner import best_actions, rainbow_loss
 from rainbow.backends.plain import PlainBackend
 from rainbow.backends.self_check import switch_with_self_check
 
@@ -13,10 +13,10 @@ def compile_learner(backend: PlainBackend, num_envs: int) -> None:
 
     def switch_on() -> None:
         options: dict = {"fallback_random": True}  # dropout draws what it would draw eagerly
-        learner.compute_loss = torch.compile(learner.objective, dynamic=False, options=options)
+        learner.compute_loss = torch.compile(rainbow_loss, dynamic=False, options=options)
         learner.compute_actions = torch.compile(best_actions, dynamic=False, options=options)
 
     def switch_off() -> None:
-        learner.compute_loss, learner.compute_actions = learner.objective, best_actions
+        learner.compute_loss, learner.compute_actions = rainbow_loss, best_actions
 
     switch_with_self_check(backend, num_envs, switch_on, switch_off, "torch.compile", "--no-compile")

@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env-kwargs", metavar="JSON", help="the environment's arguments (default: as trained)")
     parser.add_argument("--wrappers", nargs="+", metavar="MODULE:NAME", help="its wrappers, if it was trained with any")
     parser.add_argument("--torso", metavar="MODULE:FUNCTION", help="your own torso, if the policy has one")
+    parser.add_argument("--head", metavar="MODULE:FUNCTION", help="your own head, likewise")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     parser.add_argument("--threads", metavar="N", help="cores to use (default: up to 4; all for many policies)")
     parser.add_argument("--video", type=Path, metavar="FILE", help="record the games as .webm, .mp4 or .gif")

@@ -10,6 +10,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("policy", type=Path, metavar="RUN_DIR|POLICY_FILE", help="a run folder means its latest policy")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="the model to write")
     parser.add_argument("--torso", metavar="MODULE:FUNCTION", help="your own torso, if the policy has one")
+    parser.add_argument("--head", metavar="MODULE:FUNCTION", help="your own head, likewise")
 
 
 def run(options: argparse.Namespace) -> None:
@@ -19,7 +20,7 @@ def run(options: argparse.Namespace) -> None:
     if options.out.suffix.lower() != ".onnx":
         raise BadInput(f"--out must end in .onnx, not {options.out.name!r}")
     check_destination(options.out, mark=b"preprocessing_steps")  # a key of our metadata
-    policy = load_policy(options.policy, torso=options.torso)
+    policy = load_policy(options.policy, torso=options.torso, head=options.head)
 
     from rainbow.interop.onnx_export import export_onnx
 

@@ -33,13 +33,12 @@ class GymnasiumAdapter:
     by playing its actions again. A step's `info` has `bare_reward`, which is what counts toward the score.
     """
 
-    def __init__(self, made: Made, settings: EnvSettings, layout: Layout, ignores_masks: bool = False) -> None:
+    def __init__(self, made: Made, settings: EnvSettings, layout: Layout) -> None:
         env, bare = made
         self._tally = bare.step if isinstance(bare.step, RewardTally) else None
         assert isinstance(env.action_space, spaces.Discrete)
         self.env, self.metadata = env, env.metadata
         self._settings, self._layout, self._space = settings, layout, env.observation_space
-        self._ignores_masks = ignores_masks
         self._first_action, self.action_count = int(env.action_space.start), int(env.action_space.n)
         self._generator = np.random.default_rng(0)
         self._reward_checksum: int
@@ -91,8 +90,7 @@ class GymnasiumAdapter:
             if terminated or truncated:
                 break
         else:
-            stored_rewards = state.get("reward_checksum", self._reward_checksum)  # an older checkpoint has none
-            if (self._checksum, self._reward_checksum) == (state["checksum"], stored_rewards):
+            if state["checksum"] == self._checksum and state["reward_checksum"] in (self._reward_checksum, None):
                 return None
         return "the environment cannot be saved, as the same seed and actions do not repeat an episode"
 
@@ -120,7 +118,7 @@ class GymnasiumAdapter:
 
     def _mask(self, given: Any, has_ended: bool) -> np.ndarray | bool:
         if not self._layout.mask_size:
-            if given is not None and not self._ignores_masks:
+            if given is not None and self._settings.observation != "basic":
                 raise Misfit(f"an {MASK}, though it gave none at first; give one from every reset too")
             return True
         if has_ended and (given is None or not np.any(given)):  # nothing is played from here

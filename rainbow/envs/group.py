@@ -11,13 +11,13 @@ IDLE = -1  # the action of an environment that sits a step out
 
 
 def table_dtype(spaces: Spaces) -> np.dtype:
-    """One row for each environment. When a game ends, `frame` is already the first of the next game."""
+    """One row for each environment. When an episode ends, `frame` is already the first of the next."""
     frame = (spaces.frame_dtype, spaces.frame_shape)
     return np.dtype(
         [
             ("action", np.int64),
             ("reward", np.float64),
-            ("score", np.float64),  # of the game that this step belongs to, so far
+            ("score", np.float64),  # of the episode that this step belongs to, so far
             ("episode_frames", np.int64),
             ("terminated", np.bool_),
             ("truncated", np.bool_),
@@ -37,7 +37,7 @@ class EnvGroup:
 
     def reset(self, seeds: dict[int, int]) -> None:
         for row in self.envs.keys() & seeds.keys():
-            self._start_game(row, seeds[row])
+            self._start_episode(row, seeds[row])
 
     def step(self) -> None:
         for row, env in self.envs.items():
@@ -51,7 +51,7 @@ class EnvGroup:
             entry["life_lost"], entry["episode_frames"] = info["life_lost"], info["episode_frames"]
             if terminated or truncated:
                 entry["final_frame"] = frame
-                self._start_game(row, None)
+                self._start_episode(row, None)
             else:
                 entry["frame"] = frame
 
@@ -62,7 +62,7 @@ class EnvGroup:
         }
 
     def restore(self, states: list[dict[str, Any]]) -> dict[int, str | None]:
-        """For each row, the reason why its game cannot be continued, or None."""
+        """For each row, the reason why its episode cannot be continued, or None."""
         for row in self.envs:
             self._scores[row] = states[row]["score"]
             self._table["frame"][row] = states[row]["frame"]
@@ -72,6 +72,6 @@ class EnvGroup:
         for env in self.envs.values():
             env.close()
 
-    def _start_game(self, row: int, seed: int | None) -> None:
+    def _start_episode(self, row: int, seed: int | None) -> None:
         self._table["frame"][row] = self.envs[row].reset(seed=seed)[0]
         self._scores[row] = 0.0

@@ -18,7 +18,7 @@ from rainbow.envs.bare import Made
 from rainbow.envs.faults import users_code
 from rainbow.envs.identity import describe
 from rainbow.envs.observations import Misfit, find_mask
-from rainbow.envs.reading import brief, choose_layout, first_release_layout, is_text, layers
+from rainbow.envs.reading import brief, choose_layout, is_text, layers
 from rainbow.errors import BadInput, EnvFault, EnvRaised
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings
@@ -101,11 +101,10 @@ class _SameObject(BadInput):
     pass
 
 
-def inspect_env(make: Callable[[], Made], settings: EnvSettings, first_release: bool) -> Spaces:
-    """With `first_release`, it is read as that release did, and nothing is refused that it trained on."""
+def inspect_env(make: Callable[[], Made], settings: EnvSettings) -> Spaces:
     with _keeping_global_generators(), closing(_Copies(make, settings.env)) as copies:
         try:
-            return _inspect(copies, settings, first_release)
+            return _inspect(copies, settings)
         except EnvFault as fault:
             raise BadInput(str(fault)) from None
         except (EnvRaised, Misfit) as error:
@@ -114,15 +113,12 @@ def inspect_env(make: Callable[[], Made], settings: EnvSettings, first_release: 
             raise
 
 
-def _inspect(copies: _Copies, settings: EnvSettings, first_release: bool) -> Spaces:
+def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
     made, facts, exact_facts, opening = copies.add()
     actions, space = made.env.action_space, made.env.observation_space
     assert isinstance(actions, spaces.Discrete)
-    if first_release:
-        layout = first_release_layout(space)
-    else:
-        layout = choose_layout(made.env, settings, 0 if find_mask(*unpack(opening, 2)) is None else int(actions.n))
-    adapt = partial(GymnasiumAdapter, settings=settings, layout=layout, ignores_masks=first_release)
+    layout = choose_layout(made.env, settings, 0 if find_mask(*unpack(opening, 2)) is None else int(actions.n))
+    adapt = partial(GymnasiumAdapter, settings=settings, layout=layout)
     play = partial(_play, layout=layout)
     first = play(adapt(made), seed=0)
     draws_globally = _global_generators_moved()
@@ -138,7 +134,7 @@ def _inspect(copies: _Copies, settings: EnvSettings, first_release: bool) -> Spa
             f"{culprit} keeps running statistics, which evaluation and a saved policy would lack, so their scores "
             "would be wrong; remove it, or scale by fixed numbers, as RescaleObservation and TransformReward do"
         )
-        if not first_release:
+        if settings.observation != "basic":  # stored runs with that reading were trained all the same
             raise BadInput(warnings[0])
 
     # Each trial has a new copy, as an environment may remember its earlier episodes.

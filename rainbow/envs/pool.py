@@ -14,7 +14,7 @@ from rainbow.envs.worker import Worker
 
 
 class EnvPool:
-    """`stacks` is [count, history, *frame_shape], oldest frame first, with zeros before the start of a game.
+    """`stacks` is [count, history, *frame_shape], oldest frame first, with zeros before the start of an episode.
 
     Each environment has its own generator, so the number of workers changes nothing but the speed.
     """
@@ -37,7 +37,7 @@ class EnvPool:
             self._local = EnvGroup(source, self._table, range(count), render)
 
     def reset(self, seeds: dict[int, int]) -> None:
-        """Start a new game in each of these rows, from its seed."""
+        """Start a new episode in each of these rows, from its seed."""
         self._call("reset", seeds)
         rows = list(seeds)
         self.stacks[rows] = 0
@@ -74,11 +74,11 @@ class EnvPool:
         return self._local.envs[0].render()
 
     def state_dict(self) -> dict[str, Any]:
-        games = {row: state for reply in self._call("save") for row, state in reply.items()}
-        return {"games": [games[row] for row in sorted(games)], "stacks": self.stacks.copy()}
+        episodes = {row: state for reply in self._call("save") for row, state in reply.items()}
+        return {"games": [episodes[row] for row in sorted(episodes)], "stacks": self.stacks.copy()}
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
-        """Continue the saved games, or return the reason why they need a `reset`."""
+        """Continue the saved episodes, or return the reason why they need a `reset`."""
         self.stacks[:] = state["stacks"]
         reasons = [reason for reply in self._call("restore", state["games"]) for reason in reply.values()]
         return next(filter(None, reasons), None)

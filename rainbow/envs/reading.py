@@ -20,6 +20,8 @@ def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
 
 def choose_layout(env: gymnasium.Env, settings: EnvSettings, mask_size: int) -> Layout:
     space = env.observation_space
+    if settings.observation == "basic":
+        return _basic_layout(space)
     has_stack_axis = any(isinstance(each, FrameStackObservation) for each in layers(env))
     if not isinstance(space, spaces.Dict):
         only = _read(space, None, settings, has_stack_axis)
@@ -30,8 +32,8 @@ def choose_layout(env: gymnasium.Env, settings: EnvSettings, mask_size: int) -> 
     return Layout(inputs, mask_size, has_stack_axis or any(map(_holds_several_pictures, inputs)))
 
 
-def first_release_layout(space: spaces.Space) -> Layout:
-    """What runs and policies that store no layout were trained with."""
+def _basic_layout(space: spaces.Space) -> Layout:
+    """A uint8 picture is a grey 84×84 image, all else is a vector, and masks are ignored."""
     shape = space.shape or ()
     is_picture = len(shape) == 2 or (len(shape) == 3 and bool({shape[0], shape[2]} & {1, 3}))
     if isinstance(space, spaces.Box) and space.dtype == np.uint8 and is_picture:

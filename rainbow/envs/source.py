@@ -33,17 +33,16 @@ class EnvSource:
 
     settings: EnvSettings
     factory: EnvFactory | None = None
-    first_release: bool = False  # read observations as a run or policy of that release was trained to
 
     def make(self, render: bool = False) -> Env:
         if self.settings.game:
             return self._make_game(render)
-        return GymnasiumAdapter(self._make_own(render), self.settings, self.spaces.layout, self.first_release)
+        return GymnasiumAdapter(self._make_own(render), self.settings, self.spaces.layout)
 
     @cached_property
     def spaces(self) -> Spaces:
         if not self.settings.game:
-            return inspect_env(self._make_own, self.settings, self.first_release)
+            return inspect_env(self._make_own, self.settings)
         with closing(self._make_game()) as game:
             return Spaces(Layout.plain(FRAME_SHAPE), game.action_names)
 

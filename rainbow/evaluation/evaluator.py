@@ -1,4 +1,4 @@
-"""Playing whole games with a policy, several at a time, apart from training's emulators and generators."""
+"""Playing whole episodes with a policy, several at a time, apart from training's emulators and generators."""
 
 import time
 from collections.abc import Callable
@@ -15,20 +15,19 @@ from rainbow.envs.source import EnvSource
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
-from rainbow.settings.parts import is_code
 
 _MOST_GAMES_AT_ONCE = 16
 _SECONDS_BETWEEN_LINES = 30  # a policy that stalls plays for minutes, which would look like a hang
 
 
-def _how_far(protocol: Protocol, games: int, frames: int) -> str:
+def _how_far(protocol: Protocol, episodes: int, frames: int) -> str:
     if protocol.frame_budget:
-        return f"evaluating: {games} game(s) finished, {frames:,} of {protocol.frame_budget:,} frames played"
-    return f"evaluating: {games} of {protocol.episodes} game(s) finished, {frames:,} frames played"
+        return f"evaluating: {episodes} game(s) finished, {frames:,} of {protocol.frame_budget:,} frames played"
+    return f"evaluating: {episodes} of {protocol.episodes} game(s) finished, {frames:,} frames played"
 
 
 class Evaluator:
-    """Every game that starts is played to its end and counted, so short games are not favoured."""
+    """Every episode that starts is played to its end and counted, so short ones are not favoured."""
 
     def __init__(self, source: EnvSource, say: Callable[[str], None], workers: int = 0, render: bool = False) -> None:
         self._source, self._say, self._workers, self._render = source, say, workers, render
@@ -37,13 +36,13 @@ class Evaluator:
     def evaluate(
         self, policy: Policy, protocol: Protocol, before_step: Callable[[EnvPool], None] | None = None
     ) -> Record:
-        rows, spaces = self._games_at_once(protocol), self._source.spaces
+        rows, spaces = self._episodes_at_once(protocol), self._source.spaces
         pool = self._pool_with(rows, policy.header.network.history)
         noise_generator = np.random.default_rng(derive_seed(protocol.seed, "noise"))
-        has_own_torso = is_code(policy.header.network.torso)  # which may draw numbers even in eval mode
-        seeding = Seeding(derive_seed(protocol.seed, "torso") if has_own_torso else None, policy.device)
-        playing: dict[int, tuple[int, np.random.Generator]] = {}  # row → the game's number and its ε generator
-        finished: dict[int, tuple[float, bool]] = {}  # game's number → score, and whether the cap cut it
+        own_parts = policy.header.network.own_parts  # which may draw numbers even in eval mode
+        seeding = Seeding(derive_seed(protocol.seed, "torso") if own_parts else None, policy.device)
+        playing: dict[int, tuple[int, np.random.Generator]] = {}  # row → the episode's number and its ε generator
+        finished: dict[int, tuple[float, bool]] = {}  # episode's number → score, and whether the cap cut it
         frames = np.zeros(rows, int)
         finished_frames, said_at = 0, time.monotonic()
         while True:
@@ -83,10 +82,10 @@ class Evaluator:
             self._pool.close()
             self._pool = None
 
-    def _games_at_once(self, protocol: Protocol) -> int:
+    def _episodes_at_once(self, protocol: Protocol) -> int:
         if self._render or self._source.spaces.one_copy:
             return 1
-        # Under a budget, few enough that the games still in play when it runs out cannot much more than double it.
+        # Under a budget, few enough that the episodes still in play when it runs out cannot much more than double it.
         wanted = protocol.frame_budget // self._source.settings.max_episode_frames
         return max(1, min(_MOST_GAMES_AT_ONCE, wanted if protocol.frame_budget else protocol.episodes))
 
@@ -96,8 +95,8 @@ class Evaluator:
             self._pool = EnvPool(self._source, rows, history, self._workers, self._render)
         return self._pool
 
-    def _report(self, protocol: Protocol, games: list[tuple[float, bool]], frames: int) -> Record:
-        env, scores = self._source.settings, [score for score, _ in games]
+    def _report(self, protocol: Protocol, episodes: list[tuple[float, bool]], frames: int) -> Record:
+        env, scores = self._source.settings, [score for score, _ in episodes]
         usual_game = env.flavour if env.game else ""
         reference = published_scores().get(usual_game)
         return {
@@ -107,7 +106,7 @@ class Evaluator:
             "std": stdev(scores) if len(scores) > 1 else None,
             "human_normalized": human_normalized(usual_game, fmean(scores)),
             "random_score": reference.random if reference else None,
-            "truncated": sum(truncated for _, truncated in games),
+            "truncated": sum(truncated for _, truncated in episodes),
             "frames_played": frames,
             "protocol": protocol.as_recorded(env),
         }

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from rainbow.agent.policy_file import read_policy_file
 from rainbow.envs.source import EnvFactory, EnvSource
@@ -18,7 +17,7 @@ from rainbow.runs.records import Record
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import Layer
 from rainbow.settings.keywords import digests_of, has_digests
-from rainbow.settings.parts import how_to_name, is_code, load_torso
+from rainbow.settings.parts import GivenPart, how_to_name, is_code, load_given_parts
 
 _SECONDS_BETWEEN_LINES = 20
 
@@ -31,7 +30,7 @@ class Asked:
     episodes: int
     frame_budget: int
     factory: EnvFactory | None
-    torso: str | Callable[..., Any] | None
+    parts: dict[str, GivenPart]  # the torso and the head
 
     def protocol(self, epsilon: float, noise: bool) -> Protocol:
         given = self.settings
@@ -55,7 +54,7 @@ class Asked:
 
     def source(self, file: Path) -> EnvSource:
         header = read_policy_file(file).header
-        source = EnvSource(self.env(_with_texts(header.env, run_of(file))), self.factory, header.first_release)
+        source = EnvSource(self.env(_with_texts(header.env, run_of(file))), self.factory)
         trained_on = _describe(header.layout, len(header.action_names))
         given_now = _describe(source.spaces.layout, source.spaces.action_count)
         if trained_on != given_now:
@@ -103,7 +102,7 @@ def play(
     device = find_device(asked.settings.get("device", "auto"))
     with ExitStack() as resources:
         resources.enter_context(torch_set_up(device, threads=1))  # the emulators need the cores more
-        policy = read_policy(file, device, load_torso(asked.torso))
+        policy = read_policy(file, device, load_given_parts(asked.parts))
         record = resources.enter_context(recording(video, source, policy, distributions)) if video else None
         evaluator = resources.enter_context(closing(Evaluator(source, say, workers, bool(video))))
         return {"step": policy.header.step} | evaluator.evaluate(policy, protocol, record)

@@ -19,12 +19,12 @@ from rainbow.evaluation.protocol import Protocol
 from rainbow.evaluation.snapshots import to_policy
 from rainbow.runs.records import Record
 from rainbow.settings.config import Config
-from rainbow.settings.parts import Part
+from rainbow.settings.parts import Parts
 
 
-def pack_code(source: EnvSource, torso: Part | None) -> bytes:
-    """What a process needs of the user's code. It comes from the running program, and is never stored."""
-    return pickle_code((source, torso))
+def pack_code(source: EnvSource, parts: Parts) -> bytes:
+    """What playing needs of the user's code. It comes from the running program, and is never stored."""
+    return pickle_code((source, {name: parts[name] for name in parts.keys() & {"torso", "head"}}))
 
 
 class EvaluationProcesses:
@@ -80,11 +80,11 @@ def _serve(code: bytes, device: torch.device, deterministic: bool, connection: C
         if connection.poll():  # the parent sends nothing during an evaluation
             raise EOFError
 
-    sys.path.append("")  # a torso's module is also looked for in the current folder
-    source, torso = pickle.loads(code)
+    sys.path.append("")  # a part's module is also looked for in the current folder
+    source, parts = pickle.loads(code)
     cv2.setNumThreads(1)
     with torch_set_up(device, 1, deterministic), closing(Evaluator(source, say=lambda line: None)) as evaluator:
         connection.send("ready")
         while True:
             snapshot, protocol = connection.recv()
-            connection.send(evaluator.evaluate(to_policy(snapshot, device, torso), protocol, end_if_hung_up))
+            connection.send(evaluator.evaluate(to_policy(snapshot, device, parts), protocol, end_if_hung_up))

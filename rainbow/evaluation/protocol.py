@@ -6,7 +6,6 @@ from rainbow.runs.records import Record
 from rainbow.runs.scoring import BARE_REWARDS
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.keywords import with_digests
-from rainbow.settings.stored import to_store
 
 
 @dataclass(frozen=True)
@@ -18,4 +17,4 @@ class Protocol:
     seed: int
 
     def as_recorded(self, env: EnvSettings) -> Record:
-        return asdict(self) | with_digests(to_store(env.rules)) | ({BARE_REWARDS: True} if env.wrappers else {})
+        return asdict(self) | with_digests(env.rules) | ({BARE_REWARDS: True} if env.wrappers else {})

@@ -102,7 +102,7 @@ def _check_environments(runs: list[_Run], asked: Asked, save: str | None) -> boo
     """No score from an edited environment is stored. Returns whether any can be open only once."""
     make_source, warnings, has_one_copy = cache(partial(EnvSource, factory=asked.factory)), [], False
     for run in (each for each in runs if each.env.env):
-        source = make_source(run.env, first_release=run.folder.reads_as_the_first_release())
+        source = make_source(run.env)
         if save:
             check_environment(run.folder, source, "leave out --save to play it all the same")
         elif fact := environment_difference(run.folder, source):
@@ -153,7 +153,7 @@ def _lacking_baselines(runs: list[_Run]) -> list[list[_Run]]:
 
 
 def _count_processes(asked: Asked, tasks: int) -> int:
-    has_functions = asked.factory or callable(asked.torso)  # which may lean on state that only this process has
+    has_functions = asked.factory or any(map(callable, asked.parts.values()))  # which may lean on this process
     most = min(machine.available_cores(), machine.available_memory() // _PROCESS_BYTES)
     return min(tasks, asked.settings.get("threads") or (1 if has_functions else most))
 

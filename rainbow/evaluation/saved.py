@@ -1,7 +1,7 @@
 """Evaluating saved policies, for `rainbow evaluate` and `rainbow.evaluate`."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
 from rainbow.runs.sameness import environment_difference
 from rainbow.settings.files import read_layer
+from rainbow.settings.parts import GivenPart
 from rainbow.settings.values import read_count
 
 _DEFAULT_EPISODES = 10
@@ -33,7 +34,8 @@ def evaluate(
     env: str | EnvFactory | None = None,
     env_kwargs: str | Mapping[str, Any] | None = None,
     wrappers: str | Sequence[str] | None = None,
-    torso: str | Callable[..., Any] | None = None,
+    torso: GivenPart = None,
+    head: GivenPart = None,
     epsilon: float | None = None,
     noise: bool | None = None,
     sticky_actions: float | None = None,
@@ -46,7 +48,7 @@ def evaluate(
 ) -> Record:
     """Play whole games with a policy file, a run or a folder of runs. Keywords mirror the flags of `rainbow evaluate`.
 
-    Returns what `--json` prints. `env` and `torso` may also be functions. Raises `BadInput` before any game.
+    Returns what `--json` prints. `env`, `torso` and `head` may also be functions. Raises `BadInput` before any game.
     """
     root, say = Path(path), Progress(quiet).say
     factory = env if callable(env) else None
@@ -63,7 +65,8 @@ def evaluate(
         "threads": threads,
     }
     given = read_layer({name: value for name, value in settings.items() if value is not None})
-    asked = Asked(given, *_length(episodes, frames, default=1 if video else _DEFAULT_EPISODES), factory, torso)
+    parts = {"torso": torso, "head": head}
+    asked = Asked(given, *_length(episodes, frames, default=1 if video else _DEFAULT_EPISODES), factory, parts)
     if distributions and not video:
         raise BadInput("--distributions draws into a video, so it needs --video FILE")
     save = None if save is None else evaluation_name(save)

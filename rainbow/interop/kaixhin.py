@@ -52,7 +52,7 @@ def read_network(path: Path, value_min: float, value_max: float) -> Network:
     )
 
     renamed = {}
-    for name, ours in network.state_dict().items():
+    for name, ours in network.named_parameters():
         layer, part = name.rsplit(".", 1)
         key = f"{_LAYERS[layer]}.{_PARTS[part]}" if layer in _LAYERS else f"{convolutions[int(layer[-1])]}.{part}"
         if (found := shape(key, ours.ndim)) != ours.shape:
@@ -62,7 +62,7 @@ def read_network(path: Path, value_min: float, value_max: float) -> Network:
             raise BadInput(f"{path}: {key} has values that are not finite")
     if unknown := [key for key in weights if not _NOISE_BUFFER.fullmatch(key)]:
         raise BadInput(f"{path} has {unknown[0]}, which is no part of a Kaixhin/Rainbow model")
-    network.load_state_dict(renamed)
+    network.load_state_dict(network.state_dict() | renamed)
     return network
 
 

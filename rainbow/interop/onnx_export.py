@@ -14,11 +14,9 @@ from rainbow.agent.batches import dummy_inputs
 from rainbow.agent.nets.inputs import by_key
 from rainbow.agent.network import Network
 from rainbow.agent.policy import Policy
-from rainbow.agent.policy_file import PolicyHeader
 from rainbow.archive import write_atomically
 from rainbow.errors import BadInput, RunFailure
 from rainbow.settings.parts import blaming
-from rainbow.settings.stored import to_store
 
 _OPSET = 18
 _TOLERANCE = 1e-4
@@ -56,7 +54,8 @@ def export_onnx(policy: Policy, path: Path) -> float:
     layout, stacks = network.layout, dummy_inputs(network, (5,), np.random.default_rng(0))
     names = [f"stacks.{each.key}" if layout.is_dict else "stacks" for each in layout.inputs]
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the torchvision operators that it skips
-    with warnings.catch_warnings(action="ignore"), blaming("torso", network.settings.torso):
+    suspects = network.settings.own_parts or {"torso": network.settings.torso}
+    with warnings.catch_warnings(action="ignore"), blaming(" or ".join(suspects), " or ".join(suspects.values())):
         program = torch.onnx.export(
             _Outputs(network).eval(),
             ([torch.from_numpy(each[:2]) for each in stacks],),
@@ -70,7 +69,7 @@ def export_onnx(policy: Policy, path: Path) -> float:
     model = program.model_proto
     for node in model.graph.node:
         del node.metadata_props[:]  # stack traces, with this machine's paths
-    onnx.helper.set_model_props(model, _metadata(policy.header))
+    onnx.helper.set_model_props(model, _metadata(policy))
     data = model.SerializeToString()
 
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
@@ -82,15 +81,16 @@ def export_onnx(policy: Policy, path: Path) -> float:
     return error
 
 
-def _metadata(header: PolicyHeader) -> dict[str, str]:
-    env, network = header.env, header.network
-    layout = header.layout
+def _metadata(policy: Policy) -> dict[str, str]:
+    header = policy.header
+    env, network, layout = header.env, header.network, header.layout
     kinds = [env.preprocessing if env.game else each.kind for each in layout.inputs]
     steps = [_PREPROCESSING[kind] for kind in dict.fromkeys(kinds)]
     values = {
         "game": env.task,
         "step": header.step,
         "action_names": header.action_names,
+        "head": network.head_kind,
         "history": network.history,
         "frame_shape": by_key(layout, [each.shape for each in layout.inputs]),
         "action_repeat": env.frames_per_step,
@@ -98,10 +98,11 @@ def _metadata(header: PolicyHeader) -> dict[str, str]:
         "preprocessing_steps": " ".join([*steps, "Stack oldest first, with zeros before the start of a game."]),
     }
     if env.game:
-        values |= to_store(env.rules)
+        values |= env.rules
     if env.wrappers:
         values["wrappers"] = env.wrappers
         values["preprocessing_steps"] = f"Apply the wrappers, the innermost first. {values['preprocessing_steps']}"
     if network.is_categorical:
-        values |= {name: getattr(network, name) for name in ("atoms", "value_min", "value_max")}
+        support = policy.network.support.tolist()
+        values |= {"atoms": len(support), "value_min": support[0], "value_max": support[-1], "support": support}
     return {name: value if isinstance(value, str) else json.dumps(value) for name, value in values.items()}

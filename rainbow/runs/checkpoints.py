@@ -10,6 +10,7 @@ from pathlib import Path
 from rainbow.archive import PARTIAL_SUFFIX, State, read_state, write_state
 from rainbow.errors import DamagedFile
 from rainbow.replay import ReplayMemory, disk
+from rainbow.runs.upgrades import upgraded_checkpoint
 
 _DIGITS = 9
 
@@ -48,7 +49,7 @@ class Checkpoints:
         paths, problems = self.paths(), []
         for path in reversed(paths):
             try:
-                state = read_state(path, "checkpoint")
+                state = upgraded_checkpoint(read_state(path, "checkpoint"))
                 chunks = [disk.Chunk(*chunk) for chunk in state["chunks"]]
                 for chunk in chunks:
                     disk.read_chunk(self._folder, chunk)
@@ -78,7 +79,7 @@ class Checkpoints:
     def drop_replay(self) -> None:
         """Of a finished run. Its newest checkpoint is written again without it."""
         for newest in self.paths()[-1:]:
-            self.save(read_state(newest, "checkpoint"), None)
+            self.save(upgraded_checkpoint(read_state(newest, "checkpoint")), None)
 
     def _path(self, number: int) -> Path:
         return self._folder / f"checkpoint-{number:0{_DIGITS}d}.safetensors"

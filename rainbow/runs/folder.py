@@ -20,10 +20,10 @@ from rainbow.runs.records import (
     sample_lines,
     write_json,
 )
+from rainbow.runs.upgrades import upgraded_facts, upgraded_protocol
 from rainbow.settings.config import Config
-from rainbow.settings.facts import Facts, upgraded
+from rainbow.settings.facts import Facts
 from rainbow.settings.files import read_config_file
-from rainbow.settings.keywords import with_digests
 from rainbow.settings.names import name_key
 from rainbow.settings.stored import to_toml
 
@@ -89,19 +89,19 @@ class RunFolder:
             return False
         return self.read_record() is not None
 
-    def reads_as_the_first_release(self) -> bool:
-        """Which recorded no identity of an environment."""
-        return (self.read_record() or {}).get("environment") is None
-
     def stored_facts(self, of: str) -> Facts:
         """What tells the run's "environment", or its "parts", from others of the same name."""
-        return upgraded((self.read_record() or {}).get(of) or {})
+        return upgraded_facts((self.read_record() or {}).get(of) or {})
 
     def update_record(self, **changes: Any) -> None:
         write_json(self.record, "run", (self.read_record() or {}) | changes)
 
     def read_config(self) -> Config:
-        return Config(**read_config_file(self.config))
+        stored = read_config_file(self.config)
+        if stored.get("env") and "head" not in stored:  # format version 1
+            stored.pop("noop_max_frames", None)
+            stored |= {"observation": "basic"} if self._records_no_reading() else {}
+        return Config(**stored)
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config, to_toml(config))
@@ -125,7 +125,7 @@ class RunFolder:
         for each in evaluations:
             if not each["scores"] or not set(map(type, each["scores"])) <= {int, float}:
                 raise DamagedFile(f"{log} is damaged: step {each['step']} has no list of scores")
-        return [each | {"protocol": with_digests(each["protocol"])} for each in evaluations]
+        return [each | {"protocol": upgraded_protocol(each["protocol"])} for each in evaluations]
 
     def final_evaluation(self, name: str | None = None) -> Record | None:
         """Of the final network, if the run is done and that was evaluated."""
@@ -169,20 +169,27 @@ class RunFolder:
         return record
 
     def _derived_record(self) -> Record:
-        config, step, is_first_release = self.read_config(), 0, False
+        config, step = self.read_config(), 0
         evaluated = [each["step"] for each in self.read_evaluations()]
         if config.steps in evaluated:  # all that is left of a run whose weights were removed
             step = config.steps
         with suppress(DamagedFile):
-            header = read_policy_file(self.policy).header
-            step, is_first_release = header.step, header.first_release
+            step = read_policy_file(self.policy).header.step
         for path in self.checkpoints():
             with suppress(DamagedFile):
                 step = read_archive(path, "checkpoint")[0]["step"]
         is_done = step == config.steps and (step in evaluated or not config.eval_episodes)
         record: Record = {"status": "done" if is_done else "interrupted", "step": step}
-        # The environment's identity is gone. Having none at all would mean the first release's reading.
-        return record | ({"environment": {}} if config.env and not is_first_release else {})
+        # The identity is lost, but `_records_no_reading` must still see that there was one.
+        return record | ({"environment": {}} if config.env and config.observation != "basic" else {})
+
+    def _records_no_reading(self) -> bool:
+        """The earliest runs, which read observations the basic way, stored no identity of their environment."""
+        with suppress(DamagedFile):
+            return self._stored_record().get("environment") is None
+        with suppress(DamagedFile):
+            return read_policy_file(self.policy).header.env.observation == "basic"
+        return False
 
 
 def evaluation_name(spelling: str) -> str:

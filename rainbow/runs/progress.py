@@ -45,7 +45,7 @@ def pinned_values(config: Config, end_atom_mass: float, reward_range: Sequence[f
         return ""
     # The reward that, on every step for ever, sums to each end. A little further out, to allow for rounding.
     low, high = (end * (1 - config.discount) * 1.0001 for end in (config.value_min, config.value_max))
-    if reward_range and low <= reward_range[0] and reward_range[1] <= high:
+    if reward_range and config.reward_bonus == "none" and low <= reward_range[0] and reward_range[1] <= high:
         return ""
     return (
         f"Values are pinned at an end atom, with {end_atom_mass:.0%} of the mass: "

@@ -64,5 +64,5 @@ def unused_evaluation_settings(request: Request, path: Path) -> list[str]:
 
 def _evaluate_command(config: Config, path: Path) -> str:
     code = named_code(asdict(config))
-    flags = [part_flag(name, code[name]) for name in ("env", "wrappers", "torso") if ":" in code.get(name, "")]
+    flags = [part_flag(name, code[name]) for name in ("env", "wrappers", "torso", "head") if ":" in code.get(name, "")]
     return " ".join(["rainbow evaluate", shlex.quote(str(path)), *flags])

@@ -78,16 +78,15 @@ def with_config_file(path: Path | None, flags: Layer) -> list[Layer]:
     """The file's settings, then the flags'."""
     if path is None:
         return [{}, flags]
-    layer = read_config_file(path)
+    layer = asdict(RunFolder(path.parent).read_config()) if _is_stored(path) else read_config_file(path)
     refuse_stored_code(path, layer, flags)
     return [layer, flags]
 
 
 def refuse_stored_code(path: Path, layer: Layer, flags: Layer) -> None:
     """A run's own config.toml is a stored file, so all code that it names must be named again in the flags."""
-    folder = RunFolder(path.parent)
     unnamed = {name: value for name, value in named_code(layer).items() if name not in flags}
-    if unnamed and path == folder.config and folder.holds_run():
+    if unnamed and _is_stored(path):
         raise BadInput(f"{path} names {', '.join(unnamed.values())}; {how_to_name(unnamed)}")
 
 
@@ -98,6 +97,11 @@ def run_name(config: Config) -> Path:
 def safe_name(name: str) -> str:
     """`name` as one harmless part of a path."""
     return re.sub(r"[^\w.+-]+", "_", name).strip(".") or "_"
+
+
+def _is_stored(path: Path) -> bool:
+    folder = RunFolder(path.parent)
+    return path == folder.config and folder.holds_run()
 
 
 def _checked_path(path: Path) -> Path:
@@ -143,6 +147,8 @@ def _with_stored_settings(request: Request, stored: Config, is_bare: bool) -> Re
     # Whatever run.json says, no code is taken from a stored file.
     own = FIELDS.keys() - given - (to_repeat - {"steps"}) - named_code(asdict(stored)).keys()
     config = replace(config, **{name: getattr(stored, name) for name in own})
+    if (stored.observation, config.observation) == ("basic", "auto"):  # which is what auto meant when the run began
+        config = replace(config, observation="basic")
     if not config.schedule_steps and (stored.schedule_steps or config.steps > stored.steps):
         config = replace(config, schedule_steps=stored.scheduled_steps)
     moved |= {name for name in FIELDS if getattr(config, name) != getattr(stored, name)}
@@ -156,10 +162,12 @@ def _inherited(chosen: Layer) -> Layer:
         return {}
     header = read_policy_file(Path(origin)).header
     inherited = asdict(header.network) | {name: getattr(header.env, name) for name in READING}
-    if is_code(header.network.torso):
-        torso = inherited.pop("torso")  # any name will do, as the weights show whether its code fits
-        if not is_code(chosen.get("torso", "")):
-            raise BadInput(f"{origin} was made with the torso {torso}; {how_to_name({'torso': torso})}")
+    own = header.network.own_parts
+    if unnamed := {setting: name for setting, name in own.items() if not is_code(chosen.get(setting, ""))}:
+        made_with = " and ".join(f"the {setting} {name}" for setting, name in unnamed.items())
+        raise BadInput(f"{origin} was made with {made_with}; {how_to_name(unnamed)}")
+    for setting in own:  # any name will do, as the weights show whether its code fits
+        del inherited[setting]
     for name, value in inherited.items():
         if chosen.get(name, value) != value:
             raise BadInput(f"{origin} was made with {flag_name(name)} = {value}, not {chosen[name]}")

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from rainbow.agent.policy_file import read_policy_file
 from rainbow.envs.identity import beneath_wrappers
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput
@@ -26,14 +24,9 @@ def checked_source(
     make_source: Callable[..., EnvSource] = EnvSource,
 ) -> EnvSource:
     """The environments to train on. A sweep passes a cached `make_source`, so that each is tried out once."""
-    settings, origin = config.only(EnvSettings), Path(config.init_from)
+    source = make_source(config.only(EnvSettings), factory)
     if config.game:
-        return make_source(settings)
-    if state is RunState.NEW:
-        first_release = bool(config.init_from) and origin.exists() and read_policy_file(origin).header.first_release
-    else:
-        first_release = folder.reads_as_the_first_release()
-    source = make_source(settings, factory, first_release)
+        return source
     if state is not RunState.NEW:
         check_environment(folder, source, f"choose another {folder_flag}")
     # A stored run with one copy can go on, as it is evaluated only at the end from now on.

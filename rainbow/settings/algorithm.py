@@ -6,6 +6,7 @@ from rainbow.settings import needs as need
 from rainbow.settings.field import part, setting
 
 MOST_FUTURE_STEPS = 100
+_USUAL_QUANTILES = 32
 
 
 @dataclass(frozen=True)
@@ -42,27 +43,48 @@ class NetworkSettings:
     )
     dueling: bool = setting(True, "separate value and advantage streams")
     distributional: bool = setting(True, "learn a distribution of returns; off: one value and the Huber loss")
+    head: str = part(
+        ("auto", "categorical", "hl-gauss", "qr-dqn", "iqn", "scalar"),
+        "what the outputs mean, and their loss; auto goes by --distributional and --quantiles",
+        needs=[need.HEAD_IN_USE],
+    )
     atoms: int = setting(51, "points that the distribution is made of", "N", least=2, most=10**6, needs=[need.ATOMS])
     value_min: float = setting(-10.0, "return of the first atom", "X", needs=[need.ATOMS])
     value_max: float = setting(10.0, "return of the last atom", "X", needs=[need.ATOMS])
     quantiles: int = setting(
         0,
-        "if not 0, IQN with this many quantiles in place of atoms",
+        "if not 0, IQN with this many quantiles in place of atoms; also qr-dqn's count, else 32",
         "N",
         least=0,
         most=1000,
-        needs=[need.flag("distributional")],
+        needs=[need.QUANTILE_HEAD],
     )
     noisy: bool = setting(True, "explore with noisy layers; off: plain layers and the ε schedule")
     noise_sigma: float = setting(0.1, "σ0, the initial size of the noise", "X", least=0, needs=[need.flag("noisy")])
 
     @property
-    def is_categorical(self) -> bool:
-        return self.distributional and not self.quantiles
+    def head_kind(self) -> str:
+        """The head in use: a built-in one's name, or a user's MODULE:FUNCTION."""
+        if not self.distributional:
+            return "scalar"
+        return self.head if self.head != "auto" else "iqn" if self.quantiles else "categorical"
 
     @property
-    def outputs_per_action(self) -> int:
-        return (self.quantiles or self.atoms) if self.distributional else 1
+    def is_categorical(self) -> bool:
+        """Whether the outputs are logits over atoms."""
+        return self.head_kind in ("categorical", "hl-gauss")
+
+    @property
+    def quantile_count(self) -> int:
+        return self.quantiles or _USUAL_QUANTILES
+
+    @property
+    def own_parts(self) -> dict[str, str]:
+        """The user's code that playing needs: setting → MODULE:FUNCTION."""
+        return {setting: name for setting, name in (("torso", self.torso), ("head", self.head_kind)) if ":" in name}
+
+    def describe_parts(self) -> str:
+        return f"the torso {self.torso} and the head {self.head_kind}"
 
 
 @dataclass(frozen=True)
@@ -110,6 +132,7 @@ class LearnerSettings:
     )
     spr_weight: float = setting(5.0, "weight of spr's mean squared distance", "X", above=0, needs=[need.SPR])
     spr_batch_norm: bool = setting(False, "BatchNorm in spr's model of transitions", needs=[need.SPR])
+    reward_bonus: str = part(("none",), "a module that adds to the return, in training only")
     optimizer: str = part(("adam",), "what moves the weights")
     augmentation: str = part(
         ("none", "shift", "intensity", "shift-intensity"), "changes the observations that updates see"

@@ -33,7 +33,7 @@ class EnvSettings:
         0.0, "chance that a frame repeats the last action", "P", least=0, below=1, only="game"
     )
     noop_max_frames: int = setting(
-        30, "an Atari game starts with 1 to this many no-ops", "FRAMES", least=1, only="game", needs=[need.GAME]
+        30, "an Atari game starts with 1 to this many no-ops", "FRAMES", least=1, only="game"
     )
     max_episode_frames: int = setting(108_000, "a game is cut off here; this is no terminal", "FRAMES", least=1)
     fire_on_reset: bool = setting(False, "press FIRE at the start of each Atari game", only="game")
@@ -50,8 +50,8 @@ class EnvSettings:
     wrappers: str = setting("", "wrappers around the environment, the innermost first", "MODULE:NAME", only="env")
     observation: str = setting(
         "auto",
-        "how observations of two or three axes are read",
-        choices=("auto", "image", "grid", "vector"),
+        "how observations of two or three axes are read; basic also ignores masks",
+        choices=("auto", "image", "grid", "vector", "basic"),
         only="env",
     )
     image_size: int = setting(
@@ -89,7 +89,6 @@ class EnvSettings:
         if bool(self.game) == bool(self.env):
             raise BadInput("give either --game or --env, such as --game space_invaders")
         unused = off_default({name: getattr(self, name) for name in RULES if name not in self.rules})
-        unused.pop("noop_max_frames", None)  # a stored run may have it; a new one is refused by its needs
         if unused:
             kinds = "Atari games, not for --env" if self.env else "--env, not for Atari games"
             raise BadInput(f"{flag_name(next(iter(unused)))} is for {kinds}")

@@ -15,23 +15,13 @@ Facts = dict[str, str | float]  # by names that can stand in a message
 _LONGEST_FACT = 80  # characters
 _MOST_ITEMS = 10_000
 _SHORTEST_TOKEN = 8  # characters
-_PID = re.compile(r"[._](pid|process_id)$")
-_UNIX_TIME = re.compile(r"1[78]\d{8}|1\.[78]\d*e\+09")
 _DAY = 86_400  # seconds
 
 
 def facts_of(owner: str, values: Mapping[str, Any], exact: bool = False) -> Facts:
     """Those of the values that are plain data, named OWNER.NAME. Numbers are rounded unless `exact`."""
     texts = {name: _as_text(value, "" if exact else ".6g") for name, value in values.items()}
-    return {f"{owner}.{name.lstrip('_')}": _as_fact(text) for name, text in texts.items() if text is not None}
-
-
-def upgraded(stored: Facts) -> Facts:
-    """Stored facts as they are made today. Earlier releases kept short texts, process ids and clock times."""
-    attributes = {name: str(fact) for name, fact in stored.items() if "." in name}
-    passing = [name for name, text in attributes.items() if _PID.search(name) or _UNIX_TIME.fullmatch(text)]
-    current = stored | {name: _as_fact(text) for name, text in attributes.items()}
-    return {name: fact for name, fact in current.items() if name not in passing}
+    return {f"{owner}.{name.lstrip('_')}": as_fact(text) for name, text in texts.items() if text is not None}
 
 
 def difference(one: Facts, other: Facts) -> str:
@@ -62,7 +52,7 @@ def function_facts(owner: str, function: Callable[..., Any]) -> Facts:
     return facts_of(owner, {name: getattr(value, "__qualname__", value) for name, value in kept.items()})
 
 
-def _as_fact(text: str) -> str:
+def as_fact(text: str) -> str:
     is_quotable = len(text) <= _LONGEST_FACT and not re.search("['\"]", text)
     return text if is_quotable else f"data with checksum {zlib.crc32(text.encode())}"
 

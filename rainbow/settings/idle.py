@@ -18,4 +18,5 @@ def why_idle(name: str, config: Config, task: Task) -> str:
 
 def without_idle(config: Config, task: Task) -> Config:
     """With each idle setting at its default, so that settings which train alike are equal."""
+    config = replace(config, head=config.head_kind, distributional=True)
     return replace(config, **{name: getattr(Config, name) for name in FIELDS if why_idle(name, config, task)})

@@ -36,6 +36,8 @@ def ingredients(config: Config) -> list[str]:
     """The built-in ones in use."""
     values = {name: getattr(config, name) for name in _SETTINGS.values()}
     in_use = [name for name, value in off_default(values).items() if not is_code(str(value))]
+    if config.head != "auto":  # which names itself, whatever its quantiles
+        in_use = [name for name in in_use if name != "quantiles"]
     torso = {"impala": ["impala"], "padded": ["padding"]}.get(config.torso, [])
     return [name for name, setting in _SETTINGS.items() if setting in in_use] + torso
 

@@ -30,7 +30,9 @@ COPIES = Need(lambda config, task: config.num_envs == 1 or not task.one_copy, "a
 PLAIN_CONVOLUTIONS = Need(
     lambda config, _: config.torso != "impala" and ":" not in config.torso, "a built-in torso other than impala"
 )
-ATOMS = Need(lambda config, _: config.is_categorical, "--distributional, with no --quantiles")
+ATOMS = Need(lambda config, _: config.is_categorical, "a head with atoms: categorical or hl-gauss")
+QUANTILE_HEAD = Need(lambda config, _: config.head_kind in ("iqn", "qr-dqn"), "--distributional, with iqn or qr-dqn")
+HEAD_IN_USE = Need(lambda config, _: config.head == config.head_kind, "--distributional")
 EPSILON = Need(lambda config, _: config.uses_epsilon, "--epsilon-greedy or --no-noisy")
 NO_DECAY_SHARE = Need(lambda config, _: not config.epsilon_decay_share, "--epsilon-decay-share 0")
 FIRST_VALUE = Need(

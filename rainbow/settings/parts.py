@@ -30,6 +30,7 @@ class Part:
 
 
 Parts = Mapping[str, Part]  # by setting; a built-in part has no entry
+GivenPart = str | Callable[..., Any] | None
 
 
 def is_code(name: str) -> bool:
@@ -60,13 +61,15 @@ def load_parts(config: Config, functions: Mapping[str, Callable[..., Any]] | Non
     return {setting: _load_part(setting, name, (functions or {}).get(setting)) for setting, name in names.items()}
 
 
-def load_torso(given: str | Callable[..., Any] | None) -> Part | None:
-    """The torso that a user names for a stored policy. A built-in one needs no naming."""
-    if callable(given):
-        return Part("torso", name_of(given), given)
-    if given is None or given in FIELDS["torso"].metadata["choices"]:
-        return None
-    return _load_part("torso", str(given).strip())
+def load_given_parts(given: Mapping[str, GivenPart]) -> Parts:
+    """The parts that a user names for a stored policy, by setting. A built-in one needs no naming."""
+    parts = {}
+    for setting, each in given.items():
+        if callable(each):
+            parts[setting] = Part(setting, name_of(each), each)
+        elif each is not None and each not in FIELDS[setting].metadata["choices"]:
+            parts[setting] = _load_part(setting, str(each).strip())
+    return parts
 
 
 def _load_part(setting: str, name: str, function: Callable[..., Any] | None = None) -> Part:

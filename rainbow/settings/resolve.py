@@ -15,10 +15,10 @@ _ANNEALED = ("n_step", "discount", "learning_rate")
 
 
 def merge(*layers: Layer) -> Layer:
-    """Each layer overrides those before it. A whole run's settings leave nothing to the preset, which may change."""
+    """Each layer overrides those before it."""
     chosen: Layer = {}
     for layer in layers:
-        _override(chosen, asdict(Config()) | layer if is_whole(layer) else layer)
+        _override(chosen, layer)
     return chosen
 
 
@@ -78,6 +78,8 @@ def _override(chosen: Layer, layer: Layer) -> None:
         chosen.update(final_eval_episodes=0)
     if "epsilon_decay_steps" in layer:
         chosen.update(epsilon_decay_share=0.0)
+    if layer.get("head", "auto") not in ("auto", "scalar"):
+        chosen.update(distributional=True)
     if layer.get("pal"):
         chosen.update(priority=False, distributional=False)
     if layer.get("env"):

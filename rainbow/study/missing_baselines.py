@@ -38,7 +38,7 @@ def add_baselines(
             )
             continue
         if key not in known:
-            source = EnvSource(settings, first_release=folder.reads_as_the_first_release())
+            source = EnvSource(settings)
             check_environment(folder, source, "its baselines need the one that it was trained on")
             say(f"Measuring random play and the held actions on {trained.task}.")
             episodes = baseline_episodes(protocol.get("episodes", 0))

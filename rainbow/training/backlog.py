@@ -29,11 +29,11 @@ class Backlog:
 
     def __init__(self, plan: Plan, say: Callable[[str], None], resources: ExitStack):
         self._config, self._say = plan.config, say
-        self._device, self._torso = plan.hardware.device, plan.parts.get("torso")
+        self._device, self._parts = plan.hardware.device, plan.parts
         self._evaluator = resources.enter_context(closing(Evaluator(plan.eval_source, say, plan.eval_workers)))
         self._processes: EvaluationProcesses | None = None
         if count := plan.evaluation.processes:
-            code = pack_code(plan.eval_source, self._torso)
+            code = pack_code(plan.eval_source, self._parts)
             processes = EvaluationProcesses(count, code, plan.evaluation.device, plan.config)
             self._processes = resources.enter_context(closing(processes))
         self.snapshots: list[PolicyFile] = []  # oldest first
@@ -67,7 +67,7 @@ class Backlog:
         config = self._config
         # One thread, as in the processes: a sum that is shared out is rounded differently, and may change an action.
         with torch_set_up(self._device, 1, config.deterministic):
-            policy = to_policy(snapshot, self._device, self._torso)
+            policy = to_policy(snapshot, self._device, self._parts)
             return self._evaluator.evaluate(policy, self._protocol(snapshot), lambda _: attend())
 
     def _protocol(self, snapshot: PolicyFile) -> Protocol:

@@ -84,7 +84,7 @@ def _train(
     config, folder = request.config, RunFolder(request.run_dir)
     check_installed(config)
     origin: Record = {"moved": sorted(request.moved), "parts": part_facts(own.parts)}  # before any part is called
-    if config.env and not source.first_release:
+    if config.env:
         origin["environment"] = source.spaces.identity
     parts = load_parts(config, own.parts)
     # These load torch, which a finished or refused run should not wait for.

@@ -9,6 +9,7 @@ from importlib import metadata
 import torch
 
 import rainbow
+from rainbow.agent.learner import rainbow_loss
 from rainbow.agent.policy import Policy
 from rainbow.agent.policy_file import PolicyFile, PolicyHeader, write_policy_file
 from rainbow.backends.devices import describe_device
@@ -166,7 +167,7 @@ class Run:
             backlog.snapshots.append(snapshot)
         else:  # the last one too, as it can have training's cores for its emulators
             if self._plan.source.spaces.one_copy:
-                self._trainer.close_games()
+                self._trainer.close_envs()
             evaluation = backlog.play_in_line(snapshot, self._attend)
             backlog.shorten_to(0, self._attend)
             self._log_evaluation(snapshot, evaluation)
@@ -253,7 +254,7 @@ class Run:
         config, spaces, network = self._config, self._plan.source.spaces, self._trainer.learner.online
         return PolicyHeader(
             config.only(EnvSettings), network.settings, spaces.layout, tuple(spaces.action_names),
-            step, config.eval_epsilon, config.eval_noise, self._plan.source.first_release,
+            step, config.eval_epsilon, config.eval_noise,
         )  # fmt: skip
 
     def _record_start(self, origin: Record) -> None:
@@ -266,7 +267,7 @@ class Run:
             device=describe_device(hardware.device),
             threads=hardware.threads,
             learner=self._trainer.backend.name,
-            compiled=self._trainer.learner.is_compiled,
+            compiled=self._trainer.learner.compute_loss is not rainbow_loss,
             replay_storage=hardware.storage,
             versions=versions | {name: metadata.version(name) for name in _RECORDED_PACKAGES},
             rom_sha256=hashlib.sha256(rom_path(config.game).read_bytes()).hexdigest() if config.game else None,

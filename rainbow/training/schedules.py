@@ -13,12 +13,12 @@ def progress_at(config: Config, step: int) -> float:
 
 
 def lr_scale_at(config: Config, step: int) -> float:
-    """The share of `learning_rate` in use. It falls linearly."""
+    """The factor on `learning_rate`. It falls linearly."""
     return 1 - config.learning_rate_decay * progress_at(config, step)
 
 
 def lr_boost_at(config: Config, updates_since_reset: int) -> float:
-    """A factor on top of that share. It starts the step size at `first_learning_rate`, and fades to 1."""
+    """A second factor. It starts the step size at `first_learning_rate`, and fades to 1."""
     if not config.first_learning_rate or updates_since_reset >= config.anneal_updates:
         return 1.0
     share_left = 1 - updates_since_reset / config.anneal_updates

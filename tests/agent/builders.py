@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from rainbow.agent.learner import rainbow_loss
 from rainbow.backends.cuda.backend import CudaBackend
 from rainbow.backends.plain import PlainBackend
 from rainbow.envs.inspection import Spaces
@@ -27,11 +28,11 @@ def small_learner(frame_shape=(84, 84), device="cpu", **changes):
     return build_learner(config, spaces(frame_shape), load_parts(config, functions), torch.device(device))
 
 
-def plain_path(frame_shape=(84, 84), **changes):
+def plain_backend(frame_shape=(84, 84), **changes):
     return PlainBackend(small_learner(frame_shape, **changes))
 
 
-def cuda_path(device="cpu", graphs=True, **changes):
+def cuda_backend(device="cpu", graphs=True, **changes):
     backend = CudaBackend(small_learner(device=device, **changes), num_envs=2)
     if graphs:
         backend.switch_to_graphs()
@@ -79,9 +80,24 @@ def slow_projection(probabilities, total, discount, support):
 
 def flat_state(backend):
     state = backend.learner.state_dict()
-    groups = ("online", "target", "objective", "first_moments", "second_moments", "adam_steps")
+    groups = ("online", "target", "extras", "first_moments", "second_moments", "adam_steps")
     return {f"{group} {name}": array.copy() for group in groups for name, array in state.get(group, {}).items()}
 
 
 def same_state(one, other):
     return all(map(np.array_equal, flat_state(one).values(), flat_state(other).values()))
+
+
+def randoms(*shape):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0))
+
+
+def with_its_own_target(frame_shape=(3,), **changes):
+    learner = small_learner(frame_shape, **changes)
+    for parameter in learner.target.parameters():
+        parameter += 0.2 * (randoms(*parameter.shape) - 0.5)
+    return learner
+
+
+def loss_of(learner, batch):
+    return rainbow_loss(learner.networks(), batch, learner.extras, learner.target_rule, learner.settings.double)

@@ -1,48 +1,36 @@
 """The parts of DrQ, SPR, BBF and BTR, against worked examples and slow twins."""
 
-import math
-
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
-from rainbow.agent import losses
 from rainbow.agent.batches import dummy_batch, to_tensors
 from rainbow.agent.extras import augmentation
-from rainbow.agent.extras.munchausen import log_policy, soft_value
 from rainbow.agent.extras.resets import shrink_and_perturb
-from rainbow.agent.learner import ONLINE, TARGET
-from rainbow.agent.nets.layers import AdaptiveMaxPool, noise_factors
+from rainbow.agent.nets.layers import AdaptiveMaxPool
 from rainbow.agent.nets.normalisation import MinMax, SpectralConvolution
-from rainbow.agent.objectives import Networks
+from rainbow.agent.noise import ONLINE
 from rainbow.agent.seeding import seeded
 from rainbow.envs.inspection import Spaces
 from rainbow.layout import Input, Layout
 from rainbow.runs.request import resolve
-from rainbow.training.build import build_network, build_objective
-from tests.agent.builders import ACTIONS, plain_path, random_batch, slow_projection, small_learner, update
+from rainbow.training.build import build_extras, build_network
+from tests.agent.builders import (
+    ACTIONS,
+    loss_of,
+    plain_backend,
+    random_batch,
+    randoms,
+    small_learner,
+    update,
+    with_its_own_target,
+)
 
 CPU, VECTOR = torch.device("cpu"), (3,)
 DER = {"torso": "padded", "shared_hidden": True}
 DOPAMINES_SPR = DER | {"auxiliary_loss": "spr"}
-
-
-def randoms(*shape):
-    return torch.rand(shape, generator=torch.Generator().manual_seed(0))
-
-
-def with_its_own_target(frame_shape=VECTOR, **changes):
-    learner = small_learner(frame_shape, **changes)
-    for parameter in learner.target.parameters():
-        parameter += 0.2 * (randoms(*parameter.shape) - 0.5)
-    return learner
-
-
-def networks_of(learner):
-    factors = noise_factors(learner.noise)
-    return Networks(learner.online, learner.target, factors[ONLINE], factors[TARGET])
 
 
 @pytest.mark.parametrize(
@@ -63,7 +51,7 @@ def test_the_published_sizes(settings, millions, features):
     config = resolve(settings | {"game": "pong"}).config
     with torch.device("meta"):
         network = build_network(config, Spaces(Layout.plain((84, 84)), list("012345")), {})
-        modules = nn.ModuleList([network, build_objective(config, network, {})])
+        modules = nn.ModuleList([network, build_extras(config, network, {})])
     count = sum(each.numel() for each in modules.parameters())
     assert (f"{count / 1e6:.{len(millions.split('.')[1])}f}", network.feature_count) == (millions, features)
 
@@ -160,121 +148,10 @@ def test_xavier_weights_have_the_variance_two_over_both_fans():
         assert layer.weight.var().item() == pytest.approx(2 / fans, rel=0.05) and not layer.bias.any()
 
 
-@pytest.mark.parametrize(
-    ("quantiles", "fractions", "targets", "loss", "gradient", "error"),
-    [
-        ([0, 2], [0.25, 0.75], [0.5, 3], 0.640625, [-0.1875, -0.25], 3),
-        ([0], [0.9], [2], 1.35, [-0.9], 2),
-        ([0], [0.9], [-2], 0.15, [0.1], 2),
-    ],
-)
-def test_worked_examples_of_the_quantile_huber_loss(quantiles, fractions, targets, loss, gradient, error):
-    quantiles, fractions, targets = (torch.Tensor([each]) for each in (quantiles, fractions, targets))
-    actual, size = losses.quantile_huber(quantiles.requires_grad_(), fractions, targets)
-    actual.backward()
-    assert [actual.item(), size.item(), *quantiles.grad[0].tolist()] == pytest.approx([loss, error, *gradient])
-
-
-@pytest.mark.parametrize(
-    ("q_values", "total", "discount", "next_quantiles", "expected"),
-    [
-        ([1, 0.97], 1, 0.997**3, [[0.9, 1.1], [1.0, 1.06]], [1.946225, 2.043001]),
-        ([3, 1], 1, 0, [[5, 6], [7, 8]], [0.1, 0.1]),
-        ([1, 1], 0, 0.5, [[2, 2], [2, 2]], [0.991682, 0.991682]),
-    ],
-)
-def test_worked_examples_of_munchausen_targets(q_values, total, discount, next_quantiles, expected):
-    learner, valuing = small_learner(VECTOR, munchausen=True, quantiles=2), torch.Tensor([next_quantiles])
-    batch = to_tensors(random_batch(0, 1, VECTOR), None, CPU)
-    batch = batch._replace(actions=torch.tensor([1]), returns=torch.Tensor([total]), discounts=torch.Tensor([discount]))
-    aim = learner.objective._aim(learner.online, batch, torch.Tensor([q_values])[..., None], valuing, valuing)
-    assert aim.samples()[0].tolist() == pytest.approx(expected, abs=2e-6)
-
-
-def test_munchausens_policy_gives_a_forbidden_action_nothing():
-    q_values, allowed = torch.Tensor([[1, 9, 0.97]] * 2), torch.tensor([[True, False, True], [False] * 3])
-    policy = log_policy(q_values, allowed, 0.03)
-    values, entropy_bonus = soft_value(policy, q_values[..., None], 0.03)
-    assert policy[0].exp().tolist() == pytest.approx([0.731059, 0, 0.268941], abs=1e-6)
-    assert (values[0] + entropy_bonus[0]).item() == pytest.approx(0.03 * np.logaddexp(1 / 0.03, 0.97 / 0.03))
-    assert (values[1] + entropy_bonus[1]).isfinite()  # after a terminal, where a discount of 0 must cancel it
-
-
-def slow_outputs(network, stack, factors, fractions):
-    """float64 [actions, atoms] for one stack. Quantiles go through the streams one by one."""
-    features = network.torso(stack[None])
-    if fractions is None:
-        return network.head(features, factors)[0].detach().double()
-    columns = []
-    for fraction in fractions.tolist():
-        mixed = (
-            features
-            * network.embedding.layer(torch.Tensor([math.cos(math.pi * i * fraction) for i in range(64)])).relu()
-        )
-        advantages = network.advantage(mixed, factors)[0]
-        columns.append(network.value(mixed, factors)[0] + advantages - advantages.mean())
-    return torch.stack(columns, 1).detach().double()
-
-
-def slow_loss(learner, fractions, obs, action, total, discount, next_obs):
-    """One transition's loss and priority. `fractions` are for the target's pass, and the online passes on s and s'."""
-    settings, networks, support = learner.settings, networks_of(learner), np.linspace(-10, 10, 51)
-    is_categorical = learner.online.settings.is_categorical
-    valuing = slow_outputs(networks.target, next_obs, networks.target_noise, fractions[0])
-    now = slow_outputs(networks.online, obs, networks.online_noise, fractions[1])
-    choosing = (
-        slow_outputs(networks.online, next_obs, networks.online_noise, fractions[2]) if settings.double else valuing
-    )
-
-    def q(outputs):
-        return outputs.softmax(1).numpy() @ support if is_categorical else outputs.mean(1).numpy()
-
-    def scaled_log_policy(outputs):
-        return q(outputs) - 0.03 * np.logaddexp.reduce(q(outputs) / 0.03)
-
-    policy = np.eye(ACTIONS)[q(choosing).argmax()]
-    if settings.munchausen:
-        policy = np.exp(scaled_log_policy(choosing) / 0.03)
-        total += 0.9 * np.clip(scaled_log_policy(now)[action], -1, 0) - discount * policy @ scaled_log_policy(choosing)
-    if is_categorical:
-        loss = -slow_projection(policy @ valuing.softmax(1).numpy(), total, discount, support)
-        return [loss @ now[action].log_softmax(0).numpy()] * 2
-    loss = priority = 0
-    for index, predicted in enumerate(now[action].tolist()):
-        for target in (targets := total + discount * policy @ valuing.numpy()):
-            error = target - predicted
-            weight = 1 if fractions[1] is None else abs(fractions[1][index].item() - (error < 0))
-            loss += weight * (error**2 / 2 if abs(error) < 1 else abs(error) - 0.5) / len(targets)
-            priority += abs(error) / len(targets)
-    return loss, priority
-
-
-@pytest.mark.parametrize("head", [{}, {"quantiles": 4}, {"distributional": False}], ids=str)
-@pytest.mark.parametrize("munchausen", [False, True])
-@pytest.mark.parametrize("double", [False, True])
-def test_each_loss_follows_its_equations(head, munchausen, double):
-    learner = with_its_own_target(**head, munchausen=munchausen, double=double)
-    batch, fractions = to_tensors(random_batch(0, 12, VECTOR), None, CPU), [[None] * 3] * 12
-    if "quantiles" in head:
-        with seeded(1, CPU):
-            fractions = torch.stack([torch.rand(12, 4), *torch.rand(24, 4).split(12)], 1)
-    with seeded(1, CPU):
-        loss = learner.objective(networks_of(learner), batch)
-    rows = zip(fractions, batch.obs, *(each.tolist() for each in batch[1:4]), batch.next_obs, strict=True)
-    expected = [slow_loss(learner, *row) for row in rows]
-    np.testing.assert_allclose(torch.stack([loss.per_sample.detach(), loss.priorities], 1), expected, 1e-4, 1e-5)
-
-
-def test_outside_an_update_the_quantiles_are_evenly_spaced():
-    network, stack = small_learner(VECTOR, quantiles=4).online, randoms(4, 3)
-    expected = slow_outputs(network, stack, None, torch.tensor([0.125, 0.375, 0.625, 0.875])).mean(1)
-    torch.testing.assert_close(network.q_values(network(stack[None]))[0], expected.float())
-
-
 @pytest.mark.parametrize("changes", [{}, {"shared_hidden": True, "min_max_features": True}], ids=str)
 def test_self_prediction_follows_its_equations(changes):
     learner = with_its_own_target((84, 84), auxiliary_loss="spr", spr_steps=3, **changes)
-    online, target, module = learner.online, learner.target, learner.objective.auxiliary_loss
+    online, target, module = learner.online, learner.target, learner.extras.auxiliary_loss
     arrays, future = dummy_batch(online, 3, 3, np.random.default_rng(0))
     batch = to_tensors(arrays, future._replace(mask=np.float32([[1, 1, 1], [1, 0, 0], [0, 0, 0]])), CPU)
 
@@ -293,9 +170,9 @@ def test_self_prediction_follows_its_equations(changes):
             seen = projected(target, target.torso(batch.future_obs[row, step, None] / 255))
             cosine = functional.cosine_similarity(module.predictor(projected(online, state)), seen, dim=0)
             expected[row] += 5 * (2 - 2 * cosine) / 3
-    actual = learner.objective(networks_of(learner), batch).per_sample
-    learner.objective.auxiliary_loss = None
-    actual = actual - learner.objective(networks_of(learner), batch).per_sample
+    actual = loss_of(learner, batch).per_sample
+    learner.extras.auxiliary_loss = None
+    actual = actual - loss_of(learner, batch).per_sample
     torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-4)
     weight = next(online.torso.parameters())
     torch.testing.assert_close(
@@ -304,7 +181,7 @@ def test_self_prediction_follows_its_equations(changes):
 
 
 def test_weight_decay_is_adamws_and_spares_biases():
-    backend = plain_path(VECTOR, weight_decay=5.0)
+    backend = plain_backend(VECTOR, weight_decay=5.0)
     parameters = list(backend.learner.online.parameters())
     twins = [each.detach().clone() for each in parameters]
     groups = [
@@ -320,7 +197,7 @@ def test_weight_decay_is_adamws_and_spares_biases():
 
 
 def test_a_moving_target_that_acts_and_is_saved():
-    backend = plain_path(VECTOR, target_period_updates=1, target_rate=0.005, act_with_target=True, learning_rate=0.1)
+    backend = plain_backend(VECTOR, target_period_updates=1, target_rate=0.005, act_with_target=True, learning_rate=0.1)
     learner, batch = backend.learner, random_batch(0, 50, VECTOR)
     expected = {name: each.clone() for name, each in learner.target.state_dict().items()}
     for _ in range(3):
@@ -329,7 +206,9 @@ def test_a_moving_target_that_acts_and_is_saved():
     torch.testing.assert_close(learner.target.state_dict(), expected)
     torch.testing.assert_close(learner.copy_network().state_dict(), expected)
     best = {
-        network: network.best_actions(network(torch.from_numpy(batch.obs), learner.noise[ONLINE]), None).tolist()
+        network: network.best_actions(
+            network(torch.from_numpy(batch.obs), learner.noise.normals[ONLINE]), None
+        ).tolist()
         for network in (learner.online, learner.target)
     }
     assert backend.act(batch.obs).tolist() == best[learner.target] != best[learner.online]
@@ -339,9 +218,9 @@ def test_a_moving_target_that_acts_and_is_saved():
     ("name", "kept_share", "expected"),
     [
         ("torso.0.weight", 0.5, [0.6, -0.8, 0.2, 0.15]),
-        ("objective.auxiliary_loss.transition.0.weight", 0.8, [0.84, -1.52, 0.38, 0.24]),
+        ("extras.auxiliary_loss.transition.0.weight", 0.8, [0.84, -1.52, 0.38, 0.24]),
         ("value.output.weight", 0.5, [0.2, 0.4, -0.1, 0]),
-        ("objective.auxiliary_loss.predictor.weight", 0.5, [0.2, 0.4, -0.1, 0]),
+        ("extras.auxiliary_loss.predictor.weight", 0.5, [0.2, 0.4, -0.1, 0]),
     ],
 )
 def test_worked_examples_of_shrink_and_perturb(name, kept_share, expected):

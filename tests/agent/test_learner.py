@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from rainbow.agent.learner import ONLINE, TARGET
+from rainbow.agent.noise import ONLINE, TARGET
 from rainbow.replay import ReplayMemory
 from tests.agent.builders import (
     flat_state,
-    plain_path,
+    plain_backend,
     random_batch,
     same_state,
     slow_projection,
@@ -19,7 +19,7 @@ VECTOR = (3,)
 
 
 def with_its_own_target(**changes):
-    backend = plain_path(VECTOR, noise_sigma=0.5, **changes)
+    backend = plain_backend(VECTOR, noise_sigma=0.5, **changes)
     generator = torch.Generator().manual_seed(0)
     for parameter in backend.learner.target.parameters():
         parameter += 0.3 * torch.randn(parameter.shape, generator=generator)
@@ -32,10 +32,10 @@ def outputs(network, stack, noise):
 
 def slow_priority(backend, obs, action, total, discount, next_obs):
     """One transition's priority, straight from the equations."""
-    predicted = outputs(backend.learner.online, obs, backend.learner.noise[ONLINE])[action]
-    bootstrap = outputs(backend.learner.target, next_obs, backend.learner.noise[TARGET])
+    predicted = outputs(backend.learner.online, obs, backend.learner.noise.normals[ONLINE])[action]
+    bootstrap = outputs(backend.learner.target, next_obs, backend.learner.noise.normals[TARGET])
     choosing = (
-        outputs(backend.learner.online, next_obs, backend.learner.noise[ONLINE])
+        outputs(backend.learner.online, next_obs, backend.learner.noise.normals[ONLINE])
         if backend.learner.settings.double
         else bootstrap
     )
@@ -83,7 +83,7 @@ def test_n_step_targets_from_replay_through_the_learner(ending, ends):
 
 
 def test_worked_example_of_weighting():
-    backend = plain_path(VECTOR, distributional=False, noisy=False)
+    backend = plain_backend(VECTOR, distributional=False, noisy=False)
     for parameter in backend.learner.online.parameters():
         parameter.data.zero_()
     # With Q = 0, returns of 1.5 and 3.5 have the Huber losses 1 and 3.
@@ -95,7 +95,7 @@ def test_worked_example_of_weighting():
 
 
 def test_the_step_is_adams_on_the_clipped_gradient():
-    backend = plain_path(VECTOR, max_gradient_norm=0.01)
+    backend = plain_backend(VECTOR, max_gradient_norm=0.01)
     twin = copy.deepcopy(backend.learner.online)
     optimiser = torch.optim.Adam(twin.parameters(), lr=1e-3, eps=1.5e-4)
     for seed in range(3):
@@ -109,7 +109,7 @@ def test_the_step_is_adams_on_the_clipped_gradient():
 
 
 def test_the_target_is_copied_once_a_period():
-    backend, copied_at = plain_path(VECTOR), []
+    backend, copied_at = plain_backend(VECTOR), []
     for seed in range(15):
         update(backend, random_batch(seed, 5, VECTOR))
         if all(map(torch.equal, backend.learner.online.parameters(), backend.learner.target.parameters())):
@@ -118,24 +118,24 @@ def test_the_target_is_copied_once_a_period():
 
 
 def test_noise_lasts_until_the_update_and_the_target_has_its_own():
-    backend, batch = plain_path(VECTOR, noise_sigma=5.0), random_batch(0, 50, VECTOR)
-    noise, actions = backend.learner.noise.clone(), backend.act(batch.obs)
+    backend, batch = plain_backend(VECTOR, noise_sigma=5.0), random_batch(0, 50, VECTOR)
+    noise, actions = backend.learner.noise.normals.clone(), backend.act(batch.obs)
     assert np.array_equal(backend.act(batch.obs), actions) and (noise[ONLINE] != noise[TARGET]).all()
     backend.redraw_noise()
     assert not np.array_equal(backend.act(batch.obs), actions)
-    noise = backend.learner.noise.clone()
+    noise = backend.learner.noise.normals.clone()
     update(backend, batch)
-    assert (backend.learner.noise != noise).all()
+    assert (backend.learner.noise.normals != noise).all()
 
 
 def test_results_hold_no_tensor():
-    result = update(plain_path(VECTOR), random_batch(0, 5, VECTOR))
+    result = update(plain_backend(VECTOR), random_batch(0, 5, VECTOR))
     assert {type(value) for value in (result.loss, result.gradient_norm, *result.metrics.values())} == {float}
     assert result.priorities.base is None
 
 
 def test_a_loaded_learner_goes_on_exactly():
-    backend, twin = plain_path(VECTOR), plain_path(VECTOR)
+    backend, twin = plain_backend(VECTOR), plain_backend(VECTOR)
     for seed in range(5):
         update(backend, random_batch(seed, 5, VECTOR))
     twin.load_state_dict(backend.learner.state_dict())

@@ -7,7 +7,7 @@ from rainbow.agent.batches import dummy_batch
 from rainbow.backends.torch_compile import compile_learner
 from rainbow.runs.folder import RunFolder
 from tests import parts
-from tests.agent.builders import flat_state, plain_path, random_batch, same_state, update
+from tests.agent.builders import flat_state, plain_backend, random_batch, same_state, update
 from tests.runs import VECTORS
 
 pytestmark = pytest.mark.slow
@@ -26,7 +26,7 @@ def backend(monkeypatch):
 
 def test_a_compiled_learner_follows_a_plain_one_with_a_users_parts(backend):
     backend("aot_eager")
-    backend, plain = plain_path(**parts.ALL), plain_path(**parts.ALL)
+    backend, plain = plain_backend(**parts.ALL), plain_backend(**parts.ALL)
     compile_learner(backend, num_envs=2)
     assert backend.learner.is_compiled and same_state(backend, plain)
     for seed in range(3):
@@ -50,7 +50,7 @@ def wrong_compiler(graph, inputs):
 @pytest.mark.parametrize(("compiler", "reason"), [(no_compiler, "no_compiler"), (wrong_compiler, "differs")])
 def test_a_bad_compiler_costs_a_warning(backend, compiler, reason):
     backend(compiler)
-    backend, plain = plain_path(), plain_path()
+    backend, plain = plain_backend(), plain_backend()
     with pytest.warns(UserWarning, match=f"without torch.compile.*{reason}"):
         compile_learner(backend, num_envs=2)
     for each in (backend, plain):

@@ -15,9 +15,9 @@ from rainbow.training.build import build_device_frames, build_learner, build_mem
 from tests import parts
 from tests.agent.builders import (
     SMALL,
-    cuda_path,
+    cuda_backend,
     flat_state,
-    plain_path,
+    plain_backend,
     random_batch,
     same_state,
     small_learner,
@@ -31,6 +31,8 @@ VARIANTS = [
     {"priority_signal": "kl", "torso": "paper"},
     {"double": False, "dueling": False, "noisy": False, "distributional": False},
     {"distributional": False, "pal": True},
+    {"head": "hl-gauss"},
+    {"head": "qr-dqn", "quantiles": 3},
     # Between them, every ingredient of `drq`, `spr`, `bbf` and `btr`.
     {"torso": "impala", "spectral_norm": True, "pooled_size": 6, "quantiles": 3, "munchausen": True},
     {"torso": "padded", "shared_hidden": True, "augmentation": "shift-intensity", "weight_decay": 0.1},
@@ -41,7 +43,7 @@ VARIANTS = [
 
 def batches(learner, seed):
     """A batch, and a future if the learner asks for one."""
-    _, future = dummy_batch(learner.online, 5, learner.objective.future_steps, np.random.default_rng(seed))
+    _, future = dummy_batch(learner.online, 5, learner.extras.future_steps, np.random.default_rng(seed))
     return random_batch(seed), future
 
 
@@ -64,25 +66,25 @@ def test_the_fake_graph_catches_planted_hazards(hazard):
 
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
-    backend, traces = plain_path(**changes), []
+    backend, traces = plain_backend(**changes), []
     for seed in range(2):
         update(backend, *batches(backend.learner, seed))
         batch = to_tensors(*batches(backend.learner, seed + 2), torch.device("cpu"))
         with Graph() as trace:
             backend.learner.greedy_actions(batch.obs)
-            backend.learner.descend(batch)
+            backend.learner.gradient_step(batch)
         traces.append(trace.outline())
     assert traces[0] == traces[1] and "_fused_adam_" in dict(traces[0])
 
 
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_the_update_needs_no_values_and_no_tensor_on_the_host(changes, monkeypatch):
-    monkeypatch.setattr("rainbow.agent.learner.Learner._fill_noise", lambda _: None)
+    monkeypatch.setattr("rainbow.agent.noise.Noise.go_to", lambda *_: None)
     monkeypatch.setattr("rainbow.agent.optimiser.Adam.step", lambda *_: None)  # it has no meta kernel
     with monkeypatch.context() as briefly:  # the meta kernels import code that needs the real class
         briefly.setattr(torch, "Generator", lambda *_, real=torch.Generator: real())
         learner = small_learner(device="meta", **changes)
-    result = learner.descend(to_tensors(*batches(learner, 0), torch.device("meta")))
+    result = learner.gradient_step(to_tensors(*batches(learner, 0), torch.device("meta")))
     figures = torch.stack([result.loss, result.gradient_norm, *result.metrics.values()])
     assert (result.priorities.shape, figures.shape, figures.dtype) == (
         (5,),
@@ -96,12 +98,12 @@ def test_an_update_of_paper_is_at_most_150_operations():
     learner = build_learner(Config(), spaces(), {}, torch.device("cpu"))
     batch = to_tensors(random_batch(0, size=32), None, learner.device)
     with Graph() as trace:
-        learner.descend(batch)
+        learner.gradient_step(batch)
     assert 100 < len(trace.calls) <= 150
 
 
 def test_two_updates_under_way_give_what_the_plain_learner_gives(fake_cuda):
-    backend, plain = cuda_path(), plain_path()
+    backend, plain = cuda_backend(), plain_backend()
     assert backend.name == "cuda-graphs" and same_state(backend, plain)
     for seed in range(0, 10, 2):
         both = random_batch(seed), random_batch(seed + 1)
@@ -112,15 +114,15 @@ def test_two_updates_under_way_give_what_the_plain_learner_gives(fake_cuda):
 
 
 @pytest.mark.parametrize("changes", VARIANTS[4:], ids=str)
-def test_a_recipe_is_captured_and_draws_what_the_plain_path_draws(fake_cuda, changes):
-    backend, plain = cuda_path(**changes), plain_path(**changes)
+def test_a_recipe_is_captured_and_draws_what_the_plain_backend_draws(fake_cuda, changes):
+    backend, plain = cuda_backend(**changes), plain_backend(**changes)
     for seed in range(2):
         np.testing.assert_equal(*(update(each, *batches(each.learner, seed))._asdict() for each in (backend, plain)))
     assert backend.name == "cuda-graphs" and same_state(backend, plain) and changes.keys() <= cuda.IMPLEMENTED
 
 
-def test_a_users_parts_give_what_they_give_on_the_plain_path():
-    backend, plain = cuda_path(graphs=False, **parts.ALL), plain_path(**parts.ALL)
+def test_a_users_parts_give_what_they_give_on_the_plain_backend():
+    backend, plain = cuda_backend(graphs=False, **parts.ALL), plain_backend(**parts.ALL)
     for seed in range(3):
         batch, future = dummy_batch(plain.learner.online, 5, 5, np.random.default_rng(seed))
         assert np.array_equal(backend.act(batch.obs[:2]), plain.act(batch.obs[:2]))
@@ -130,10 +132,10 @@ def test_a_users_parts_give_what_they_give_on_the_plain_path():
 
 @pytest.mark.parametrize("storage", ["raw", "compressed", "device"])
 @pytest.mark.parametrize("own_parts", [{}, parts.ALL], ids=["built in", "own parts"])
-def test_every_store_feeds_the_path_what_the_plain_path_gets(storage, own_parts):
+def test_every_store_feeds_the_path_what_the_plain_backend_gets(storage, own_parts):
     """Gathered straight into the upload, or on the device; while the replay wraps, and games end and are cut short."""
     config = replace(SMALL, replay_capacity=40, num_envs=2)
-    learner, plain = small_learner(**own_parts), plain_path(**own_parts)
+    learner, plain = small_learner(**own_parts), plain_backend(**own_parts)
     frames = build_device_frames(config, spaces(), learner) if storage == "device" else None
     memory, plain_memory = (build_memory(config, spaces(), each) for each in ("raw" if frames else storage, "raw"))
     if frames:
@@ -147,7 +149,7 @@ def test_every_store_feeds_the_path_what_the_plain_path_gets(storage, own_parts)
             source.add(*step, final_frame)
             if played > 5:
                 batch = source.sample_into(each.stack_buffer(), config.batch_size, beta=0.5)
-                future = source.future(batch.ids, learner.objective.future_steps) if own_parts else None
+                future = source.future(batch.ids, learner.extras.future_steps) if own_parts else None
                 priorities.append(update(each, batch, future).priorities.tolist())
         assert priorities[:1] == priorities[1:]
     assert learner.updates == 34 and same_state(backend, plain)
@@ -156,7 +158,7 @@ def test_every_store_feeds_the_path_what_the_plain_path_gets(storage, own_parts)
 @pytest.mark.parametrize("schedule", ["learning_rate_decay", "first_learning_rate"])
 def test_graphs_follow_a_falling_step_size(fake_cuda, schedule):
     changes = {"learning_rate": 2**-10, schedule: 1.0}  # exact in float32, which the device holds it in
-    backend, plain = cuda_path(**changes), plain_path(**changes)
+    backend, plain = cuda_backend(**changes), plain_backend(**changes)
     for each in (backend, plain):
         update(each, random_batch(0), lr_scale=0.375)
     assert backend.name == "cuda-graphs" and same_state(backend, plain)
@@ -166,7 +168,7 @@ def test_graphs_follow_a_falling_step_size(fake_cuda, schedule):
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_graphs_follow_eager_on_a_gpu(changes):
     with torch_set_up(torch.device("cuda", 0), 1, deterministic=True):
-        graphs, eager = cuda_path("cuda", **changes), cuda_path("cuda", graphs=False, **changes)
+        graphs, eager = cuda_backend("cuda", **changes), cuda_backend("cuda", graphs=False, **changes)
         assert graphs.name == "cuda-graphs"
         for seed in range(20):
             batch, future = batches(eager.learner, seed)
@@ -182,7 +184,7 @@ def test_graphs_follow_eager_on_a_gpu(changes):
 @pytest.mark.gpu
 def test_a_gpu_follows_a_cpu():
     with torch_set_up(torch.device("cuda", 0), 1):  # without noise, which each device draws in its own way
-        gpu, cpu = cuda_path("cuda", noisy=False), plain_path(noisy=False)
+        gpu, cpu = cuda_backend("cuda", noisy=False), plain_backend(noisy=False)
         for seed in range(10):
             batch = random_batch(seed)
             np.testing.assert_allclose(update(gpu, batch).priorities, update(cpu, batch).priorities, rtol=1e-3)

@@ -15,7 +15,7 @@ from rainbow.backends.cpu.shifts import shifted
 from rainbow.backends.devices import torch_set_up
 from tests.agent.builders import (
     flat_state,
-    plain_path,
+    plain_backend,
     random_batch,
     random_stacks,
     same_state,
@@ -28,7 +28,7 @@ CPU = torch.device("cpu")
 TORSOS = CHOICES["torso"]
 
 
-def fast_path(threads=1, **changes):
+def fast_backend(threads=1, **changes):
     return FastCpuBackend(small_learner(**changes), num_envs=3, threads=threads)
 
 
@@ -54,7 +54,7 @@ def assert_close_states(fast, plain, start):
 @pytest.mark.parametrize("changes", [{}, {"priority_signal": "kl", "max_gradient_norm": 0.05, "atoms": 11}], ids=str)
 def test_follows_the_plain_learner_across_target_copies(torso, changes):
     changes = changes | {"torso": torso, "learning_rate": 2.5e-4}
-    fast, plain = fast_path(**changes), plain_path(**changes)
+    fast, plain = fast_backend(**changes), plain_backend(**changes)
     start = flat_state(plain)
     for seed in range(30):
         batch = random_batch(seed)
@@ -69,7 +69,7 @@ def test_follows_the_plain_learner_across_target_copies(torso, changes):
 @pytest.mark.parametrize("name", sorted(IMPLEMENTED))
 def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
     changes = {"target_period_updates": 2} | {name: OTHER_VALUES[name]}
-    fast, plain = fast_path(**changes), plain_path(**changes)
+    fast, plain = fast_backend(**changes), plain_backend(**changes)
     start = flat_state(plain)
     for seed in range(3):
         assert_same_update(fast, plain, random_batch(seed, plain.learner.settings.batch_size), 1 - seed / 3)
@@ -79,13 +79,15 @@ def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
 def test_follows_the_plain_learner_with_shifts_and_a_moving_target_that_acts():
     changes = {"augmentation": "shift", "act_with_target": True, "target_period_updates": 1, "target_rate": 0.05}
     changes |= {"shift_pixels": 2}
-    fast, plain = (make(torso="small", **changes) for make in (fast_path, plain_path))
+    fast, plain = (make(torso="small", **changes) for make in (fast_backend, plain_backend))
     start, disagreements = flat_state(plain), 0
     for seed in range(20):
         batch = random_batch(seed)
         actions = fast.act(batch.obs[:3])
         assert np.array_equal(actions, plain.act(batch.obs[:3]))
-        online = best_actions(plain.learner.online, torch.from_numpy(batch.obs[:3]), plain.learner.noise[ONLINE])
+        online = best_actions(
+            plain.learner.online, torch.from_numpy(batch.obs[:3]), plain.learner.noise.normals[ONLINE]
+        )
         disagreements += np.count_nonzero(actions != online.numpy())
         assert_same_update(fast, plain, batch)
     assert_close_states(fast, plain, start)
@@ -102,7 +104,7 @@ def test_shifted_bytes_are_the_plain_shift(pixels):
 
 
 def test_weight_decay_spares_the_biases_as_the_plain_learner_does():
-    fast, plain = (make(weight_decay=100.0, learning_rate=1e-3) for make in (fast_path, plain_path))
+    fast, plain = (make(weight_decay=100.0, learning_rate=1e-3) for make in (fast_backend, plain_backend))
     start = flat_state(plain)
     assert_same_update(fast, plain, random_batch(0), 0.5)
     assert_close_states(fast, plain, start)
@@ -111,7 +113,7 @@ def test_weight_decay_spares_the_biases_as_the_plain_learner_does():
 @pytest.mark.parametrize("torso", TORSOS)
 @pytest.mark.parametrize("screens", ["noise", "blank"])
 def test_screens_where_nothing_or_everything_repeats(torso, screens):
-    fast, plain = (make(torso=torso, batch_size=33) for make in (fast_path, plain_path))
+    fast, plain = (make(torso=torso, batch_size=33) for make in (fast_backend, plain_backend))
     pixels = np.random.default_rng(0).integers(
         256 if screens == "noise" else 1, size=(2, 33, 4, 84, 84), dtype=np.uint8
     )
@@ -121,7 +123,7 @@ def test_screens_where_nothing_or_everything_repeats(torso, screens):
 
 @pytest.mark.parametrize("layer", ["torso.0", "torso.1", "value.hidden"])
 def test_a_layer_that_dies_whole_leaves_no_old_gradient(layer):
-    fast, plain = fast_path(), plain_path()
+    fast, plain = fast_backend(), plain_backend()
     start = flat_state(plain)
     assert_same_update(fast, plain, random_batch(0))
     state = plain.learner.state_dict()
@@ -134,13 +136,13 @@ def test_a_layer_that_dies_whole_leaves_no_old_gradient(layer):
 
 @pytest.mark.parametrize("torso", TORSOS)
 def test_a_second_thread_and_a_reload_change_no_bit(torso):
-    one, two = fast_path(torso=torso), fast_path(threads=2, torso=torso)
+    one, two = fast_backend(torso=torso), fast_backend(threads=2, torso=torso)
     with torch_set_up(CPU, threads=1):
         for seed in range(16):
             if seed in (3, 9):
                 state = two.learner.state_dict()
                 two.close()
-                two = fast_path(threads=2, torso=torso)
+                two = fast_backend(threads=2, torso=torso)
                 two.load_state_dict(state)
             for each in (one, two):
                 update(each, random_batch(seed))
@@ -150,7 +152,7 @@ def test_a_second_thread_and_a_reload_change_no_bit(torso):
 
 def test_a_core_that_comes_and_goes_changes_no_bit():
     answers, threads = itertools.cycle([True, False, False, True, True]), set()
-    one, two = fast_path(), FastCpuBackend(small_learner(), 3, threads=2, has_free_core=lambda: next(answers))
+    one, two = fast_backend(), FastCpuBackend(small_learner(), 3, threads=2, has_free_core=lambda: next(answers))
     with torch_set_up(CPU, threads=1):
         for seed in range(10):
             for each in (one, two):
@@ -162,7 +164,7 @@ def test_a_core_that_comes_and_goes_changes_no_bit():
 
 
 def test_weights_that_are_not_finite_show_in_the_loss():
-    backend = fast_path()
+    backend = fast_backend()
     state = backend.learner.state_dict()
     state["online"]["torso.0.weight"][0, 0, 0, 0] = np.nan
     backend.load_state_dict(state)

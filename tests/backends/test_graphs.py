@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import torch
 
+from rainbow.backends import choice
 from rainbow.backends.cuda.backend import CudaBackend
 from rainbow.backends.cuda.graphs import capture
 from rainbow.envs.source import EnvSource
@@ -19,7 +20,7 @@ from rainbow.runs.request import resolve
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.presets import presets
 from rainbow.training import build
-from tests.agent.builders import cuda_path, plain_path, random_batch, same_state, small_learner, update
+from tests.agent.builders import cuda_backend, plain_backend, random_batch, same_state, small_learner, update
 
 CAPTURE_ERROR = RuntimeError("CUDA error: operation not permitted when stream is capturing")
 
@@ -35,8 +36,8 @@ def test_a_replay_follows_tensors_in_place_and_freezes_all_else(fake_cuda):
 class ReadsTheStepSizeInPython(CudaBackend):
     def __init__(self, learner):
         super().__init__(learner, num_envs=2)
-        descend = learner.descend
-        learner.descend = lambda batch, _: descend(batch, self.lr_scale)
+        gradient_step = learner.gradient_step
+        learner.gradient_step = lambda batch, _: gradient_step(batch, self.lr_scale)
 
     def start_update(self, batch, future=None, lr_scale=1.0):
         self.lr_scale = lr_scale
@@ -46,7 +47,7 @@ class ReadsTheStepSizeInPython(CudaBackend):
 def test_a_frozen_step_size_is_caught_and_training_goes_on_eagerly(fake_cuda):
     backend, plain = (
         ReadsTheStepSizeInPython(small_learner(learning_rate_decay=1.0)),
-        plain_path(learning_rate_decay=1.0),
+        plain_backend(learning_rate_decay=1.0),
     )
     with pytest.warns(UserWarning, match="without CUDA graphs.*differs from an eager one in online"):
         backend.switch_to_graphs()
@@ -58,7 +59,7 @@ def test_a_frozen_step_size_is_caught_and_training_goes_on_eagerly(fake_cuda):
 def test_a_cuda_error_falls_back_to_eager_on_the_main_stream(fake_cuda):
     main_stream, fake_cuda.error = fake_cuda.current, CAPTURE_ERROR
     with pytest.warns(UserWarning, match="without CUDA graphs.*not permitted"):
-        backend, plain = cuda_path(quantiles=3), plain_path(quantiles=3)
+        backend, plain = cuda_backend(quantiles=3), plain_backend(quantiles=3)
     assert fake_cuda.current is main_stream and gc.isenabled()
     for each in (backend, plain):
         update(each, random_batch(0))
@@ -79,7 +80,7 @@ def test_a_capture_that_breaks_eager_updates_too_stops_at_once(monkeypatch, dama
         raise CAPTURE_ERROR
 
     monkeypatch.setattr("rainbow.backends.cuda.backend.capture", failing_capture)
-    backend = cuda_path(graphs=False)
+    backend = cuda_backend(graphs=False)
     with pytest.raises(RunFailure, match=f"not permitted.*{named}.*with --no-fast-path$"):
         backend.switch_to_graphs()
 
@@ -111,7 +112,7 @@ def test_garbage_is_collected_before_a_capture_and_never_during_it(fake_cuda, co
 @pytest.mark.parametrize("graphs", [True, False])
 @pytest.mark.parametrize("collector_is_on", [False], indirect=True)
 def test_a_path_is_freed_without_the_collector(fake_cuda, collector_is_on, graphs):
-    backend = weakref.ref(cuda_path(graphs=graphs))
+    backend = weakref.ref(cuda_backend(graphs=graphs))
     assert backend() is None
 
 
@@ -129,9 +130,9 @@ def shrunk(preset):
 def test_every_preset_trains_on_graphs_as_it_does_eagerly(fake_cuda, monkeypatch, preset):
     config = shrunk(preset)
     source, hardware = EnvSource(config.only(EnvSettings)), build.Hardware(torch.device("cpu"), 1, 0, "device")
-    choose_backend = build.choose_backend
+    choose_backend = choice.choose_backend
     monkeypatch.setattr(
-        build, "choose_backend", lambda config, spaces, _: choose_backend(config, spaces, torch.device("cuda"))
+        choice, "choose_backend", lambda config, layout, _: choose_backend(config, layout, torch.device("cuda"))
     )
     with ExitStack() as resources:
         graphs, eager = (
@@ -147,8 +148,8 @@ def test_every_preset_trains_on_graphs_as_it_does_eagerly(fake_cuda, monkeypatch
 
 FAILING_CAPTURE = """
 import torch
-from tests.agent.builders import cuda_path, random_batch, update
-backend = cuda_path("cuda", graphs=False, quantiles=3)
+from tests.agent.builders import cuda_backend, random_batch, update
+backend = cuda_backend("cuda", graphs=False, quantiles=3)
 backend.learner.online.torso.register_forward_hook(lambda _, __, output: output + 0 * output.sum().item())
 backend.switch_to_graphs()
 update(backend, random_batch(0))

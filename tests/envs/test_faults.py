@@ -1,10 +1,8 @@
 """Environments that would give a wrong result without a word are refused, or warned of."""
 
-import json
 import random
 import threading
 import traceback
-from dataclasses import replace
 from functools import partial
 
 import gymnasium
@@ -15,10 +13,9 @@ from gymnasium.spaces import Box
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward, TimeLimit
 
 import rainbow
-from rainbow.agent.policy_file import read_policy_file, write_policy_file
 from rainbow.cli.main import main
 from rainbow.runs.folder import RunFolder
-from tests.envs.cases import BRIEF, LEARN, Cue, marked, train
+from tests.envs.cases import BRIEF, LEARN, Cue, train
 from tests.runs import contents, flags
 
 SHARED = Cue()
@@ -186,24 +183,3 @@ def test_a_factory_that_cannot_be_pickled_needs_no_workers(tmp_path):
     with pytest.raises(rainbow.BadInput, match="use --workers 0"):
         train(tmp_path, lambda: lock and Cue(), workers=1)
     assert train(tmp_path, lambda: lock and Cue()).steps == BRIEF["steps"]
-
-
-def test_a_run_of_the_first_release_keeps_its_reading(tmp_path):
-    """It took a small board for an image, and stored neither a layout nor an identity."""
-    board = partial(Cue, Box(0, 1, (5, 5), np.uint8), marked((5, 5), np.uint8, ((2, 1), 1), ((2, 3), 1)))
-    folder = RunFolder(train(tmp_path, board, observation="image").run_dir)
-    folder.write_config(replace(folder.read_config(), observation="auto"))
-    folder.record.write_text(
-        json.dumps({key: each for key, each in folder.read_record().items() if key != "environment"})
-    )
-    header, weights = read_policy_file(folder.policy)
-    write_policy_file(
-        folder.policy, replace(header, env=replace(header.env, observation="auto"), first_release=True), weights
-    )
-
-    assert rainbow.evaluate(tmp_path, env=board, episodes=2)["step"] == BRIEF["steps"]
-    assert train(tmp_path / "warm", board, init_from=folder.policy).steps == BRIEF["steps"]
-    for steps in (50, 80):
-        assert train(tmp_path, board, steps=steps).steps == steps
-    assert rainbow.load_policy(tmp_path).network.input_shape == (1, 84, 84)
-    assert train(tmp_path / "warm", board, init_from=folder.policy, steps=50).steps == 50

@@ -78,3 +78,47 @@ def test_a_finished_sweep_is_read_and_its_run_extended(stored, command):
     arguments = ["train", "--config", run / "config.toml", "--run-dir", run]
     assert "already finished" in command(*arguments)
     assert "Continuing from step 100" in command(*arguments, "--steps", 160)
+
+
+@pytest.mark.parametrize("again", ["the same command", "the folder alone", "without run.json"])
+@pytest.mark.parametrize("name", ["board-28302a8", "board-3019f7e", "iqn-3019f7e"])
+def test_a_run_on_a_users_task_goes_on_as_it_would_have(tmp_path, monkeypatch, command, name, again):
+    """The first read its board as an image. The second was clipped and annealed, and has an idle setting."""
+    stored = Path(__file__).with_name("own-tasks")
+    monkeypatch.syspath_prepend(stored)
+    run = shutil.copytree(stored / name / "run", tmp_path / "run")
+    expected = json.loads((stored / name / "expected.json").read_text())
+    stacks, words = np.full(expected["stacks"], 7, np.uint8), expected["command"].split()
+    code = ["--env", "stored_tasks:Board-v0", *(["--wrappers", "stored_tasks:Tip"] if "--wrappers" in words else [])]
+    assert rainbow.load_policy(run).q_values(stacks) == pytest.approx(np.array(expected["q_values"]), abs=1e-4)
+    assert "after 62 steps" in command("evaluate", run, *code)
+
+    if again == "without run.json":
+        (run / "run.json").unlink()
+    said = command("train", *(code if again == "the folder alone" else words), "--run-dir", run)
+    assert "Continuing from step 62" in said and "restart" not in said
+    final = rainbow.load_policy(run).q_values(stacks)
+    assert final == pytest.approx(np.array(expected["final_q_values"]), abs=1e-3)
+    assert final != pytest.approx(np.array(expected["q_values"]), abs=1e-3)
+    assert "hilly" not in (run / "run.json").read_text()
+    command(
+        "train",
+        *code,
+        "--init-from",
+        run,
+        "--learning-starts",
+        8,
+        "--steps",
+        16,
+        "--run-dir",
+        tmp_path / "warm",
+        "--dry-run",
+    )
+    assert "step 110" in command("train", *code, "--run-dir", run, "--steps", 110)
+
+
+def test_saved_evaluations_and_baselines_of_version_1_are_found_again(tmp_path, command):
+    sweep = shutil.copytree(Path(__file__).with_name("v1-3019f7e") / "sweep", tmp_path / "sweep")
+    assert "random play" in command("evaluate", sweep, "--save", "again", "--episodes", 2)
+    assert len(read_lines(next(sweep.rglob("again.jsonl")))) == 1
+    assert len(json.loads(next(sweep.rglob("baselines.json")).read_text())["entries"]) == 1

@@ -24,10 +24,12 @@ EVERYTHING_OFF = {"priority": False, "multi_step": False, "distributional": Fals
         ("--game pong --epsilon-end 0.1", "--epsilon-greedy or --no-noisy"),
         ("--game pong --spr-weight 2", "--auxiliary-loss spr"),
         ("--game pong --no-priority --beta-start 0.1", "--priority"),
-        ("--game pong --preset btr --atoms 11", "--distributional, with no --quantiles"),
+        ("--game pong --preset btr --atoms 11", "a head with atoms: categorical or hl-gauss"),
         ("--game pong --preset drq --noise-sigma 0.3", "--noisy"),
         ("--env CartPole-v1 --torso-width 2", "observations that are images"),
-        ("--env CartPole-v1 --noop-max-frames 5", "an Atari game"),
+        ("--env CartPole-v1 --no-life-loss-terminal", "an Atari game"),
+        ("--game pong --head qr-dqn --no-distributional", "--distributional"),
+        ("--game pong --head hl-gauss --quantiles 8", "--distributional, with iqn or qr-dqn"),
     ],
 )
 def test_a_setting_that_cannot_act_is_refused(refusal, tmp_path, words, need):
@@ -53,7 +55,7 @@ def test_what_is_called_idle_leaves_the_weights_alone(tmp_path):
 
 def test_a_stored_run_may_repeat_an_idle_setting(tmp_path):
     folder = RunFolder(rainbow.train(**VECTORS, run_dir=tmp_path, quiet=True).run_dir)
-    folder.config.write_text(folder.config.read_text() + "spr_weight = 2.0\n")
+    folder.config.write_text(folder.config.read_text().replace("spr_weight = 5.0", "spr_weight = 2.0"))
     assert rainbow.train(**VECTORS | {"steps": 220}, spr_weight=2, run_dir=tmp_path, quiet=True).steps == 220
 
 

@@ -58,15 +58,13 @@ def test_every_setting_is_a_flag_and_a_key(file):
 
 
 def test_no_default_ever_changes():
-    """A stored file leaves settings at their defaults out. Add a line to defaults.toml for each new setting."""
+    """A stored file lacks the settings that came after it. Add a line to defaults.toml for each new setting."""
     pinned = tomllib.loads(Path(__file__).with_name("defaults.toml").read_text())
     assert asdict(Config()) == pinned
 
 
-def test_a_later_setting_is_stored_only_off_its_default():
-    first_release = tomllib.loads((Path(__file__).parents[1] / "formats/v1/run/config.toml").read_text()).keys()
-    assert tomllib.loads(to_toml(Config())).keys() == first_release
-    assert tomllib.loads(to_toml(Config(optimizer="a:b"))).keys() == first_release | {"optimizer"}
+def test_every_setting_is_stored():
+    assert tomllib.loads(to_toml(Config())) == asdict(Config())
 
 
 @pytest.fixture

@@ -20,8 +20,7 @@ def write_run(root, variant="full", score=0.0, status="done", step=None, line=No
     folder.write_config(config)
     folder.update_record(status=status, step=step, error=error)
     protocol = {"epsilon": config.eval_epsilon, "noise": config.eval_noise}
-    for name in ("sticky_actions", "noop_max_frames", "max_episode_frames", "fire_on_reset"):
-        protocol |= {name: config.rules[name]} if name in config.rules else {}
+    protocol |= config.rules | ({"bare_rewards": True} if config.wrappers else {})
     evaluations = [
         {"step": at, "scores": [mean], "mean": mean, "std": None, "human_normalized": None, "truncated": 0}
         for at, mean in ((step // 2, score + 1000), (step, score))

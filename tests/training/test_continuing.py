@@ -179,9 +179,11 @@ def test_a_killed_emulator_worker_loses_no_step(tmp_path, monkeypatch, moment):
 
 @pytest.mark.parametrize("settings", [VECTORS, TINY], ids=["plain", "fast-cpu"])
 def test_a_finished_run_frees_its_replay_and_learner_at_once(tmp_path, monkeypatch, settings):
-    held, start = [], Trainer._start_games
+    held, start = [], Trainer._start_episodes
     monkeypatch.setattr(
-        Trainer, "_start_games", lambda each: held.extend(map(weakref.ref, (each.memory, each.learner))) or start(each)
+        Trainer,
+        "_start_episodes",
+        lambda each: held.extend(map(weakref.ref, (each.memory, each.learner))) or start(each),
     )
     train(tmp_path / "first", settings)  # torch keeps the frames that first load some of its modules
     held.clear()

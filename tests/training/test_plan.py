@@ -3,9 +3,9 @@ from dataclasses import fields, make_dataclass
 import pytest
 import torch
 
+from rainbow.backends.choice import choose_backend
 from rainbow.runs import machine
 from rainbow.settings.config import FIELDS, Config
-from rainbow.training.build import choose_backend
 from rainbow.training.planning import plan
 from rainbow.training.planning.cores import plan_evaluation
 from rainbow.training.planning.footprint import LearnerSize
@@ -49,7 +49,7 @@ def test_the_plan_says_which_path_runs_and_why(limits, command, words, path):
 
 
 def path_for(config, device, frame_shape=(84, 84)):
-    return choose_backend(config, spaces(frame_shape), torch.device(device)).name
+    return choose_backend(config, spaces(frame_shape).layout, torch.device(device)).name
 
 
 def test_the_settings_that_leave_each_fast_path():
@@ -156,7 +156,9 @@ def gpu_with(limits, monkeypatch):
         monkeypatch.setattr(machine, "available_cores", lambda: 16)
         monkeypatch.setattr(plan, "find_device", lambda _: torch.device("cuda", 0))
         monkeypatch.setattr(plan, "describe_device", str)
-        monkeypatch.setattr(plan, "rehearse", lambda *_: LearnerSize(weights=6_900_000, future_steps=0, features=3136))
+        monkeypatch.setattr(
+            plan, "rehearse", lambda *_: LearnerSize(weights=6_900_000, future_steps=0, features=3136, outputs=51)
+        )
         monkeypatch.setattr(plan, "free_device_memory", lambda _: free)
         return "train", "--game", "pong", "--dry-run"
 

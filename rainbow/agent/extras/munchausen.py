@@ -1,31 +1,32 @@
-"""What follows a return: the value of the greedy action, or Munchausen's soft value (Vieillard et al. 2020)."""
+"""Munchausen's TD target (Vieillard et al. 2020): a soft value, and a penalty for unlikely actions."""
 
-import torch
+from dataclasses import dataclass
+
 from torch import Tensor
 
-from rainbow.agent import losses
+from rainbow.agent.batches import TDTarget, TensorBatch
+from rainbow.agent.heads import entropy
+from rainbow.agent.network import Network
 
 _FORBIDDEN = -1e9  # finite, as the stack of zeros after a terminal allows no action at all
 
 
-def for_actions(outputs: Tensor, actions: Tensor) -> Tensor:
-    """[batch, actions, atoms] → [batch, atoms]"""
-    return outputs.gather(1, actions[:, None, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
+@dataclass(frozen=True)
+class Munchausen:
+    scale: float  # α
+    temperature: float  # T
 
+    def __call__(
+        self, network: Network, batch: TensorBatch, now: Tensor, choosing: Tensor, valuing: Tensor
+    ) -> TDTarget:
+        """R + α clip(T log π(a | s), −1, 0) + γ (Σₐ π(a | s′) Z′(s′, a) + T × the entropy of π(· | s′))"""
+        log_chances = self.log_policy(network.q_values(now), batch.allowed)
+        penalty = self.scale * (self.temperature * log_chances.gather(1, batch.actions[:, None])[:, 0]).clamp(-1, 0)
+        next_chances = self.log_policy(network.q_values(choosing), batch.next_allowed).exp()
+        returns = batch.returns + penalty + batch.discounts * (self.temperature * entropy(next_chances))
+        return TDTarget(network.q_head.mix(valuing, next_chances), returns, batch.discounts)
 
-def log_policy(q_values: Tensor, allowed: Tensor | None, temperature: float) -> Tensor:
-    """[batch, actions]: the log of softmax(Q / temperature) over the allowed actions."""
-    logits = q_values / temperature
-    return (logits if allowed is None else logits.where(allowed, _FORBIDDEN)).log_softmax(1)
-
-
-def munchausen_bonus(log_chances: Tensor, actions: Tensor, temperature: float, scale: float) -> Tensor:
-    """[batch]: at most 0, and the lower the less the policy likes the action that was taken."""
-    taken = log_chances.gather(1, actions[:, None]).squeeze(1)
-    return scale * (temperature * taken).clamp(-1, 0)
-
-
-def soft_value(log_chances: Tensor, values: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-    """The policy's mean of `values` [batch, actions, atoms], and what its entropy adds to that [batch]."""
-    chances = log_chances.exp()
-    return torch.einsum("ba,baz->bz", chances, values), temperature * losses.entropy(chances)
+    def log_policy(self, q_values: Tensor, allowed: Tensor | None) -> Tensor:
+        """[batch, actions]: log π, where π = softmax(Q / T) over the allowed actions."""
+        logits = q_values / self.temperature
+        return (logits if allowed is None else logits.where(allowed, _FORBIDDEN)).log_softmax(1)

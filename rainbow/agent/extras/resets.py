@@ -9,7 +9,7 @@ from rainbow.agent.learner import Learner
 from rainbow.agent.network import Network
 from rainbow.archive import State
 
-_SHRUNK = ("torso.", "objective.auxiliary_loss.transition.")
+_SHRUNK = ("torso.", "extras.auxiliary_loss.transition.")
 
 
 def reset(learner: Learner, fresh: Learner, fresh_target: Network, kept_share: float) -> State:

@@ -8,8 +8,7 @@ from rainbow.agent.batches import TensorBatch
 from rainbow.agent.nets.initial_weights import rescale
 from rainbow.agent.nets.layers import Convolution, Dense
 from rainbow.agent.nets.normalisation import MinMax
-from rainbow.agent.network import Network
-from rainbow.agent.objectives import Networks
+from rainbow.agent.network import Network, Networks
 from rainbow.errors import BadInput
 from rainbow.settings.algorithm import LearnerSettings
 

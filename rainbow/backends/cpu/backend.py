@@ -9,9 +9,10 @@ from typing import Any, cast
 import numpy as np
 import torch
 
-from rainbow.agent.learner import ONLINE, TARGET, Learner, UpdateResult
+from rainbow.agent.learner import Learner, UpdateResult
 from rainbow.agent.nets.layers import Convolution, noise_factors
 from rainbow.agent.network import Network, Stream
+from rainbow.agent.noise import ONLINE, TARGET
 from rainbow.agent.optimiser import Adam
 from rainbow.agent.seeding import seeded
 from rainbow.archive import State
@@ -23,7 +24,8 @@ from rainbow.backends.cpu.patches import Patches
 from rainbow.backends.cpu.products import padded
 from rainbow.backends.cpu.shifts import shifted
 from rainbow.backends.cpu.streams import StreamPass, live_units
-from rainbow.backends.plain import PendingUpdate
+from rainbow.backends.protocol import PendingUpdate
+from rainbow.layout import Layout
 from rainbow.replay.memory import Batch, Future
 
 # The settings that this backend follows at any value. Every other must be at its default, and inputs must be images.
@@ -34,13 +36,14 @@ IMPLEMENTED = frozenset({
     "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
 })  # fmt: skip
 # And those that it follows at some values.
-CHOICES = {"torso": ("paper", "data-efficient", "small"), "augmentation": ("shift",)}
+CHOICES = {"torso": ("paper", "data-efficient", "small"), "augmentation": ("shift",), "head": ("categorical",)}
+LAYOUT = Layout.plain((84, 84))
 
 VALUE, ADVANTAGE = 0, 1
 
 
 class FastCpuBackend:
-    """Reads and changes the tensors of the learner's two networks and its Adam, and never calls `descend`."""
+    """Reads and changes the tensors of the learner's two networks and its Adam, and never calls `gradient_step`."""
 
     name = "fast-cpu"
     runs_ahead = False
@@ -107,19 +110,13 @@ class FastCpuBackend:
     def start_update(self, batch: Batch, future: Future | None = None, lr_scale: float = 1.0) -> PendingUpdate:
         if batch.actions.min() < 0 or batch.actions.max() >= self.learner.online.action_count:
             raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
-        with self.learner.seeding.next():
-            batch = self._augmented(batch)
-        result = self._find_gradients(batch)
-        self._adam_steps += 1  # all are equal, as every parameter moves in every update
-        step = adam.adam_step(self._settings, int(self._adam_steps[0]), lr_scale, result.gradient_norm)
-        self._move_weights(step)
-        target_was_copied = self.learner.count_update()
-        if target_was_copied:
+        result = self.learner.update(partial(self._gradient_step, batch, lr_scale))
+        if self.learner.target_copied_at == self.learner.updates:
             self._target_convolutions.refresh()
         return lambda: result
 
     def redraw_noise(self) -> None:
-        self.learner.redraw_noise()
+        self.learner.noise.redraw()
         self._form_online_weights()
 
     def load_state_dict(self, state: State) -> None:
@@ -137,6 +134,12 @@ class FastCpuBackend:
         with seeded(0, self.learner.device):
             batch = self._augmented(Batch(stacks, np.zeros(size, np.int64), ones, ones, stacks, ones, ones))
         self._find_gradients(batch)
+
+    def _gradient_step(self, batch: Batch, lr_scale: float) -> UpdateResult[np.ndarray, float]:
+        result = self._find_gradients(self._augmented(batch))
+        self._adam_steps += 1  # all are equal, as every parameter moves in every update
+        self._move_weights(adam.adam_step(self._settings, int(self._adam_steps[0]), lr_scale, result.gradient_norm))
+        return result
 
     def _augmented(self, batch: Batch) -> Batch:
         if self._settings.augmentation != "shift":
@@ -204,8 +207,7 @@ class FastCpuBackend:
 
     def _move_weights(self, step: adam.AdamStep) -> None:
         used_factors = self._factors[ONLINE]
-        self.learner.redraw_noise()
-        self._factors = noise_factors(self.learner.noise).numpy()
+        self._factors = noise_factors(self.learner.noise.upcoming()).numpy()
 
         def move_stream(stream: int) -> None:
             for matrix in self._streams[stream].matrices:
@@ -223,7 +225,7 @@ class FastCpuBackend:
         self._form_online_weights()
 
     def _form_online_weights(self) -> None:
-        self._factors = noise_factors(self.learner.noise).numpy()
+        self._factors = noise_factors(self.learner.noise.normals).numpy()
         for stream in self._streams:
             stream.form(self._factors[ONLINE])
 

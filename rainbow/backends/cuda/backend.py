@@ -10,7 +10,8 @@ from rainbow.archive import Arrays
 from rainbow.backends.cuda.device_frames import DeviceFrames
 from rainbow.backends.cuda.graphs import Work, capture
 from rainbow.backends.cuda.transfers import Download, Upload
-from rainbow.backends.plain import PendingUpdate, PlainBackend
+from rainbow.backends.plain import PlainBackend
+from rainbow.backends.protocol import PendingUpdate
 from rainbow.backends.self_check import switch_with_self_check
 from rainbow.replay.memory import Batch, Future
 
@@ -22,7 +23,7 @@ IMPLEMENTED = frozenset({
     "learning_rate_decay", "compile", "torso_width", "pooled_size", "layer_norm", "spectral_norm", "min_max_features",
     "shared_hidden", "quantiles", "weight_decay", "target_rate", "act_with_target", "munchausen", "munchausen_scale",
     "munchausen_temperature", "auxiliary_loss", "spr_steps", "spr_weight", "spr_batch_norm", "augmentation",
-    "first_learning_rate", "shift_pixels",
+    "first_learning_rate", "shift_pixels", "head",
 })  # fmt: skip
 
 
@@ -33,11 +34,11 @@ class CudaBackend(PlainBackend):
     runs_ahead = True
 
     def __init__(self, learner: Learner, num_envs: int, frames: DeviceFrames | None = None) -> None:
-        """With `frames`, a batch's stacks are places there."""
+        """With `frames`, a batch holds indices into those in place of its stacks."""
         super().__init__(learner)
         self._num_envs, self._frames = num_envs, frames
         generator = np.random.default_rng(0)
-        batch = dummy_batch(learner.online, learner.settings.batch_size, learner.objective.future_steps, generator)
+        batch = dummy_batch(learner.online, learner.settings.batch_size, learner.extras.future_steps, generator)
         self._batch = Upload(_for_upload(*self.as_sampled(*batch)), learner.device)
         self._stacks = Upload({"stacks": dummy_stacks(learner.online, (num_envs,), generator)}, learner.device)
         self._results = Download()
@@ -72,11 +73,8 @@ class CudaBackend(PlainBackend):
             targets[name][...] = array  # costs nothing where it is the `stack_buffer` itself
         staged["lr_scale"][...] = lr_scale
         self._batch.send()
-        with self.learner.seeding.next():  # each replay of a graph reads the generator's seed afresh
-            wait = self._results.start((self._update_graph or self._packed_update)())
-        # Outside the graph, which would freeze the counts and the seed.
-        self.learner.count_update()
-        self.learner.redraw_noise()
+        # The graph holds the gradient step alone, as it would freeze the counts and the noise's seed.
+        wait = self.learner.update(lambda: self._results.start((self._update_graph or self._packed_update)()))
         return lambda: self._unpack(wait())
 
     def as_sampled(self, batch: Batch, future: Future | None) -> tuple[Batch, Future | None]:
@@ -100,7 +98,9 @@ class CudaBackend(PlainBackend):
             tensors |= {name: self._frames.stacks(tensors[name]) for name in tensors.keys() & {"stacks", "future_obs"}}
         tensors["obs"], tensors["next_obs"] = tensors.pop("stacks")
         lr_scale = tensors.pop("lr_scale")
-        result = self.learner.descend(TensorBatch(**tensors), lr_scale if self.learner.settings.rate_varies else 1.0)
+        result = self.learner.gradient_step(
+            TensorBatch(**tensors), lr_scale if self.learner.settings.rate_varies else 1.0
+        )
         self._metric_names = list(result.metrics)
         figures = [result.loss, result.gradient_norm, *result.metrics.values()]
         return torch.cat([result.priorities, *(figure[None] for figure in figures)])

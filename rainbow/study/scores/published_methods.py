@@ -23,7 +23,7 @@ CREDITS = {
     "bbf": "BBF (Schwarzer 2023)",
     "bbf-rr2": "BBF, replay ratio 2 (Schwarzer 2023)",
 }
-USUAL_RULES = protocol_of(EnvSettings(game="any"), recorded={})  # the defaults
+USUAL_RULES = protocol_of(EnvSettings(game="any").rules)  # the defaults
 _PROTOCOL = USUAL_RULES | {"steps": 100_000, "epsilon": 0.001, "noise": False}
 
 
@@ -66,6 +66,6 @@ def _why_not(ours: list[Result], best: bool) -> str:
     for each in ours:
         if each.config and (difference := describe_difference(each.protocol, _PROTOCOL)):
             return f"our protocol differs from theirs ({difference})"
-        if each.config and (difference := describe_difference(protocol_of(each.config, {}), USUAL_RULES)):
+        if each.config and (difference := describe_difference(protocol_of(each.config.rules), USUAL_RULES)):
             return f"our training differs from theirs ({difference})"
     return ""

@@ -15,7 +15,7 @@ from rainbow.runs.folder import RunFolder, first_reached
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import BARE_REWARDS, counts_wrappers_rewards
 from rainbow.settings import facts
-from rainbow.settings.config import FIELDS, READING, Config, EnvSettings
+from rainbow.settings.config import FIELDS, READING, Config
 from rainbow.settings.keywords import with_digests
 from rainbow.settings.names import look_alikes, name_key
 from rainbow.settings.values import describe_difference
@@ -124,7 +124,7 @@ def _read_run(run: RunStatus, selection: Selection) -> Result | None:
         chosen["mean"],
         str(run.path),
         config,
-        _budget(folder, config, selection.step or config.steps) | protocol_of(config, chosen["protocol"]),
+        _budget(folder, config, selection.step or config.steps) | protocol_of(chosen["protocol"]),
         len(chosen["scores"]),
         folder,
         chosen["protocol"],
@@ -185,12 +185,11 @@ def _named_by_preset(results: list[Result]) -> list[Result]:
     ]
 
 
-def protocol_of(env: EnvSettings, recorded: dict[str, Any]) -> dict[str, Any]:
-    """What a score depends on besides the agent. An evaluation does not record a newer setting at its default."""
-    unrecorded = {name: value for name, value in env.rules.items() if name not in recorded}
-    protocol = {name: value for name, value in (recorded | unrecorded).items() if name not in _NOT_PROTOCOL}
+def protocol_of(recorded: Record) -> dict[str, Any]:
+    """What a score depends on besides the agent."""
+    protocol = {name: value for name, value in recorded.items() if name not in _NOT_PROTOCOL}
     counted = {"counts_rewards_of": recorded["wrappers"]} if counts_wrappers_rewards(recorded) else {}
-    return with_digests(protocol) | counted
+    return protocol | counted
 
 
 def _one_spelling(names: Iterable[str]) -> dict[str, str]:
@@ -251,7 +250,8 @@ def _refuse_mixtures(results: list[Result]) -> None:
 
 
 def agent_settings(result: Result) -> dict[str, Any]:
-    return with_digests({name: getattr(result.config, name) for name in AGENT_SETTINGS}) if result.config else {}
+    settings = with_digests({name: getattr(result.config, name) for name in AGENT_SETTINGS}) if result.config else {}
+    return settings | ({"observation": "auto"} if settings.get("observation") == "basic" else {})  # the earliest auto
 
 
 def _wrappers(result: Result) -> str:

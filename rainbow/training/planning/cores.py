@@ -8,7 +8,6 @@ import torch
 
 from rainbow.errors import BadInput
 from rainbow.settings.config import Config
-from rainbow.settings.parts import is_code
 from rainbow.training.planning.footprint import COMFORTABLE_SHARE
 
 _STEPS_WORTH_A_PROCESS = 20_000  # one takes seconds to start
@@ -88,8 +87,8 @@ def _why_in_line(config: Config) -> str:
         return ""
     if config.steps < _STEPS_WORTH_A_PROCESS:
         return "the run is short"
-    if not config.game or is_code(config.torso):  # it may lean on state that only this process has
-        own = "--env" if config.env else "your own torso"
+    if not config.game or config.own_parts:  # it may lean on state that only this process has
+        own = "--env" if config.env else f"your own {' or '.join(config.own_parts)}"
         return f"{own} goes to other processes only with --eval-processes N"
     return ""
 

@@ -44,6 +44,7 @@ class LearnerSize(NamedTuple):
     weights: int
     future_steps: int  # stacks that an auxiliary loss adds to each sample
     features: int
+    outputs: int  # of the head, for each action
 
 
 class Footprint(NamedTuple):
@@ -110,13 +111,13 @@ def _untouched_reserves(config: Config) -> float:
 def work_bytes(config: Config, spaces: Spaces, size: LearnerSize) -> int:
     """What one update and one round of acting take for a moment, beside the weights."""
     stacks = config.batch_size * (1 + size.future_steps) + config.num_envs
-    atoms = config.outputs_per_action
+    atoms = size.outputs
     inputs = config.history * math.prod(spaces.frame_shape)
     inputs += sum(
         GRID_FILTERS * math.prod(each.seen_shape(1)[1:]) for each in spaces.layout.inputs if each.kind == "grid"
     )
     units = 3 * config.hidden_units + (spaces.action_count + 1) * atoms
-    if config.distributional and config.quantiles:
+    if config.head_kind == "iqn":
         units = atoms * (size.features + 3 * config.hidden_units + spaces.action_count + 1)
     input_bytes = _WORK_BYTES_PER_INPUT
     if "image" in spaces.layout.kinds:

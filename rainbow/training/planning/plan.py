@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from rainbow.backends.choice import choose_backend
 from rainbow.backends.devices import describe_device, find_device, free_device_memory
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
@@ -13,7 +14,7 @@ from rainbow.settings.config import Config, off_default
 from rainbow.settings.parts import Parts
 from rainbow.settings.values import as_flag
 from rainbow.settings.variants import variant_name
-from rainbow.training.build import Hardware, choose_backend
+from rainbow.training.build import Hardware
 from rainbow.training.planning.cores import EvaluationPlan, count_workers, plan_evaluation
 from rainbow.training.planning.footprint import Footprint, check_fits, estimate, gigabytes
 from rainbow.training.planning.rehearsal import rehearse, rehearse_device
@@ -43,7 +44,7 @@ class Plan:
 
     def describe(self) -> str:
         config, hardware, footprint = self.config, self.hardware, self.footprint
-        backend = choose_backend(config, self.source.spaces, hardware.device)
+        backend = choose_backend(config, self.source.spaces.layout, hardware.device)
         threads = f", {hardware.threads} thread(s)" if hardware.device.type == "cpu" else ""
         replay = f"{footprint.storage}: {gigabytes(footprint.replay_bytes)} of RAM"
         if footprint.storage == "device":
@@ -149,7 +150,7 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
 
 def _why_code_cannot_travel(source: EnvSource, parts: Parts) -> str:
     try:
-        pack_code(source, parts.get("torso"))
+        pack_code(source, parts)
     except Exception as error:
         return f"your code cannot be sent to another process ({error})"
     return ""

@@ -33,7 +33,7 @@ def seconds_an_update(config: Config, spaces: Spaces, parts: Parts, hardware: Ha
 def _timed_update(backend: PlainBackend, samples: int) -> float:
     """The quicker of two, as the first at each size sets its kernels up."""
     learner, times = backend.learner, []
-    batch = dummy_batch(learner.online, samples, learner.objective.future_steps, np.random.default_rng(0))
+    batch = dummy_batch(learner.online, samples, learner.extras.future_steps, np.random.default_rng(0))
     for _ in range(2):
         started = perf_counter()
         backend.start_update(*batch)()

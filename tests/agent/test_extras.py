@@ -8,7 +8,7 @@ import torch
 
 from rainbow.agent.batches import dummy_batch
 from tests import parts
-from tests.agent.builders import plain_path, random_batch, same_state, update
+from tests.agent.builders import plain_backend, random_batch, same_state, update
 
 VECTOR = (3,)
 
@@ -17,7 +17,11 @@ def test_an_auxiliary_loss_is_weighted_like_rainbows_and_moves_no_priority():
     def own(network):
         return parts.Giving(lambda networks, batch: batch.features.sum(1))
 
-    backend, without, batch = plain_path(VECTOR, auxiliary_loss=own), plain_path(VECTOR), random_batch(0, 5, VECTOR)
+    backend, without, batch = (
+        plain_backend(VECTOR, auxiliary_loss=own),
+        plain_backend(VECTOR),
+        random_batch(0, 5, VECTOR),
+    )
     added = backend.learner.online.torso(torch.from_numpy(batch.obs)).sum(1).detach().numpy()
     result, base = backend.start_update(batch)(), without.start_update(batch)()
     assert np.array_equal(result.priorities, base.priorities)
@@ -26,12 +30,12 @@ def test_an_auxiliary_loss_is_weighted_like_rainbows_and_moves_no_priority():
 
 
 def test_an_auxiliary_loss_trains_its_own_parameters_and_shared_ones_once():
-    backend = plain_path(VECTOR, auxiliary_loss=parts.NextReward)
+    backend = plain_backend(VECTOR, auxiliary_loss=parts.NextReward)
     before = copy.deepcopy(backend.learner.state_dict())
     backend.start_update(*dummy_batch(backend.learner.online, 5, 5, np.random.default_rng(0)))
     after = backend.learner.state_dict()
     name = "auxiliary_loss.head.1.weight"
-    assert not np.array_equal(after["objective"][name], before["objective"][name])
+    assert not np.array_equal(after["extras"][name], before["extras"][name])
     # Adam's first step moves no weight by more than the step size.
     moved = np.abs(after["online"]["torso.0.weight"] - before["online"]["torso.0.weight"]).max()
     assert moved == pytest.approx(1e-3, rel=0.05)
@@ -44,8 +48,8 @@ def test_an_augmentation_sees_every_stack_of_an_update_and_none_in_acting():
     def future_sum(network):
         return parts.Giving(lambda _, batch: batch.features[:, 0] * batch.future_obs.sum((1, 2, 3)), future_steps=2)
 
-    augmented = plain_path(VECTOR, augmentation=doubling, auxiliary_loss=future_sum)
-    plain = plain_path(VECTOR, auxiliary_loss=future_sum)
+    augmented = plain_backend(VECTOR, augmentation=doubling, auxiliary_loss=future_sum)
+    plain = plain_backend(VECTOR, auxiliary_loss=future_sum)
     batch, future = dummy_batch(plain.learner.online, 50, 2, np.random.default_rng(0))
     stacks = 10 * batch.obs - 5
     assert np.array_equal(augmented.act(stacks), plain.act(stacks))
@@ -58,13 +62,13 @@ def test_an_augmentation_sees_every_stack_of_an_update_and_none_in_acting():
 
 
 def test_images_reach_a_torso_as_floats_in_the_unit_range():
-    network = plain_path(torso=parts.flat_torso, hidden_units=1).learner.online
+    network = plain_backend(torso=parts.flat_torso, hidden_units=1).learner.online
     stacks = torch.from_numpy(random_batch(0).obs)
     assert torch.equal(network(stacks), network.head(stacks.flatten(1) / 255))
 
 
 def test_an_own_optimizer_gets_the_learning_rate_and_the_clipped_gradient():
-    backend = plain_path(VECTOR, optimizer=torch.optim.SGD, max_gradient_norm=0.01, learning_rate=2.0)
+    backend = plain_backend(VECTOR, optimizer=torch.optim.SGD, max_gradient_norm=0.01, learning_rate=2.0)
     before = torch.nn.utils.parameters_to_vector(backend.learner.online.parameters())
     backend.start_update(random_batch(0, 5, VECTOR))
     moved = torch.nn.utils.parameters_to_vector(backend.learner.online.parameters()) - before
@@ -74,8 +78,8 @@ def test_an_own_optimizer_gets_the_learning_rate_and_the_clipped_gradient():
 @pytest.mark.parametrize("optimizer", ["adam", torch.optim.Adam])
 @pytest.mark.parametrize("schedule", ["learning_rate_decay", "first_learning_rate"])
 def test_a_share_of_the_learning_rate_is_as_a_smaller_one(optimizer, schedule):
-    decaying = plain_path(VECTOR, optimizer=optimizer, learning_rate=0.5, **{schedule: 1.0})
-    smaller = plain_path(VECTOR, optimizer=optimizer, learning_rate=0.125)
+    decaying = plain_backend(VECTOR, optimizer=optimizer, learning_rate=0.5, **{schedule: 1.0})
+    smaller = plain_backend(VECTOR, optimizer=optimizer, learning_rate=0.125)
     for seed in range(2):
         decaying.start_update(random_batch(seed, 5, VECTOR), lr_scale=0.25)
         smaller.start_update(random_batch(seed, 5, VECTOR))
@@ -90,7 +94,7 @@ def test_each_update_draws_afresh_and_only_its_learning_pass_is_in_training_mode
         torso.register_forward_hook(lambda module, *_: calls.append((module.training, torch.rand(()).item())))
         return torso
 
-    backend, batch = plain_path(VECTOR, torso=watched), random_batch(0, 5, VECTOR)
+    backend, batch = plain_backend(VECTOR, torso=watched), random_batch(0, 5, VECTOR)
     calls.clear()
     for _ in range(2):
         backend.start_update(batch)
@@ -104,5 +108,23 @@ def test_a_users_parts_get_stacks_that_they_can_view():
         def forward(self, stacks):
             return stacks.view(len(stacks), -1).view(stacks.shape)
 
-    viewing, plain = plain_path(augmentation=lambda shape: Flattening()), plain_path()
+    viewing, plain = plain_backend(augmentation=lambda shape: Flattening()), plain_backend()
     assert update(viewing, random_batch(0)).loss == pytest.approx(update(plain, random_batch(0)).loss)
+
+
+def test_a_bonus_is_added_to_the_return_and_its_loss_to_the_loss():
+    def bonus(shape):
+        return parts.Giving(lambda next_inputs: (next_inputs.sum((1, 2)), next_inputs[:, 0, 0] ** 2))
+
+    backend, without, batch = (
+        plain_backend(VECTOR, reward_bonus=bonus),
+        plain_backend(VECTOR),
+        random_batch(0, 5, VECTOR),
+    )
+    added, loss = batch.next_obs.sum((1, 2)), batch.next_obs[:, 0, 0] ** 2
+    result, base = update(backend, batch), update(without, batch._replace(returns=batch.returns + added))
+    np.testing.assert_allclose(result.priorities, base.priorities, rtol=1e-5)
+    assert result.loss == pytest.approx(base.loss + (batch.weights * loss).mean(), rel=1e-5)
+    assert (result.metrics["reward_bonus"], result.metrics["bonus_loss"]) == pytest.approx(
+        (added.mean(), loss.mean()), rel=1e-5
+    )
