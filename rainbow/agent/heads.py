@@ -52,11 +52,13 @@ class Categorical(Head):
     """C51 (Bellemare et al. 2017), Rainbow's head: logits of the probabilities p on a fixed support z."""
 
     support: Tensor
+    indices: Tensor
 
     def __init__(self, atoms: int, value_min: float, value_max: float, kl_priorities: bool) -> None:
         super().__init__()
         self.outputs, self._kl_priorities = atoms, kl_priorities
         self.register_buffer("support", torch.linspace(value_min, value_max, atoms))
+        self.register_buffer("indices", torch.arange(float(atoms)), persistent=False)
 
     def q_values(self, outputs: Tensor) -> Tensor:
         return outputs.softmax(-1) @ self.support  # Q = Σᵢ pᵢ zᵢ
@@ -70,8 +72,7 @@ class Categorical(Head):
 
     def target_distribution(self, next_outputs: Tensor, returns: Tensor, discounts: Tensor) -> Tensor:
         """The projection: mᵢ = Σⱼ p′ⱼ max(0, 1 − |clip(R + γzⱼ) − zᵢ| / Δz). It needs no index, so none can be off."""
-        low, high = self.support[0], self.support[-1]
-        atoms = torch.arange(float(self.outputs), device=low.device)
+        low, high, atoms = self.support[0], self.support[-1], self.indices
         # Positions are counted in atoms. The first atom moves to R + γ × low, and the rest follow it, γ apart.
         first_positions = (torch.addcmul(returns, discounts, low) - low) * (atoms[-1] / (high - low))
         positions = torch.addcmul(first_positions[:, None], discounts[:, None], atoms).clamp(0, self.outputs - 1)

@@ -40,12 +40,12 @@ def rainbow_loss(networks: Networks, batch: TensorBatch, extras: Extras, rule: T
         next_features = [online.torso(batch.next_obs)] if double else []
     features = online.torso.train()(batch.obs)  # only a pass that is learned from has dropout or moves BatchNorm
     # s and s′ go through the streams together, so that the noisy weights are formed once.
-    both = online.head(torch.cat([features, *next_features]) if double else features, networks.online_noise, True)
-    outputs = both[:size]  # Z(s, ·)
+    both = torch.cat([features, *next_features]) if double else features
+    outputs = online.head(both, networks.online_noise, in_update=True)  # Z(s, ·), and below them any Z(s′, ·)
 
     # Double Q-learning: the online network chooses a*, and the target network values it.
-    choosing = both[size:].detach() if double else next_outputs
-    td_target = rule(online, batch, outputs.detach(), choosing, next_outputs)  # R + γⁿ Z′(s′, a*)
+    choosing = outputs[size:].detach() if double else next_outputs
+    td_target = rule(online, batch, outputs[:size].detach(), choosing, next_outputs)  # R + γⁿ Z′(s′, a*)
     taken = for_actions(outputs, batch.actions)  # Z(s, a)
     per_sample, priorities = online.q_head.loss(taken, *td_target)
 
@@ -56,7 +56,7 @@ def rainbow_loss(networks: Networks, batch: TensorBatch, extras: Extras, rule: T
 
 
 def for_actions(outputs: Tensor, actions: Tensor) -> Tensor:
-    """[batch, actions, outputs] → [batch, outputs]"""
+    """[batch or more, actions, outputs] → [batch, outputs]"""
     return outputs.gather(1, actions[:, None, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
 
 
@@ -122,7 +122,7 @@ class Learner:
             loss.per_sample.backward(shares)
         with torch.no_grad():
             norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None])
-            self.optimiser.step(lr_scale, divisor=(norm / self.settings.max_gradient_norm).clamp(min=1))
+            self.optimiser.step(lr_scale, (norm / self.settings.max_gradient_norm).clamp(min=1))
         return UpdateResult(loss.priorities, loss.per_sample.detach() @ shares, norm, loss.metrics)
 
     def networks(self) -> Networks:

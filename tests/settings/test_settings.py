@@ -100,11 +100,11 @@ def test_every_shipped_preset_is_full():
     assert {variant_name(config("--preset", name)) for name in presets()} == {"full"}
 
 
-@pytest.mark.parametrize("name", ["sticky_actions", "fire_on_reset", "preprocessing"])
+@pytest.mark.parametrize("name", ["sticky_actions", "fire_on_reset", "preprocessing", "noop_max_frames"])
 def test_an_atari_setting_is_refused_elsewhere(name):
     with pytest.raises(BadInput, match="is for Atari games, not for --env"):
-        resolve({"env": "CartPole-v1", "noop_max_frames": 5, name: OTHER_VALUES[name]})
-    assert not resolve({"env": "CartPole-v1", "noop_max_frames": 5}).config.rules.keys() & {name, "noop_max_frames"}
+        resolve({"env": "CartPole-v1", name: OTHER_VALUES[name]})
+    assert name not in resolve({"env": "CartPole-v1"}).config.rules
 
 
 def test_preset_then_file_then_flags_and_the_last_flag_wins(file):

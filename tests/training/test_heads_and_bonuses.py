@@ -106,7 +106,7 @@ def test_a_users_head_is_swept_and_evaluated_in_another_process(tmp_path, comman
     command(
         "sweep", *flags(VECTORS), "--head", OWN, "--eval-processes", 1, "--no-baselines", "--out", tmp_path / "study"
     )
-    (swept,) = tmp_path.glob("study/*/*-head-examples.own_head.Gaussian-seed1")
+    (swept,) = tmp_path.glob("study/*/*-seed1")
     assert outcome(swept) == outcome(train(tmp_path / "alone", head=OWN).run_dir)
 
 
