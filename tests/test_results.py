@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import tomllib
 from itertools import pairwise
 from pathlib import Path
@@ -7,20 +8,30 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from rainbow.envs.published import human_normalized
+from rainbow.envs.published import human_normalized, published_scores
 from rainbow.runs.baseline_file import stored_baselines
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
 from rainbow.settings.presets import preset_settings
 
-RESULTS = Path(__file__).parents[1] / "results"
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "results"
 STUDY = RESULTS / "atari100k"
 
 
-def table_rows(heading):
-    """The cells of every table row in one section of the results page."""
-    page = (RESULTS / "README.md").read_text(encoding="utf-8").replace("\N{MINUS SIGN}", "-")
-    lines = page.split(f"## {heading}\n")[1].split("\n## ")[0].splitlines()
+def section(heading, page="results/README.md"):
+    text = (ROOT / page).read_text(encoding="utf-8").replace("\N{MINUS SIGN}", "-")
+    return text.split(f"# {heading}\n")[1].split("\n## ")[0]
+
+
+def prose(heading, page="results/README.md"):
+    """A section on one line, without the targets of its links."""
+    return " ".join(re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", section(heading, page)).split())
+
+
+def table_rows(heading, page="results/README.md"):
+    """The cells of every table row in one section of a page."""
+    lines = section(heading, page).splitlines()
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line.startswith("|")]
 
 
@@ -98,14 +109,19 @@ def test_the_results_page_shows_the_run_of_drq():
 
 
 def five_game_score(scores):
-    return np.mean([np.log1p(10 * max(human_normalized(game, score), 0)) for game, score in scores.items()])
+    games = ("assault", "boxing", "breakout", "kangaroo", "krull")
+    return np.mean([np.log1p(10 * max(human_normalized(game, scores[game]), 0)) for game in games])
+
+
+def published_means():
+    """By game, and then by method."""
+    (table,) = (ROOT / "rainbow").rglob("published_methods.csv")
+    return {row["game"]: row for row in csv.DictReader(table.read_text(encoding="utf-8").splitlines())}
 
 
 def test_the_results_page_shows_every_run_of_fast_100k():
     *rows, last = table_rows("`fast-100k`")[2:]
-    table = (RESULTS.parent / "rainbow" / "study" / "published_methods.csv").read_text(encoding="utf-8")
-    published = {row["game"]: row for row in csv.DictReader(table.splitlines())}
-    measured = {}
+    published, measured = published_means(), {}
     for game, *cells in rows:
         runs = sorted(RESULTS.glob(f"fast-100k/{game}/*"))
         means = [last_evaluation(run)["mean"] for run in runs]
@@ -193,3 +209,188 @@ def test_the_results_page_shows_every_run_with_masks_or_lava(study):
     runs = sorted(RESULTS.glob(f"{study}/*/*"))
     assert row[2] == ", ".join(f"{last_evaluation(run)['mean']:.2f}" for run in runs)
     assert row[3:] == [f"{score:.2f}" for score in measured_baselines(runs[0])]
+
+
+def read_json(name):
+    return json.loads((RESULTS / name).read_text(encoding="utf-8"))
+
+
+def runs_of(pattern):
+    runs = sorted(RESULTS.glob(f"{pattern}-seed*"))
+    assert runs, pattern
+    return runs
+
+
+def final_scores(pattern):
+    return [last_evaluation(run)["mean"] for run in runs_of(pattern)]
+
+
+def length_steps(pattern):
+    (steps,) = {last_evaluation(run)["step"] for run in runs_of(pattern)}
+    return steps
+
+
+def training_minutes(run):
+    lines = [{"step": 0}, *read_lines(run / "metrics.jsonl")]
+    return sum((line["step"] - before["step"]) / line["steps_per_second"] for before, line in pairwise(lines)) / 60
+
+
+def minutes_on_two_cores(heading, study):
+    """The whole command's time, which only the results page records. The run's log must account for most of it."""
+    minutes, seconds = re.search(r"on two cores, a run takes (\d+) minutes(?: (\d+) seconds)?", prose(heading)).groups(
+        "0"
+    )
+    whole = int(minutes) + int(seconds) / 60
+    assert whole - 1 < training_minutes(runs_of(f"{study}/*/fast-full")[0]) < whole
+    return round(whole)
+
+
+def minutes_of_fast_100k():
+    return [training_minutes(run) for run in runs_of("fast-100k/*/*")]
+
+
+# Each of the next functions gives every number of one row of the README's table, in order, from its source.
+
+
+def pong_figures():
+    pattern = "fast-pong/pong/fast-full"
+    scores, uniform = final_scores(pattern), final_scores("fast-pong/pong/fast-no-priority")
+    random, _ = measured_baselines(runs_of(pattern)[0])
+    p_value = read_json("fast-pong/report/comparison.json")["verdicts"]["full"]["p_value"]
+    return (
+        f"{length_steps(pattern) / 1e3:g}k {minutes_on_two_cores('Pong with `fast`', 'fast-pong')} 2 "
+        f"{np.median(scores):.1f} {len(scores)} {min(scores):.1f} {max(scores):.1f} "
+        f"{random:.1f} {np.median(uniform):.1f} {p_value:.2f}"
+    )
+
+
+def space_invaders_figures():
+    study = "fast-space-invaders"
+    pattern = f"{study}/*/fast-full"
+    scores, uniform = final_scores(pattern), final_scores(f"{study}/*/fast-no-priority")
+    _, held = measured_baselines(runs_of(pattern)[0])
+    return (
+        f"{length_steps(pattern) / 1e6:g}M {minutes_on_two_cores('Space Invaders with `fast`', study)} 2 "
+        f"{np.mean(scores):.0f} {len(scores)} {min(scores):.0f} {max(scores):.0f} {held:.0f} {np.mean(uniform):.0f}"
+    )
+
+
+def breakout_figures():
+    pattern = "fast-breakout/*/fast-full"
+    scores, (random, _) = final_scores(pattern), measured_baselines(runs_of(pattern)[0])
+    return f"{length_steps(pattern) / 1e6:g}M {np.mean(scores):.0f} {len(scores)} {random:.1f}"
+
+
+def shipped_policy_figures():
+    later = read_json("space_invaders.json")
+    (own,) = [line for line in read_lines(RESULTS / "fast-long/evaluations.jsonl") if line["step"] == later["step"]]
+    scores, held = own["scores"] + later["scores"], read_json("baselines.json")["space_invaders"]["held"]
+    return f"{later['step'] / 1e6:g}M {np.mean(scores):.0f} {len(scores)} {held:.0f}"
+
+
+def fast_100k_figures():
+    scores = {run.parent.name: final_scores(f"fast-100k/{run.parent.name}/*") for run in runs_of("fast-100k/*/*")}
+    (seeds,) = {len(each) for each in scores.values()}
+    published = published_means()
+    der, drq = (sum(np.mean(scores[game]) > float(published[game][name]) for game in scores) for name in ("der", "drq"))
+    minutes = np.median(minutes_of_fast_100k())
+    return f"{length_steps('fast-100k/*/*') / 1e3:g}k {minutes:.0f} {der} {len(scores)} {seeds} {drq}"
+
+
+def data_efficient_figures():
+    games = ("road_runner", "jamesbond", "space_invaders")
+    scores = [final_scores(f"atari100k/{game}/data-efficient-full") for game in games]
+    (seeds,) = {len(each) for each in scores}
+    published = [published_scores()[game].data_efficient_100k for game in games[:2]]
+    figures = [*map(np.mean, scores), *published, read_json("baselines.json")["space_invaders"]["held"]]
+    return f"{length_steps('atari100k/*/*') / 1e3:g}k {seeds} " + " ".join(f"{figure:,.0f}" for figure in figures)
+
+
+def minatar_figures():
+    breakout, invaders = (
+        [late_training_score(run) for run in runs_of(f"minatar/MinAtar_{game}-v0/*")]
+        for game in ("Breakout", "SpaceInvaders")
+    )
+    (seeds,) = {len(breakout), len(invaders)}
+    published = " ".join(row[3] for row in table_rows("MinAtar")[2:])  # read off a paper's figures, so in no run file
+    return (
+        f"1M {length_steps('minatar/*/*') / 1e6:g}M {seeds} {np.mean(breakout):.1f} {np.mean(invaders):.0f} {published}"
+    )
+
+
+def cliffwalk_figures():
+    largest = read_lines(RESULTS / "cliffwalk/updates.jsonl")[-1]
+    return " ".join(f"{int(np.median(largest[replay]) + 0.5):,}" for replay in ("prioritized", "uniform"))
+
+
+def speed_figures():
+    ratios = []
+    for name, ours in (("training", "rainbow"), ("training_plain", "rainbow-plain")):
+        for preset in ("data-efficient", "paper"):
+            milliseconds = read_json(f"benchmarks/{name}.json")[preset]["ms_per_step_1_thread"]
+            ratios.append(f"{milliseconds['pfrl'] / milliseconds[ours]:.1f}")
+    return " ".join(ratios)
+
+
+def memory_figures():
+    by_game = read_json("benchmarks/memory_sizes.json")["compressed_gb_per_million"]
+    megabytes = [round(1000 * size) for game, size in by_game.items() if game != "mean"]
+    least, most = ((size + 5) // 10 / 100 for size in (min(megabytes), max(megabytes)))  # a half rounds up
+    full = read_lines(runs_of("fast-100k/boxing/*")[0] / "metrics.jsonl")[-1]  # of a raw replay that holds every step
+    return f"{least:.2f} {most:.2f} {len(megabytes)} {full['replay_gb'] * 1e6 / full['step']:.1f}"
+
+
+HEADLINES = {
+    "Pong": pong_figures,
+    "Space Invaders": space_invaders_figures,
+    "Breakout": breakout_figures,
+    "The policy above": shipped_policy_figures,
+    "`fast-100k`": fast_100k_figures,
+    "`data-efficient`": data_efficient_figures,
+    "MinAtar": minatar_figures,
+    "Blind Cliffwalk": cliffwalk_figures,
+    "Speed": speed_figures,
+    "Memory": memory_figures,
+}
+
+
+def numbers_in(text):
+    """As they are written, but for those in links' targets and in code."""
+    return " ".join(re.findall(r"-?\d+(?:[,.]\d+)*[kM]?", re.sub(r"\]\([^)]*\)|`[^`]*`", "", text)))
+
+
+def test_every_headline_figure_is_that_of_its_source():
+    rows = table_rows("Headline figures", "README.md")[2:]
+    shown = {re.match(r"\[(.*?)\]", row[0])[1]: numbers_in(" ".join(row)) for row in rows}
+    assert shown == {name: figures() for name, figures in HEADLINES.items()}
+
+
+def test_the_figures_of_the_readmes_first_screen_are_those_of_their_sources():
+    said, pattern = prose("rainbow", "README.md"), "fast-pong/pong/fast-full"
+    minutes = minutes_on_two_cores("Pong with `fast`", "fast-pong")
+    assert f"--steps {length_steps(pattern) / 1e3:g}k # wins at Pong after {minutes} minutes on 2 cores" in said
+    assert min(score for run in runs_of(pattern) for score in last_evaluation(run)["scores"]) > 0
+    python = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["requires-python"]
+    assert f"Python {python.removeprefix('>=')} or later" in said
+
+
+def test_the_figures_of_the_readmes_limits_are_those_of_their_sources():
+    def games(pattern):
+        return len({run.parent.name for run in runs_of(pattern)})
+
+    frames = min(read_lines(run / "metrics.jsonl")[-1]["frames"] for run in runs_of("paper-early/*/*"))
+    (early_score,) = final_scores("paper-early/space_invaders/*")
+    ablations = ("atari100k/road_runner", "fast-pong/pong")
+    fewest_seeds, most_seeds = (len(runs_of(f"{study}/*-no-priority")) for study in ablations)
+    assert numbers_in(section("Limits", "README.md")) == (
+        f"{4 * preset_settings('paper')['steps'] / 1e6:g}M {frames / 1e6:.1f}M {early_score:.0f} "
+        f"{games('*/*/fast-full')} {games('fast-100k/*/*')} {len(published_means())} {fewest_seeds} {most_seeds}"
+    )
+
+
+def test_fast_100k_takes_the_same_time_on_every_page():
+    minutes = minutes_of_fast_100k()
+    said = f"about {np.median(minutes):.0f} minutes on one core"
+    assert said in prose("Cost", "docs/recipes/fast-100k.md")
+    assert said in (ROOT / "configs/fast-100k.toml").read_text(encoding="utf-8")
+    assert said in prose("`fast-100k`") and f"from {min(minutes):.0f} to {max(minutes):.0f}," in prose("`fast-100k`")
