@@ -1,4 +1,8 @@
 import re
+import signal
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -8,6 +12,7 @@ from rainbow.settings.config import FIELDS
 from rainbow.settings.field import flag_name
 from rainbow.settings.ingredients import WITHOUT
 from rainbow.settings.resolve import to_config
+from rainbow.study.status import diagnose
 from tests.runs import MACHINE_DEPENDENT
 
 ROOT = Path(__file__).parents[1]
@@ -73,6 +78,57 @@ def test_the_walk_from_a_grid_to_a_paper_runs(tmp_path, monkeypatch, command):
     assert "n-step=8,learning-rate=0.001" in (table := (report / "games.tex").read_text()) and "best held" in table
     assert all((report / name).exists() for name in ("grid.tex", "grid.pdf", "curves.pdf"))
     assert "best held action" in command("compare", "grid")  # which the sweep measured
+
+
+def tutorial_commands():
+    return [line.split() for line in re.findall(r"^    rainbow (.*)", page("tutorial.md"), re.MULTILINE)]
+
+
+def assert_printed(block, printed):
+    """The block's lines were printed, in order. Scores and the step of a stop depend on the machine, and may differ."""
+
+    def lines(text):
+        text = re.sub(r"mean .* \(sd\)|-?\d+ to -?\d+; \d+ cut", "SCORES", text)
+        return re.sub(r"(saved at|Continuing from) step [\d,]+", r"\1 STEP", text).splitlines()
+
+    assert lines(block) and lines(block) == [line for line in lines(printed) if line in lines(block)]
+
+
+def test_the_tutorial_shows_the_plan_that_is_printed(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    assert_printed(blocks("tutorial.md", "text")[0], command(*tutorial_commands()[0], "--device", "cpu", "--dry-run"))
+
+
+@pytest.mark.slow
+def test_the_tutorial_shows_evaluations_as_they_are_printed(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    shorter = "--steps 20k --num-envs 50 --workers 0 --update-period-steps 1000 --hidden-units 8 --device cpu"
+    assert_printed(blocks("tutorial.md", "text")[1], command(*tutorial_commands()[0], *shorter.split()))
+
+
+@pytest.mark.slow
+def test_the_tutorial_shows_a_stop_and_what_follows_as_they_are_printed(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    _, train, status, evaluate = tutorial_commands()
+    cheaper = "--num-envs 4 --workers 0 --update-period-steps 1000 --hidden-units 8 --no-fast-path --eval-episodes 0"
+    train += [*cheaper.split(), "--device", "cpu", "--threads", "1", "--log-every", "100"]
+    metrics = Path(status[1], "metrics.jsonl")
+    with subprocess.Popen([sys.executable, "-m", "rainbow", *train], stderr=subprocess.PIPE, text=True) as run:
+        while run.poll() is None and not (metrics.exists() and metrics.stat().st_size):
+            time.sleep(0.02)
+        run.send_signal(signal.SIGINT)
+        stopped = run.communicate()[1]
+    assert_printed(blocks("tutorial.md", "text")[2], stopped + command(*train))
+    assert_printed("\n".join(blocks("tutorial.md", "text")[3].splitlines()[:2]), command(*status))
+    baselines, _ = blocks("tutorial.md", "text")[4].split(", which")  # the verdict depends on the policy
+    assert baselines in command(*evaluate[:2], "--episodes", 1, "--threads", 1)  # that game, but unfilmed
+
+
+def test_the_tutorial_shows_findings_as_status_words_them():
+    block = blocks("tutorial.md", "text")[3]
+    action, percent = re.search(r"(\w+) is (\d+)% of recent steps", block).groups()
+    metrics = [{"reward_share": 0.01, f"action_share/{action}": int(percent) / 100, "priority_ess": 1.0}]
+    assert diagnose(to_config({"game": "space_invaders", "preset": "smoke"}), metrics, []) == block.splitlines()[2:]
 
 
 def test_the_example_files_are_read(tmp_path, command):
