@@ -131,6 +131,12 @@ def test_the_tutorial_shows_findings_as_status_words_them():
     assert diagnose(to_config({"game": "space_invaders", "preset": "smoke"}), metrics, []) == block.splitlines()[2:]
 
 
+def test_btr_holds_beta_where_its_page_says():
+    btr = to_config({"preset": "btr"})
+    assert btr.beta_start == btr.beta_end == 0.2
+    assert "β stays at 0.2," in page("recipes/btr.md")
+
+
 def test_the_example_files_are_read(tmp_path, command):
     def saved(name, language):
         (tmp_path / name).write_text(blocks(name, language)[0])
