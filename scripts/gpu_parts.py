@@ -52,15 +52,15 @@ def large_frame_store(device, folder):
     first_ids = [4, 2**31 // frame_bytes - 4, 2**32 // frame_bytes - 4, capacity - 4]  # the last eight wrap around
     ids = np.add.outer(first_ids, np.arange(8))
     frames = generator.integers(256, size=(*ids.shape, frame_bytes), dtype=np.uint8)
-    lent = generator.integers(256, size=(8, frame_bytes), dtype=np.uint8)
+    uploaded = generator.integers(256, size=(8, frame_bytes), dtype=np.uint8)
     for first_id, rows in zip(first_ids, frames, strict=True):
         store.write(first_id, rows)
-    places = np.vstack([store.places(ids), store.lend(lent)])
+    places = np.vstack([store.row_numbers(ids), store.upload(uploaded)])
     stacks = store.stacks(torch.from_numpy(places).to(device)).cpu().numpy().reshape(-1, frame_bytes)
     written = frames.reshape(-1, frame_bytes)
     return {
         "farthest_byte": places.max().item() * frame_bytes,
-        "wrong_frames_in_a_batch": (stacks != np.vstack([written, lent])).any(1).sum().item(),
+        "wrong_frames_in_a_batch": (stacks != np.vstack([written, uploaded])).any(1).sum().item(),
         "wrong_frames_in_a_checkpoint": (store.gather(ids.ravel()) != written).any(1).sum().item(),
     }
 

@@ -188,7 +188,7 @@ def late_training_score(run):
 
 
 def measured_baselines(run):
-    baselines = stored_baselines(RunFolder(run), last_evaluation(run)["protocol"])
+    baselines = stored_baselines(RunFolder(run), RunFolder(run).final_evaluation()["protocol"])
     return [baselines["random"], baselines["held"]]
 
 

@@ -51,7 +51,7 @@ def switch_with_self_check(
 
 
 def check_against_the_cpu(backend: PlainBackend, on_cpu: PlainBackend, num_envs: int) -> None:
-    """For a device with nothing to fall back to. Both learners are spent afterwards."""
+    """For a device with nothing to fall back to. It changes both learners, so neither can be used afterwards."""
     start, noise = copy.deepcopy(on_cpu.learner.state_dict()), on_cpu.learner.noise.normals.clone()
     expected = _outcome(on_cpu, num_envs, start, seed=1, noise=noise)
     try:

@@ -3,6 +3,7 @@
 import dis
 import inspect
 from collections.abc import Iterator
+from functools import cached_property
 from types import CodeType
 
 import gymnasium
@@ -46,8 +47,10 @@ def _chain(env: gymnasium.Env) -> list[gymnasium.Env]:
 def _attributes_read(kind: type) -> Iterator[str]:
     """An attribute that no method reads, such as a note of who made the environment, cannot change how it plays."""
     members = [each for base in kind.__mro__ for each in vars(base).values()]
-    functions = [inspect.unwrap(getattr(each, "fget", None) or getattr(each, "func", each)) for each in members]
-    waiting = [each.__code__ for each in functions if inspect.isfunction(each)]
+    members += [each.fget for each in members if isinstance(each, property)]
+    members += [each.func for each in members if isinstance(each, cached_property)]
+    members += [inspect.unwrap(each) for each in members if inspect.isroutine(each)]  # what a decorator wraps
+    waiting = [each.__code__ for each in members if inspect.isfunction(each)]
     while waiting:
         code = waiting.pop()
         waiting += [each for each in code.co_consts if isinstance(each, CodeType)]

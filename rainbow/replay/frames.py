@@ -27,13 +27,13 @@ class FrameStore(Protocol):
 
 
 class RemoteFrames(FrameStore, Protocol):
-    """A store on the learner's device. A batch names the places of its frames, and the learner gathers them there."""
+    """A store on the learner's device. A batch holds its frames' row numbers, and they are gathered there."""
 
-    def places(self, ids: np.ndarray) -> np.ndarray:
-        """int64, of the shape of `ids`. Place 0 holds zeros."""
+    def row_numbers(self, ids: np.ndarray) -> np.ndarray:
+        """int64, of the shape of `ids`. Row 0 holds zeros."""
 
-    def lend(self, rows: np.ndarray) -> np.ndarray:
-        """Places for frames that have no id, good for one batch."""
+    def upload(self, rows: np.ndarray) -> np.ndarray:
+        """Copies frames that have no id to the device. Their row numbers hold for one batch."""
 
 
 class RawFrames:
@@ -47,7 +47,7 @@ class RawFrames:
         self._find_addresses()
 
     def __setstate__(self, state: dict) -> None:
-        """A copy's blocks lie elsewhere."""
+        """Works the blocks' addresses out again, as those of a copied store differ."""
         vars(self).update(state)
         self._find_addresses()
 
@@ -56,7 +56,7 @@ class RawFrames:
         return min(self._written, self._capacity) * self._frame_bytes
 
     def room_for(self, frames: int) -> int:
-        """How many frames' memory is allocated once this many are written."""
+        """The number of frames that have memory allocated, once this many are written."""
         block = 1 << self._block_bits
         return min(-(-frames // block) * block, self._capacity)
 

@@ -167,7 +167,7 @@ class ReplayMemory:
     # The rest is for the trainer, and is not public.
 
     def keep_frames_in(self, store: RemoteFrames) -> None:
-        """Only for a memory that is still empty. Its stacks are from now on int64 [..., history]: places in `store`."""
+        """Only for an empty memory. Its stacks are from now on int64 [..., history]: row numbers in `store`."""
         self.frames = self._remote = store
 
     def sample_into(
@@ -241,7 +241,7 @@ class ReplayMemory:
 
     def _stacks(self, frame_ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         if self._remote:
-            return self._remote.places(frame_ids)
+            return self._remote.row_numbers(frame_ids)
         out = np.empty((*frame_ids.shape, *self._frame_shape), self._frame_dtype) if out is None else out
         self.frames.gather(frame_ids.reshape(-1), out.reshape(frame_ids.size, -1).view(np.uint8))
         return out
@@ -250,7 +250,7 @@ class ReplayMemory:
         if cut_short:
             frames = np.array([self._final_frames[last_id] for _, last_id in cut_short])
             if self._remote:
-                frames = self._remote.lend(frames.reshape(len(frames), -1).view(np.uint8))
+                frames = self._remote.upload(frames.reshape(len(frames), -1).view(np.uint8))
             stacks[[row for row, _ in cut_short], -1] = frames
 
     def _arguments(self) -> dict[str, Any]:

@@ -16,8 +16,8 @@ _DIGITS = 9
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, has_wrappers: bool) -> None:
+        self._folder, self._has_wrappers = folder, has_wrappers
         self._kept: dict[Path, list[disk.Chunk]] = {}  # oldest first
         self.step: int | None = None  # of the newest
 
@@ -49,7 +49,7 @@ class Checkpoints:
         paths, problems = self.paths(), []
         for path in reversed(paths):
             try:
-                state = upgraded_checkpoint(read_state(path, "checkpoint"))
+                state = self._read(path)
                 chunks = [disk.Chunk(*chunk) for chunk in state["chunks"]]
                 for chunk in chunks:
                     disk.read_chunk(self._folder, chunk)
@@ -79,7 +79,10 @@ class Checkpoints:
     def drop_replay(self) -> None:
         """Of a finished run. Its newest checkpoint is written again without it."""
         for newest in self.paths()[-1:]:
-            self.save(upgraded_checkpoint(read_state(newest, "checkpoint")), None)
+            self.save(self._read(newest), None)
+
+    def _read(self, path: Path) -> State:
+        return upgraded_checkpoint(read_state(path, "checkpoint"), self._has_wrappers)
 
     def _path(self, number: int) -> Path:
         return self._folder / f"checkpoint-{number:0{_DIGITS}d}.safetensors"

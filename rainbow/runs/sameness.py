@@ -44,7 +44,7 @@ def environment_difference(folder: RunFolder, source: EnvSource) -> str:
     if not stored:
         return ""
     trained = folder.read_config().only(EnvSettings)
-    if trained.env != source.settings.env:
+    if (trained.env, trained.env_kwargs) != (source.settings.env, source.settings.env_kwargs):  # another was asked for
         return ""
     if trained.wrappers != source.settings.wrappers:  # the run's own were not named, so they are not imported
         stored, trained = beneath_wrappers(stored), replace(trained, wrappers=source.settings.wrappers)

@@ -34,11 +34,13 @@ def upgraded_facts(stored: Facts) -> Facts:
     return {name: fact for name, fact in current.items() if name not in passing}
 
 
-def upgraded_checkpoint(state: State) -> State:
+def upgraded_checkpoint(state: State, has_wrappers: bool) -> State:
     if "extras" in state["learner"]:
         return state
     added: State = {"reset_at_update": 0, "refill_rounds": 0, "reward_range": [0.0, 0.0], "backlog": []}
     state = added | state | {"learner": _upgraded_learner(state["learner"])}
+    if has_wrappers:  # the best score counted their rewards, so no score from here on can be set beside it
+        state["best_mean"] = None
     state["backlog"] = [each | {"weights": upgraded_weights(each["weights"])} for each in state["backlog"]]
     for episode in state["envs"]["games"] if state["envs"] else []:
         episode["env"].setdefault("reward_checksum", None)

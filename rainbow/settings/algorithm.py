@@ -165,9 +165,9 @@ class ReplaySettings:
         0.5, "a priority is the loss to this power", "X", least=0, most=4, needs=[need.flag("priority")]
     )
     beta_start: float = setting(
-        0.4, "importance exponent β at the first update", "X", least=0, most=1, needs=[need.flag("priority")]
+        0.4, "importance exponent β at the first update", "X", least=0, most=1, needs=[need.PRIORITIES]
     )
-    beta_end: float = setting(1.0, "β at the last update", "X", least=0, most=1, needs=[need.flag("priority")])
+    beta_end: float = setting(1.0, "β at the last update", "X", least=0, most=1, needs=[need.PRIORITIES])
     multi_step: bool = setting(True, "n-step returns; off: n = 1")
     n_step: int = setting(3, "n, the length of a return", "STEPS", least=1, needs=[need.flag("multi_step")])
     discount: float = setting(0.99, "discount a step", "X", least=0, most=1)

@@ -103,11 +103,19 @@ class EvaluationSettings:
     eval_every: int = setting(250_000, "time between evaluations; 0: only at the end", "STEPS", least=0, resumable=True)
     eval_episodes: int = setting(10, "games in every evaluation; 0 turns evaluation off", "N", least=0, resumable=True)
     eval_frames: int = setting(500_000, "if not 0, a budget in place of a count", "FRAMES", least=0, resumable=True)
-    final_eval_episodes: int = setting(0, "if not 0, games in the last evaluation", "N", least=0, resumable=True)
+    final_eval_episodes: int = setting(
+        0, "if not 0, games in the last evaluation", "N", least=0, resumable=True, needs=[need.EVALUATION]
+    )
     eval_epsilon: float = setting(0.001, "chance of a random action", "P", least=0, most=1, resumable=True)
     eval_noise: bool = setting(False, "keep the noise on in evaluation", resumable=True, needs=[need.flag("noisy")])
     eval_sticky_actions: float = setting(
-        -1.0, "chance of a repeated action in evaluation; -1: as in training", "P", least=-1, below=1, resumable=True
+        -1.0,
+        "chance of a repeated action in evaluation; -1: as in training",
+        "P",
+        least=-1,
+        below=1,
+        resumable=True,
+        needs=[need.EVALUATION],
     )
     snapshots: int = setting(0, "evenly spaced policies to keep", "COUNT", least=0, most=10_000, resumable=True)
     eval_processes: int = setting(

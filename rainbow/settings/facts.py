@@ -7,8 +7,11 @@ import platform
 import re
 import time
 import zlib
+from argparse import Namespace
 from collections.abc import Callable, Mapping
+from dataclasses import is_dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 Facts = dict[str, str | float]  # by names that can stand in a message
@@ -49,7 +52,15 @@ def function_facts(owner: str, function: Callable[..., Any]) -> Facts:
         return {}
     # An empty list is there to be filled, so it would differ in the next call.
     kept = {name: value for name, value in held.items() if not (isinstance(value, list | dict) and not value)}
-    return facts_of(owner, {name: getattr(value, "__qualname__", value) for name, value in kept.items()})
+    return facts_of(owner, {name: _as_data(value) for name, value in kept.items()})
+
+
+def _as_data(value: Any) -> Any:
+    """A function or class stands for its name, and an object of settings for its fields."""
+    if inspect.isroutine(value) or inspect.isclass(value):
+        return value.__qualname__
+    is_settings = is_dataclass(value) or isinstance(value, Namespace | SimpleNamespace)
+    return getattr(value, "__dict__", None) if is_settings else value
 
 
 def as_fact(text: str) -> str:

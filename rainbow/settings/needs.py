@@ -41,6 +41,8 @@ FIRST_VALUE = Need(
     ),
     "--first-n-step, --first-discount or --first-learning-rate",
 )
+PRIORITIES = Need(lambda config, _: config.sampling_exponent, "--priority, with a --priority-exponent above 0")
+EVALUATION = Need(lambda config, _: config.eval_episodes, "--eval-episodes above 0")
 ADAM = Need(lambda config, _: config.optimizer == "adam", "--optimizer adam")
 SPR = Need(lambda config, _: config.auxiliary_loss == "spr", "--auxiliary-loss spr")
 SHIFT = Need(lambda config, _: config.augmentation in ("shift", "shift-intensity"), "--augmentation shift")

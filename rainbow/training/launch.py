@@ -72,7 +72,7 @@ def _revisit(request: Request, dry_run: bool, progress: Progress) -> None:
         progress.warn(warning)
     if not dry_run and not config.keep_replay and (folder.read_record() or {}).get("has_replay"):
         with folder.locked():
-            Checkpoints(folder.resume).drop_replay()
+            Checkpoints(folder.resume, bool(config.wrappers)).drop_replay()
             folder.update_record(has_replay=False)
         progress.say("Its replay is dropped.")
 

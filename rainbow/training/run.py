@@ -20,7 +20,6 @@ from rainbow.runs.checkpoints import Checkpoints
 from rainbow.runs.logs import Logs, evaluation_scalars, metric_scalars
 from rainbow.runs.progress import Progress, pinned_values, summarize
 from rainbow.runs.records import Record
-from rainbow.runs.scoring import counts_wrappers_rewards
 from rainbow.runs.signals import StopRequest
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.games import rom_path
@@ -52,7 +51,7 @@ class Run:
         self._callbacks, self._tracker = callbacks, tracker
         self._trainer = build_trainer(plan.config, plan.source, plan.parts, plan.hardware, resources)
         self._backlog = Backlog(plan, progress.say, resources)
-        self.checkpoints = Checkpoints(self._folder.resume)
+        self.checkpoints = Checkpoints(self._folder.resume, bool(plan.config.wrappers))
 
         recorded_step = (self._folder.read_record() or {}).get("step", 0)
         state = self.checkpoints.load(self._trainer.memory, recorded_step, progress.say) or {}
@@ -68,8 +67,6 @@ class Run:
             self._backlog.snapshots.append(PolicyFile(self._header(each["step"]), each["weights"]))
         self._has_unsaved_evaluation = self._has_warned_of_end_atoms = False
         self._best_mean: float | None = state.get("best_mean")
-        if any(counts_wrappers_rewards(each["protocol"]) for each in self._folder.read_evaluations(only_the_last=True)):
-            self._best_mean = None  # no score from here on can be set beside it
         self._log_lengths: dict[str, int] = state.get("log_lengths", {})
         self._has_replay: bool = state.get("has_replay", True)
 

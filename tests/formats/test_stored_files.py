@@ -100,6 +100,8 @@ def test_a_run_on_a_users_task_goes_on_as_it_would_have(tmp_path, monkeypatch, c
     final = rainbow.load_policy(run).q_values(stacks)
     assert final == pytest.approx(np.array(expected["final_q_values"]), abs=1e-3)
     assert final != pytest.approx(np.array(expected["q_values"]), abs=1e-3)
+    if "--wrappers" in words:  # whose tips had counted toward the best score
+        assert rainbow.load_policy(run / "best.safetensors").header.step == 100
     assert "hilly" not in (run / "run.json").read_text()
     command(
         "train",

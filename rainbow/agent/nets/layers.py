@@ -65,7 +65,7 @@ class Convolution(nn.Module):
 
 
 class AdaptiveMaxPool(nn.Module):
-    """As torch's, whose gradient has no repeatable CUDA kernel, and which ONNX lacks for uneven windows."""
+    """Adaptive max pooling. torch's own has no repeatable gradient on CUDA, and no ONNX form for uneven windows."""
 
     def __init__(self, side: int) -> None:
         super().__init__()

@@ -82,7 +82,7 @@ def _encoder(settings: NetworkSettings, reads: Input, generator: torch.Generator
         torso = _convolutions(shape, _grid_filters(shape[1:]), settings, generator)
     else:
         torso = _image_torso(shape, settings, generator)
-    # Quicker. A user's torso is left as it is, since its `view` calls may depend on the usual layout.
+    # Channels last is quicker. A user's torso is left as it is, since its `view` calls may depend on the usual layout.
     torso.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     layers = [each for each in torso.module.modules() if isinstance(each, Convolution | Dense)]
     rescale(settings.initial_weights, layers, reads.kind == "image")

@@ -59,7 +59,7 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, rows: np.ndar
 
 @kernel
 def take_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
-    """out[i] = source[rows[i]], for rows as `multiply` wants them."""
+    """out[i] = source[rows[i]], where rows are padded to whole tiles, as for `multiply`."""
     for index in range(len(rows)):
         row, target = _address(source) + rows[index] * source.strides[0], _address(out) + index * out.strides[0]
         for offset in range(0, 4 * source.shape[1], 4 * TILE_COLUMNS):
@@ -68,7 +68,7 @@ def take_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
 
 @kernel
 def add_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, out_rows: np.ndarray) -> None:
-    """out[out_rows[i]] += source[rows[i]], likewise."""
+    """out[out_rows[i]] += source[rows[i]], for rows padded in the same way."""
     for index in range(len(rows)):
         row, target = (
             _address(source) + rows[index] * source.strides[0],

@@ -69,7 +69,7 @@ class StreamPass:
             matrix.form(factors)
 
     def forward_few(self, features: np.ndarray) -> np.ndarray:
-        """[few, features] → [few, outputs]. For acting, where the samples are too few to fill a tile."""
+        """[samples, features] → [samples, outputs]. For acting, where the samples are too few to fill a tile."""
         hidden, outputs = buffer(len(features), len(self._hidden)), buffer(len(features), len(self.outputs))
         blas_product(features, self._hidden_weight.formed.T, hidden)
         np.maximum(hidden + self._hidden_bias.formed, 0, out=hidden)

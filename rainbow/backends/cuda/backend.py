@@ -81,12 +81,12 @@ class CudaBackend(PlainBackend):
         if (frames := self._frames) is None:
             return batch, future
 
-        def lent(stacks: np.ndarray) -> np.ndarray:
+        def uploaded(stacks: np.ndarray) -> np.ndarray:
             shape = stacks.shape[: -len(self.learner.online.layout.frame_shape)]
-            return frames.lend(stacks.reshape(np.prod(shape), -1).view(np.uint8)).reshape(shape)
+            return frames.upload(stacks.reshape(np.prod(shape), -1).view(np.uint8)).reshape(shape)
 
-        batch = batch._replace(obs=lent(batch.obs), next_obs=lent(batch.next_obs))
-        return batch, future._replace(obs=lent(future.obs)) if future else None
+        batch = batch._replace(obs=uploaded(batch.obs), next_obs=uploaded(batch.next_obs))
+        return batch, future._replace(obs=uploaded(future.obs)) if future else None
 
     def _acting(self) -> Tensor:
         return self.learner.greedy_actions(self._stacks.tensors["stacks"])

@@ -1,4 +1,4 @@
-"""The replay's frames in a GPU's memory, so that a batch crosses as a few hundred places and not as pixels."""
+"""The replay's frames in a GPU's memory, so that a batch is sent there as row numbers and not as pixels."""
 
 import math
 
@@ -8,7 +8,11 @@ from torch import Tensor
 
 
 class DeviceFrames:
-    """A `RemoteFrames`. Its places are one for zeros, then `capacity` for the frames, then `spare` to lend in turn."""
+    """One table of frames. Row 0 is all zeros, and the next `capacity` rows are the replay's ring.
+
+    The last `spare` rows are a second ring, for frames that a batch needs but the replay does not number, such as
+    the final frame of an episode that was cut off.
+    """
 
     def __init__(
         self, capacity: int, spare: int, frame_shape: tuple[int, ...], frame_dtype: np.dtype, device: torch.device
@@ -18,7 +22,7 @@ class DeviceFrames:
         frame_bytes = math.prod(frame_shape) * frame_dtype.itemsize
         self._rows = torch.empty((1 + capacity + spare, frame_bytes), dtype=torch.uint8, device=device)
         self._rows[0] = 0
-        self._written = self._lent = 0
+        self._written = self._uploaded = 0
 
     @property
     def nbytes(self) -> int:
@@ -26,30 +30,30 @@ class DeviceFrames:
 
     def write(self, first_id: int, rows: np.ndarray) -> None:
         self._written = first_id + len(rows)
-        _write_round(self._rows[1 : 1 + self._capacity], first_id, rows)
+        _write_to_ring(self._rows[1 : 1 + self._capacity], first_id, rows)
 
     def gather(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty((len(ids), self._rows.shape[1]), np.uint8) if out is None else out
-        places = torch.from_numpy(self.places(ids)).to(self._rows.device)
-        torch.from_numpy(out).copy_(self._rows.index_select(0, places))
+        numbers = torch.from_numpy(self.row_numbers(ids)).to(self._rows.device)
+        torch.from_numpy(out).copy_(self._rows.index_select(0, numbers))
         return out
 
-    def places(self, ids: np.ndarray) -> np.ndarray:
+    def row_numbers(self, ids: np.ndarray) -> np.ndarray:
         return np.where(ids < 0, 0, 1 + ids % self._capacity)
 
-    def lend(self, rows: np.ndarray) -> np.ndarray:
-        # The device works in order, so an update that is under way has read these places before they change.
-        first, self._lent = self._lent, self._lent + len(rows)
-        _write_round(self._rows[1 + self._capacity :], first, rows)
-        return 1 + self._capacity + np.arange(first, self._lent) % self._spare
+    def upload(self, rows: np.ndarray) -> np.ndarray:
+        # The device works in order, so an update that is under way has read these rows before they change.
+        first, self._uploaded = self._uploaded, self._uploaded + len(rows)
+        _write_to_ring(self._rows[1 + self._capacity :], first, rows)
+        return 1 + self._capacity + np.arange(first, self._uploaded) % self._spare
 
-    def stacks(self, places: Tensor) -> Tensor:
+    def stacks(self, numbers: Tensor) -> Tensor:
         """[..., history] → [..., history, *frame_shape], on the device"""
-        rows = self._rows.index_select(0, places.flatten())
-        return rows.view(self._frame_dtype).view(*places.shape, *self._frame_shape)
+        rows = self._rows.index_select(0, numbers.flatten())
+        return rows.view(self._frame_dtype).view(*numbers.shape, *self._frame_shape)
 
 
-def _write_round(ring: Tensor, first: int, rows: np.ndarray) -> None:
+def _write_to_ring(ring: Tensor, first: int, rows: np.ndarray) -> None:
     """From `first` on, going round to the start as often as it takes."""
     left = torch.from_numpy(np.require(rows, requirements="W"))  # torch takes no read-only array
     while len(left):

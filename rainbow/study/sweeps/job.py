@@ -5,6 +5,7 @@ When the worker dies, or removes the file because the sweep is stopping, the chi
 """
 
 import os
+import re
 import subprocess
 import sys
 import tomllib
@@ -26,6 +27,7 @@ from rainbow.settings.keywords import without_texts
 from rainbow.study.sweeps.folders import LOG_OPENING
 
 _POLL_SECONDS = 1
+_WARNING_LINE = re.compile(rf"(?:{WARNING}|.*?:\d+: \w*Warning: )(.*)")  # ours, or one of Python's
 _NEVER_STARTED = 130
 
 
@@ -74,7 +76,7 @@ def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, 
 def _warnings(log: Path, start: int) -> tuple[str, ...]:
     with log.open(encoding="utf-8", errors="replace") as file:
         file.seek(start)
-        return tuple(line.removeprefix(WARNING).strip() for line in file if line.startswith(WARNING))
+        return tuple(match[1].strip() for match in map(_WARNING_LINE.match, file) if match)
 
 
 def _start(settings_file: Path, running: Path, folder: RunFolder, working_dir: Path, gpus: int) -> subprocess.Popen:

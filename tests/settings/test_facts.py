@@ -1,0 +1,54 @@
+from argparse import Namespace
+
+import gymnasium
+import pytest
+
+from rainbow.envs.identity import describe
+from rainbow.settings.facts import difference, function_facts
+
+
+def closure(held):
+    return lambda: held
+
+
+class Holder:
+    def __init__(self, held):
+        self.held = held
+
+    def __call__(self):
+        return self.held
+
+
+@pytest.mark.parametrize("make", [closure, Holder, lambda held: Holder(held).__call__, lambda held: lambda x=held: x])
+@pytest.mark.parametrize("pair", [(0, 0.9), ("relu", "tanh"), ([64], [64, 64]), ({"a": 1}, {"a": 2})], ids=str)
+def test_functions_that_hold_other_values_differ(make, pair):
+    one, twin, other = (function_facts("torso", make(each)) for each in (pair[0], *pair))
+    assert difference(one, other) and not difference(one, twin) and "relu" not in str(one)
+
+
+@pytest.mark.parametrize("pair", [(min, max), (Namespace(size=1), Namespace(size=2))], ids=["function", "namespace"])
+def test_so_do_closures_over_other_code_or_settings(pair):
+    assert difference(*(function_facts("torso", closure(each)) for each in pair))
+
+
+def test_so_do_two_lambdas():
+    assert difference(function_facts("torso", lambda x: x + 1), function_facts("torso", lambda x: x + 2))
+
+
+def test_only_attributes_that_an_environments_code_reads_are_facts():
+    class Options(dict):
+        __getattr__ = dict.__getitem__
+
+    class Shelf(gymnasium.Env):
+        options = Options()
+        action_space = observation_space = gymnasium.spaces.Discrete(2)
+
+        def __init__(self):
+            self.width, self.depth, self.colour = 1, 2, 3
+
+        @property
+        def area(self):
+            return sum(self.width for _ in range(self.depth))
+
+    env = Shelf()
+    assert {name for name in describe(env, env) if "." in name} == {"Shelf.width", "Shelf.depth"}
