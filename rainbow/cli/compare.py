@@ -19,7 +19,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "inputs", nargs="*", type=Path, metavar="DIR|SCORES", help="a score file has: variant, game, seed, score"
     )
-    parser.add_argument("--baseline", metavar="VARIANT", help="default: full, or else the first by name")
+    parser.add_argument(
+        "--against",
+        metavar="VARIANT",
+        help="the variant to test the others against (default: full, or else the first by name); also --baseline",
+    )
+    parser.add_argument("--baseline", dest="against", help=argparse.SUPPRESS)
     parser.add_argument("--best", action="store_true", help="score a run by its best evaluation, not its final one")
     parser.add_argument("--step", metavar="N", help="score every run at this step, whatever its length")
     parser.add_argument("--evaluation", metavar="NAME", help="use the scores that rainbow evaluate --save NAME stored")
@@ -74,7 +79,7 @@ def run(options: argparse.Namespace) -> None:
     gathered = gather(inputs, selection, mapping)
     if options.baselines:
         _measure_baselines(gathered.results)
-    comparison = Comparison(gathered, options.baseline, selection, options.published)
+    comparison = Comparison(gathered, options.against, selection, options.published)
     if not options.json:
         print(to_text(comparison), end="\n\n", flush=True)
     page = write_report(comparison, out, inputs, options.x_axis) if out else None

@@ -2,14 +2,13 @@
 
 import argparse
 from collections.abc import Collection
-from dataclasses import fields
+from dataclasses import Field
 from pathlib import Path
 from typing import Any
 
-from rainbow.settings.config import GROUPS, NEW_DEFAULTS, Config
+from rainbow.settings.config import FIELDS, NEW_DEFAULTS
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, read_layer
-from rainbow.settings.presets import presets
 from rainbow.settings.values import ALIASES
 
 
@@ -21,38 +20,37 @@ class _Setting(argparse.Action):
         options.settings = options.settings | {self.dest: not str(flag).startswith("--no-") if is_switch else value}
 
 
-def add_setting_flags(parser: argparse.ArgumentParser, leave_out: Collection[str] = ()) -> None:
+def add_setting_flags(parser: argparse.ArgumentParser, usual: Collection[str], leave_out: Collection[str] = ()) -> None:
+    """Only the `usual` fields are listed in the parser's own help."""
     parser.set_defaults(settings={})
-    parser.add_argument("--preset", action=_Setting, help=f"{', '.join(presets())} (default: {Config.preset})")
+    for name in usual:
+        add_flag(parser, FIELDS[name])
+    parser.add_argument("--frames", action=_Setting, metavar="N", help="length in frames, instead of --steps")
     parser.add_argument("--config", type=Path, metavar="FILE", help="TOML settings: over the preset, under the flags")
-    parser.add_argument(
-        "--frames", action=_Setting, metavar="N", help="length of the run in frames, instead of --steps"
-    )
     if "run_dir" not in leave_out:
         default = "results/runs/GAME/PRESET-VARIANT-seedN"
-        parser.add_argument("--run-dir", action=_Setting, metavar="DIR", help=f"the run folder (default: {default})")
-    for group in GROUPS:
-        section = parser.add_argument_group(group.__doc__)
-        for field in fields(group):
-            if field.name in leave_out:
-                continue
-            name, about = flag_name(field.name), field.metadata
-            explanation = about["help"].replace("%", "%%")  # argparse takes help for a format string
-            default = NEW_DEFAULTS.get(field.name, field.default)
-            options: dict[str, Any] = {"dest": field.name, "action": _Setting}
-            if field.type is bool:
-                aliases = [alias for alias, target in ALIASES.items() if target == field.name]
-                short = [f"--no-{alias}" if default else f"--{alias}" for alias in aliases]
-                shown = "on" if default else "off"
-                section.add_argument(
-                    f"--{name}", f"--no-{name}", *short, nargs=0, help=f"{explanation} [{shown}]", **options
-                )
-            else:
-                shown = "" if default == "" else f" [{default}]"
-                metavar = about["unit"] or "|".join(about["choices"])
-                options |= {"nargs": "+"} if field.name == "wrappers" else {}
-                section.add_argument(f"--{name}", metavar=metavar, help=explanation + shown, **options)
-    parser.epilog = "Values in brackets are those of the paper preset. Counts accept 100000, 1e5, 100k and 50M."
+        parser.add_argument("--run-dir", action=_Setting, metavar="DIR", help=f"the run folder [{default}]")
+    for name, field in FIELDS.items():
+        if name not in usual and name not in leave_out:
+            add_flag(parser, field).help = argparse.SUPPRESS
+
+
+def add_flag(section: "argparse._ActionsContainer", field: Field) -> argparse.Action:
+    name, about = flag_name(field.name), field.metadata
+    explanation = about["help"].replace("%", "%%")  # argparse takes help for a format string
+    default = NEW_DEFAULTS.get(field.name, field.default)
+    options: dict[str, Any] = {"dest": field.name, "action": _Setting}
+    if field.type is bool:
+        aliases = [alias for alias, target in ALIASES.items() if target == field.name]
+        short = [f"--no-{alias}" if default else f"--{alias}" for alias in aliases]
+        shown = "on" if default else "off"
+        return section.add_argument(
+            f"--{name}", f"--no-{name}", *short, nargs=0, help=f"{explanation} [{shown}]", **options
+        )
+    shown = "" if default == "" else f" [{default}]"
+    metavar = about["unit"] or "|".join(about["choices"])
+    options |= {"nargs": "+"} if field.name == "wrappers" else {}
+    return section.add_argument(f"--{name}", metavar=metavar, help=explanation + shown, **options)
 
 
 def given_layers(options: argparse.Namespace) -> list[Layer]:

@@ -24,6 +24,12 @@ COMMANDS = {
     "export": export,
 }
 _SYNONYMS = {"--out": "--run-dir", "--gamma": "--discount", "--lr": "--learning-rate", "--total-timesteps": "--steps"}
+_FIRST_COMMANDS = """\
+to start:
+  rainbow train --game pong --preset fast --steps 300k
+  rainbow evaluate results/runs/pong/fast-full-seed1 --video pong.mp4
+
+rainbow COMMAND --help explains a command."""
 
 
 class _Parser(argparse.ArgumentParser):
@@ -64,10 +70,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _dispatch(arguments: Sequence[str] | None) -> int:
     parser = _Parser(prog="rainbow", description="Train, evaluate and compare Rainbow DQN agents.")
+    parser.epilog, parser.formatter_class = _FIRST_COMMANDS, argparse.RawDescriptionHelpFormatter
     parser.add_argument("--version", action="version", version=f"rainbow {rainbow.__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, module in COMMANDS.items():
-        module.add_arguments(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
+        about, has_own_help = module.__doc__, module in (train, sweep)
+        module.add_arguments(commands.add_parser(name, help=about, description=about, add_help=not has_own_help))
     options, unknown = parser.parse_known_args(arguments)
     if unknown:
         flags = commands.choices.get(options.command, parser)._option_string_actions

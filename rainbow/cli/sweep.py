@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rainbow.cli.flags import add_setting_flags, given_layers
+from rainbow.cli.layered_help import add_layered_help
 from rainbow.errors import BadInput
 from rainbow.settings.config import Config
 from rainbow.settings.values import read_count
@@ -15,10 +16,15 @@ if TYPE_CHECKING:
     from rainbow.study.sweeps.sweep import Placement
 
 _MANY_GAMES = 10
+_EXAMPLES = {
+    "pong-priorities --out study": "a shipped sweep",
+    "--games pong boxing --seeds 3 --out study": "six runs",
+    "grid.toml --out study --dry-run": "check your own file",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "rainbow sweep [FILE.toml] [--games GAME ...] [--variants NAME ...] [--seeds N] --out DIR [options]"
+    parser.usage = "rainbow sweep [FILE.toml] [--games GAME ...] --out DIR [options]"
     parser.add_argument(
         "file", nargs="?", type=Path, help="a sweep file, or a shipped one: pong-priorities, no-priority or ablations"
     )
@@ -30,15 +36,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="NAME",
         help="full, no-priority, no-double, no-resets, …, kl-priority, dqn or pal",
     )
-    parser.add_argument("--seeds", metavar="COUNT", help="runs of each game and variant, from --seed up (default: 1)")
+    parser.add_argument("--seeds", metavar="COUNT", help="runs of each game and variant, from --seed up [1]")
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the folder for all the runs")
-    parser.add_argument("--jobs", metavar="N", help="runs at once (default: by the cores, RAM and GPUs)")
+    parser.add_argument("--jobs", metavar="N", help="runs at once [by the cores, RAM and GPUs]")
     parser.add_argument("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers all see --out")
     parser.add_argument(
         "--baselines", action=argparse.BooleanOptionalAction, default=True, help="measure random play and held actions"
     )
+    add_setting_flags(parser, usual=("preset", "steps"), leave_out=("run_dir", "label"))
     parser.add_argument("--dry-run", action="store_true", help="show the plan and stop")
-    add_setting_flags(parser, leave_out=("run_dir", "label"))
+    add_layered_help(parser, _EXAMPLES)
 
 
 def run(options: argparse.Namespace) -> None:

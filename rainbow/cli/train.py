@@ -3,12 +3,21 @@
 import argparse
 
 from rainbow.cli.flags import add_setting_flags, given_layers
+from rainbow.cli.layered_help import add_layered_help
+
+_EXAMPLES = {
+    "--game pong --preset fast": "learn Pong on a CPU",
+    "--game pong --no-priority": "an ablation",
+    "--env CartPole-v1 --preset classic-control": "a Gymnasium task",
+    "--run-dir RUN": "continue a run",
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "rainbow train --game GAME | --env ID [options]"
+    parser.usage = "rainbow train --game GAME | --env ID | --run-dir RUN [options]"
+    add_setting_flags(parser, usual=("game", "env", "preset", "seed", "device", "num_envs", "steps"))
     parser.add_argument("--dry-run", action="store_true", help="show the plan and stop")
-    add_setting_flags(parser)
+    add_layered_help(parser, _EXAMPLES)
 
 
 def run(options: argparse.Namespace) -> None:
