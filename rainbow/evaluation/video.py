@@ -1,10 +1,11 @@
 """Recording games as they are played. Each picture goes straight to the encoder, so memory stays flat."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from fractions import Fraction
 from pathlib import Path
 
+import av
 import cv2
 import gymnasium
 import numpy as np
@@ -14,12 +15,10 @@ from rainbow.agent.policy import Policy
 from rainbow.archive import check_destination, replacing
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
-from rainbow.errors import BadInput, RunFailure
+from rainbow.errors import BadInput
 
-# The codecs that both OpenCV's wheels can write and browsers can play.
-_CODECS = {".webm": "VP80", ".mp4": "vp09"}
-_MARK = b"Recorded by rainbow evaluate"  # in a part that players skip, so that a later recording may replace the file
-_SKIPPED_HEADERS = {".webm": bytes([0xEC, 0x80 | len(_MARK)]), ".mp4": (8 + len(_MARK)).to_bytes(4) + b"free"}
+_CODECS = {".mp4": "libx264", ".webm": "libvpx"}  # H.264 and VP8
+_MARK = b"Recorded by rainbow evaluate"  # the file's comment, by which a later recording knows that it may replace it
 _LEAST_HEIGHT = 400  # pixels, for legible labels and for codecs that halve the colour resolution
 _PANEL_WIDTH, _LABEL_WIDTH, _AXIS_HEIGHT = 340, 150, 20
 _PLAIN, _CHOSEN = (150, 150, 150), (255, 196, 60)
@@ -72,12 +71,12 @@ def _frame_rate(source: EnvSource) -> float:
 
 def _draw_returns(policy: Policy, stack: np.ndarray, height: int) -> np.ndarray:
     """One row an action: its name, its Q-value and its distribution of returns. The best is highlighted."""
-    names, settings = policy.header.action_names, policy.header.network
+    names, support = policy.header.action_names, policy.network.support.cpu().numpy()
     probabilities = policy.distributions(stack)[0]
-    values = probabilities @ np.linspace(settings.value_min, settings.value_max, settings.atoms)
+    values = probabilities @ support
     panel = np.zeros((height, _PANEL_WIDTH, 3), np.uint8)
     row_height = (height - _AXIS_HEIGHT) // len(names)
-    edges = np.linspace(_LABEL_WIDTH, _PANEL_WIDTH - 8, settings.atoms + 1).astype(int).tolist()
+    edges = np.linspace(_LABEL_WIDTH, _PANEL_WIDTH - 8, len(support) + 1).astype(int).tolist()
 
     def label(text: str, x: int, y: int, colour: tuple[int, int, int]) -> None:
         cv2.putText(panel, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.35, colour)
@@ -88,28 +87,31 @@ def _draw_returns(policy: Policy, stack: np.ndarray, height: int) -> np.ndarray:
         for atom, share in enumerate(probabilities[action] / probabilities.max()):
             panel[floor - int(share * (row_height - 4)) - 1 : floor, edges[atom] : edges[atom + 1]] = colour
     label("clipped, discounted return", 6, height - 5, _PLAIN)
-    label(f"{settings.value_min:g}", _LABEL_WIDTH, height - 5, _PLAIN)
-    label(f"{settings.value_max:g}", _PANEL_WIDTH - 28, height - 5, _PLAIN)
+    label(f"{support[0]:g}", _LABEL_WIDTH, height - 5, _PLAIN)
+    label(f"{support[-1]:g}", _PANEL_WIDTH - 28, height - 5, _PLAIN)
     return panel
 
 
 class _Film:
     def __init__(self, path: Path, example: np.ndarray, frames_per_second: float) -> None:
-        self._path = path
         self._height, self._width = (size // 2 * 2 for size in example.shape[:2])  # the codecs want even sizes
-        codec = cv2.VideoWriter.fourcc(*_CODECS[path.suffix.lower()])
-        with _silenced_stderr():  # FFmpeg complains of a codec tag that WebM has no use for
-            self._writer = cv2.VideoWriter(str(path), codec, frames_per_second, (self._width, self._height))
-        if not self._writer.isOpened():
-            raise RunFailure(f"OpenCV cannot write a {path.suffix} file in {path.parent}; try .gif")
+        self._file = av.open(str(path.absolute()), "w")  # FFmpeg would take a relative name with a colon for a URL
+        self._file.metadata["comment"] = _MARK.decode()
+        rate = Fraction(frames_per_second).limit_denominator(1000)
+        # A steady quality under a ceiling of bits a second, and the colour matrix that frames are converted with.
+        options = {"crf": "18", "b": "4M", "colorspace": "smpte170m"}
+        stream = self._file.add_stream(_CODECS[path.suffix.lower()], rate, options)
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width, stream.pix_fmt = self._height, self._width, "yuv420p"
+        self._stream = stream
 
     def write(self, picture: np.ndarray) -> None:
-        self._writer.write(cv2.cvtColor(picture[: self._height, : self._width], cv2.COLOR_RGB2BGR))
+        frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture[: self._height, : self._width]), "rgb24")
+        self._file.mux(self._stream.encode(frame))
 
     def close(self) -> None:
-        self._writer.release()
-        with self._path.open("ab") as file:
-            file.write(_SKIPPED_HEADERS[self._path.suffix.lower()] + _MARK)
+        with self._file:
+            self._file.mux(self._stream.encode(None))  # the frames that the encoder still holds
 
 
 class _Gif:
@@ -136,15 +138,3 @@ class _Gif:
     def close(self) -> None:
         with self._file:
             self._file.write(b"!\xfe" + bytes([len(_MARK)]) + _MARK + b"\0;")  # a comment, and the trailer
-
-
-@contextmanager
-def _silenced_stderr() -> Iterator[None]:
-    saved = os.dup(2)
-    try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        yield
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)

@@ -1,14 +1,13 @@
 """Settings in TOML files: reading them as people save them."""
 
+import codecs
+import io
 import json
-import math
 import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
-
-import charset_normalizer
 
 from rainbow.errors import BadInput
 from rainbow.settings.field import flag_name
@@ -16,7 +15,7 @@ from rainbow.settings.values import field_name, read_setting
 
 Layer = dict[str, Any]  # field name → checked value
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf-8", "windows-1252"]  # for a file with no byte-order mark
 _MOST_TOML_BYTES = 1_000_000
 _DEEPEST = 32  # levels of tables and lists
 # tomllib's time and memory grow with the square of a dotted key's length.
@@ -24,7 +23,9 @@ _LONG_DOTTED_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'
 
 
 def read_text(path: Path, most_bytes: int) -> str:
-    """A user's file, in whichever encoding and line ending an editor or spreadsheet gave it."""
+    """A user's file, in UTF-8, UTF-16 or Windows-1252, and with any line ending."""
+    from bs4 import UnicodeDammit  # slow to import, and --help has no need of it
+
     try:
         with path.open("rb") as file:
             data = file.read(most_bytes + 1)
@@ -32,14 +33,14 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise BadInput(f"cannot read {path}: {error.strerror}") from error
     if len(data) > most_bytes:
         raise BadInput(f"{path} is over the limit of {most_bytes / 1e6:g} MB")
-    readings = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, threshold=math.inf, preemptive_behaviour=False
-    )
-    # Not `best()`, which takes UTF-8 with an invisible character for cp1252.
-    text = min(readings, key=lambda each: _ENCODINGS.index(each.encoding), default=None)
-    if text is None or "\0" in str(text):
-        raise BadInput(f"{path} is not a text file; save it as UTF-8")
-    return re.sub(r"\r+\n?", "\n", str(text).lstrip("\ufeff").rstrip("\x1a")).replace("\xa0", " ")
+    if data in (b"", codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):  # the library fails on an empty text
+        return ""
+    decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
+    text, encoding = decoded.unicode_markup or "", str(decoded.original_encoding)
+    is_a_guess = not encoding.startswith(("utf-16", "utf-32", *_ENCODINGS)) or decoded.contains_replacement_characters
+    if is_a_guess or "\0" in text:
+        raise BadInput(f"{path} is not a text file, or has an unusual encoding; save it as UTF-8")
+    return io.StringIO(text, newline=None).read()
 
 
 def _is_too_deep(value: object) -> bool:
@@ -67,7 +68,8 @@ class TomlFile:
             number = int(match[1]) if match else len(self._lines)
             raise BadInput(
                 f"{path}, line {number}: {self._lines[number - 1].strip()!r} is not valid TOML "
-                f'({str(error).split(" (at ")[0]}); write key = value, with text in straight quotes, as in "100k"'
+                f'({str(error).split(" (at ")[0]}); '
+                'write key = value, with plain spaces, and text in straight quotes, as in "100k"'
             ) from error
         if _is_too_deep(self.table):
             raise too_deep

@@ -30,11 +30,13 @@ def test_a_gif_holds_every_screen_exactly(tiny_run, tmp_path, command, screens):
     assert result == json.loads(command("evaluate", tiny_run, "--json", "--max-episode-frames", 200, "--episodes", 1))
 
 
-@pytest.mark.parametrize(("name", "codec"), [("game.webm", "VP80"), ("game.MP4", "VP90")])
-def test_a_film_shows_the_game_in_a_codec_that_browsers_play(tiny_run, tmp_path, command, screens, name, codec):
-    record(command, tiny_run, tmp_path / name, "--distributions")
+@pytest.mark.parametrize(("name", "codec"), [("game.webm", "VP80"), ("take:1.MP4", "h264")])
+def test_a_film_shows_the_game_in_a_common_codec(tiny_run, tmp_path, monkeypatch, command, screens, name, codec):
+    monkeypatch.chdir(tmp_path)
+    record(command, tiny_run, name, "--distributions")
     film = cv2.VideoCapture(str(tmp_path / name))
     assert int(film.get(cv2.CAP_PROP_FOURCC)) == cv2.VideoWriter.fourcc(*codec)
+    assert film.get(cv2.CAP_PROP_FPS) == pytest.approx(15)
     pictures = []
     while (picture := film.read()[1]) is not None:
         pictures.append(picture)
@@ -48,6 +50,14 @@ def test_the_panel_highlights_the_action_that_the_policy_takes(tiny_run):
     stack = np.zeros((1, 4, 84, 84), np.uint8)
     rows = np.nonzero((_draw_returns(policy, stack, 620)[:, 200] == _CHOSEN).all(-1))[0]
     assert set(rows // 100) == set(policy.act(stack))
+
+
+def test_the_panel_takes_its_values_from_the_networks_support(tiny_run):
+    policy, stack = rainbow.load_policy(tiny_run), np.zeros((1, 4, 84, 84), np.uint8)
+    worst = policy.q_values(stack).argmin()
+    policy.network.support.neg_()
+    rows = np.nonzero((_draw_returns(policy, stack, 620)[:, 200] == _CHOSEN).all(-1))[0]
+    assert set(rows // 100) == {worst}
 
 
 def test_sprites_that_flicker_are_drawn():

@@ -1,7 +1,8 @@
 import pytest
 
+from rainbow.errors import BadInput
 from rainbow.settings.files import read_text
-from tests.study.builders import write_run, write_scores
+from tests.study.builders import write_run
 
 TEXTS = ["", "é", "Größe €5 “x”", "fu\xadll", "x\u200b", "模型 β 🙂", "# encoding: cp1252\nñ", "#### ==== é\n" * 3]
 
@@ -14,18 +15,20 @@ def test_a_users_file_reads_the_same_in_every_encoding(tmp_path, text):
             assert read_text(tmp_path / "file", 1000) == text, encoding
 
 
+@pytest.mark.parametrize(
+    "data", ["模型、スコア".encode("shift_jis"), "n = 1".encode("utf-16-le"), b"\x81\x8d"], ids=ascii
+)
+def test_other_encodings_are_refused_and_not_guessed(tmp_path, data):
+    (tmp_path / "file").write_bytes(data)
+    with pytest.raises(BadInput, match="save it as UTF-8"):
+        read_text(tmp_path / "file", 1000)
+
+
 @pytest.mark.parametrize("other", ["cafe\u0301-2", "CAFÉ-2", "café–2", "café\u2011２", "caf\xadé-2\u2060"], ids=ascii)
 def test_labels_that_look_the_same_are_one_variant(tmp_path, command, other):
     write_run(tmp_path, "café-2", seed=1)
     write_run(tmp_path, other, seed=2)
     assert "is the only variant" in command("compare", tmp_path, "--baseline", other)
-
-
-def test_letters_of_another_alphabet_are_named(tmp_path, command, refusal):
-    write_scores(tmp_path / "scores.csv", a={"pong": [1]})
-    assert "CYRILLIC SMALL LETTER A" in refusal("compare", tmp_path / "scores.csv", "--baseline", "\u0430")
-    write_run(tmp_path / "runs", "\u0430")
-    assert "CYRILLIC SMALL LETTER A" in command("compare", tmp_path / "scores.csv", tmp_path / "runs")
 
 
 def test_a_sweep_file_finds_its_variant_however_the_name_is_encoded(tmp_path, command, refusal):

@@ -17,7 +17,7 @@ from rainbow.runs.scoring import BARE_REWARDS, counts_wrappers_rewards
 from rainbow.settings import facts
 from rainbow.settings.config import FIELDS, READING, Config, EnvSettings
 from rainbow.settings.keywords import with_digests
-from rainbow.settings.names import look_alikes, name_key
+from rainbow.settings.names import name_key
 from rainbow.settings.values import describe_difference
 from rainbow.settings.variants import variant_name
 from rainbow.study.scores.score_file import Mapping, read_score_files
@@ -103,7 +103,6 @@ def gather(paths: list[Path], selection: Selection, mapping: Mapping) -> Gathere
     results = [replace(each, variant=variants[each.variant], game=games[each.game]) for each in results]
     results.sort(key=lambda each: (each.variant, each.game, len(each.seed), each.seed))
     _refuse_too_many(results)
-    notes += look_alikes(variants.values()) + look_alikes(games.values())
     _refuse_mixtures(results)
     _refuse_duplicates(results)
     if any(counts_wrappers_rewards(each.recorded_protocol) for each in results):
