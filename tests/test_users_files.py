@@ -15,6 +15,7 @@ from tests.study.builders import write_run, write_scores
 from tests.training.test_resume import stop_at
 
 SWEEP = ["sweep", *flags(VECTORS), "--dry-run", "--out"]
+JOB = "CartPole-v1/classic-control-full-seed1"
 V1 = Path(__file__).parent / "formats" / "v1"
 
 
@@ -43,15 +44,12 @@ def test_a_report_spares_what_the_user_added_or_edited(tmp_path, command, refusa
     assert contents(tmp_path) == before
 
 
-def test_a_report_without_checksums_is_known_by_its_page(tmp_path, command, scores):
-    two = write_scores(tmp_path / "two.csv", a={"Maze": [1, 2]}, b={"Maze": [3, 4]})
-    out = tmp_path / "report"
-    command("compare", two, "--out", out)
-    (out / ".rainbow-report.json").unlink()
-    (out / "curves.png").write_text("mine")
-    assert (out / "differences.pdf").exists()
-    command("compare", scores, "--out", out)
-    assert (out / "curves.png").read_text() == "mine" and not (out / "differences.pdf").exists()
+def test_a_report_without_checksums_is_left_alone(tmp_path, command, refusal, scores):
+    command("compare", scores, "--out", tmp_path)
+    (tmp_path / ".rainbow-report.json").unlink()
+    before = contents(tmp_path)
+    assert "would overwrite" in refusal("compare", scores, "--out", tmp_path)
+    assert contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(
@@ -60,13 +58,21 @@ def test_a_report_without_checksums_is_known_by_its_page(tmp_path, command, scor
         ("sweep.json", '{"method": "bayes"}'),
         ("sweep.json", '{"format_version": 1, "runs": [3]}'),
         ("sweep.json", "notes"),
-        ("CartPole-v1/classic-control-full-seed1/train.log", "epoch 1"),
+        (f"{JOB}/train.log", "epoch 1"),
+        (f"{JOB}/train.log", "rainbow notes"),
     ],
 )
 def test_a_sweep_spares_foreign_files(tmp_path, refusal, name, text):
     (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
     (tmp_path / name).write_text(text)
     assert str(tmp_path / name) in refusal(*SWEEP, tmp_path)
+
+
+def test_a_sweep_continues_a_job_that_left_only_a_log(tmp_path, command):
+    (tmp_path / JOB).mkdir(parents=True)
+    (tmp_path / JOB / "train.log").write_text("rainbow: stopped by SIGINT\n")
+    (tmp_path / "sweep.json").write_text(json.dumps({"format_version": 1, "runs": [{"path": JOB, "steps": 200}]}))
+    assert "1 to start" in command(*SWEEP, tmp_path)
 
 
 @pytest.mark.parametrize("text", ["", "\0\0\0", '{\n  "format_version": 1,\n  "ru'])

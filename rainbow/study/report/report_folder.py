@@ -1,19 +1,14 @@
 """Writing a report's files, and replacing only those that an earlier report can be shown to have written."""
 
-import base64
 import hashlib
-import json
-from contextlib import suppress
 from pathlib import Path
 
 from rainbow.archive import write_atomically
 from rainbow.errors import BadInput
-from rainbow.runs.records import has_keys, read_json, write_json
+from rainbow.runs.records import read_json, write_json
 
 PAGE, SUMMARY = "report.html", "comparison.json"
 _CHECKSUMS = ".rainbow-report.json"
-_FIRST_TABLES = ("aggregates", "differences", "games", "settings")
-_FIRST_SUMMARY_KEYS = {"baseline": str, "variants": dict, "verdicts": dict, "aggregated_games": list}
 
 
 def write_files(out: Path, files: dict[str, bytes], inputs: list[Path]) -> None:
@@ -34,26 +29,13 @@ def write_files(out: Path, files: dict[str, bytes], inputs: list[Path]) -> None:
 
 def _earlier_files(out: Path) -> dict[str, str]:
     """Those that are still as a report wrote them, with their checksums."""
-    present = [path for path in out.glob("*") if path.is_file()]
     if not (out / _CHECKSUMS).exists():
-        names = _first_release_names(out)
-        return {path.name: _checksum(path.read_bytes()) for path in present if path.name in names}
+        return {}
+    present = [path for path in out.glob("*") if path.is_file()]
     listed = read_json(out / _CHECKSUMS, "report", {"files": list})["files"]
     names = {str(entry[0]) for entry in listed if isinstance(entry, list) and entry}
     found = {path.name: _checksum(path.read_bytes()) for path in present if path.name in names}
     return {name: checksum for name, checksum in found.items() if [name, checksum] in listed}
-
-
-def _first_release_names(out: Path) -> set[str]:
-    """Its reports have no checksums, but their page holds a copy of each figure."""
-    with suppress(OSError, ValueError, RecursionError):
-        page = (out / PAGE).read_bytes()
-        if has_keys(json.loads((out / SUMMARY).read_bytes()), _FIRST_SUMMARY_KEYS) and b'class="verdict"' in page:
-            figures = [path.stem for path in out.glob("*.png") if base64.b64encode(path.read_bytes()) in page]
-            names = {f"{name}.{suffix}" for name in figures for suffix in ("png", "pdf")}
-            names |= {f"{name}.{suffix}" for name in _FIRST_TABLES for suffix in ("csv", "tex")}
-            return names | {PAGE, SUMMARY, "runs.csv"}
-    return set()
 
 
 def _checksum(data: bytes) -> str:

@@ -9,7 +9,6 @@ from rainbow.runs.records import is_torn, write_json
 from rainbow.study.sweeps.grid import Job
 
 LOG_OPENING = b"rainbow sweep starts this job\n"
-_LOG_OPENINGS = (b"rainbow", b"game  ", b"env  ")  # the first release's logs open with the plan, or an error
 
 
 def write_manifest(out: Path, jobs: list[Job]) -> None:
@@ -20,10 +19,9 @@ def write_manifest(out: Path, jobs: list[Job]) -> None:
 def check_destinations(out: Path, jobs: list[Job]) -> None:
     """Refuse a sweep that would change a file which is not its own."""
     manifest = out / MANIFEST
-    if manifest.exists() and not is_torn(manifest):
-        read_manifest(out)
+    planned_before = read_manifest(out) if manifest.exists() and not is_torn(manifest) else {}
     for folder in (RunFolder(out / job.path) for job in jobs):
-        log = folder.job_log
-        opening = b"" if folder.holds_run() or not log.exists() else log.read_bytes()
-        if opening and not opening.startswith(_LOG_OPENINGS):
+        log, is_ours = folder.job_log, folder.path in planned_before or folder.holds_run()
+        opening = b"" if is_ours or not log.exists() else log.read_bytes()
+        if opening and not opening.startswith(LOG_OPENING):
             raise BadInput(f"{log} is not a log of ours; move it, or choose another --out")
