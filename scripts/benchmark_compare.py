@@ -20,6 +20,7 @@ from rainbow.runs.folder import RunFolder
 from rainbow.study.sweeps.grid import VARIANTS, Grid
 
 STEPS, SEEDS, EVALUATIONS, GAMES_EACH = 50_000_000, 3, 200, 50
+LONG_LOG = 50_000  # lines
 ABLATIONS = list(VARIANTS)[:7]
 OTHER_METRICS = ["loss", "gradient_norm", "q_mean", "end_atom_mass", "beta", "epsilon", "noise_size", "replay_fill"]
 OTHER_METRICS += ["replay_gb", "memory_gb", "reward_share", *(f"action_share/{action}" for action in range(18))]
@@ -73,9 +74,9 @@ def main():
         write_metrics(metrics, 50)
         write_study(study, metrics, games)
         figures["json_50_lines"] = measure(study, "--json")
-        write_metrics(metrics, 50_000)
-        figures["json_50000_lines"] = measure(study, "--json")
-        figures["report_50000_lines"] = measure(study, "--out", options.report or Path(scratch, "report"))
+        write_metrics(metrics, LONG_LOG)
+        figures[f"json_{LONG_LOG}_lines"] = measure(study, "--json")
+        figures[f"report_{LONG_LOG}_lines"] = measure(study, "--out", options.report or Path(scratch, "report"))
     from measuring import report  # only now: it loads torch, which a child would count as its own peak
 
     report(figures, options.out)

@@ -15,6 +15,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from measuring import report
@@ -28,6 +29,7 @@ from rainbow.evaluation.protocol import Protocol
 POLICY = Path(__file__).parents[1] / "tests/formats/trained/space_invaders.safetensors"  # never changes
 SHORT_RUN = ["--game", "space_invaders", "--device", "cpu", "--eval-episodes", "0", "--replay-capacity", "10k"]
 SHORT_RUN += ["--learning-starts", "1600", "--steps", "3200", "--log-every", "200"]
+FAST_GAMES, EPISODES = ("pong", "breakout", "space_invaders"), 100
 
 
 def steps_per_second(runs, *flags):
@@ -61,10 +63,10 @@ def evaluation_seconds(episodes):
         emulating.append(time.perf_counter() - started)
         return outcomes
 
-    EnvPool.collect = timed_collect
     started = time.perf_counter()
     evaluator = Evaluator(EnvSource(policy.header.env), say=lambda line: None)
-    evaluator.evaluate(policy, Protocol(episodes, 0, 0.001, False, 0))
+    with patch.object(EnvPool, "collect", timed_collect):
+        evaluator.evaluate(policy, Protocol(episodes, 0, 0.001, False, 0))
     return {
         "episodes": episodes,
         "in all": round(time.perf_counter() - started, 1),
@@ -78,7 +80,7 @@ def main():
     parser.add_argument("--fast", action="store_true", help="instead, the fast preset on one core and on two")
     options = parser.parse_args()
     if options.fast:
-        speeds = {game: fast_speeds(game) for game in ("pong", "breakout", "space_invaders")}
+        speeds = {game: fast_speeds(game) for game in FAST_GAMES}
         report({"steps_per_second": speeds}, options.out)
         return
     efficient, paper = ["--preset", "data-efficient"], ["--preset", "paper"]
@@ -90,7 +92,7 @@ def main():
         "paper, 1 environment, 1 thread": steps_per_second(1, *paper, "--threads", "1"),
         "paper, 8 environments, 1 thread, 1 worker": steps_per_second(1, *paper, "--threads", "1", "--num-envs", "8"),
     }
-    report({"steps_per_second": speeds, "evaluation_seconds": evaluation_seconds(100)}, options.out)
+    report({"steps_per_second": speeds, "evaluation_seconds": evaluation_seconds(EPISODES)}, options.out)
 
 
 if __name__ == "__main__":

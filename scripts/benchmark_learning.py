@@ -1,10 +1,10 @@
-"""Score against CPU time: `fast`, `paper`, and Stable-Baselines3's PPO and DQN. Needs the `bench` extra.
+"""Score against CPU time: `fast`, `paper`, and Stable-Baselines3's PPO and DQN (the `bench` extra).
 
     python scripts/benchmark_learning.py --out results/benchmarks/learning.json
 
 Every run has one thread and its own emulator set-up, and follows its usual schedule until the time is up. Start-up
-counts, so train once beforehand to compile the fast path. The scores are those of whole training games, with no sticky
-actions. The plot is written beside the JSON.
+counts, so train once beforehand to compile the fast CPU backend. The scores are those of whole training games, with no
+sticky actions. The plot is written beside the JSON.
 """
 
 import argparse
@@ -19,7 +19,7 @@ import ale_py
 import numpy as np
 import torch
 from matplotlib.figure import Figure
-from measuring import report, start_trainer
+from measuring import is_installed, report, start_trainer
 
 from rainbow.envs.source import EnvSource
 from rainbow.evaluation.baselines import measure_baselines
@@ -28,7 +28,7 @@ from rainbow.settings.config import ATARI_ACTION_REPEAT, Config, EnvSettings
 from rainbow.settings.games import rom_path
 
 SPANS = 20  # points on a curve
-ZOO_STEPS = 10_000_000
+ZOO_STEPS, BARE_STEPS = 10_000_000, 20_000
 
 
 class Clock:
@@ -93,33 +93,32 @@ def stable_baselines(algorithm, game, seed, clock):
     model.learn(ZOO_STEPS, callback=on_step)
 
 
-CONTENDERS = {
-    "rainbow, fast": partial(ours, "fast"),
-    "rainbow, paper": partial(ours, "paper"),
+OURS = {"rainbow, fast": partial(ours, "fast"), "rainbow, paper": partial(ours, "paper")}
+PEERS = {
     "Stable-Baselines3 PPO": partial(stable_baselines, "ppo"),
     "Stable-Baselines3 DQN": partial(stable_baselines, "dqn"),
 }
 
 
-def bare_steps_per_second(game, steps=20_000):
+def bare_steps_per_second(game):
     """Random play that never looks at the screen."""
     ale = ale_py.ALEInterface()
     ale.loadROM(rom_path(game))
     actions = ale.getMinimalActionSet()
     started = time.process_time()
-    for index in np.random.default_rng(0).integers(len(actions), size=steps):
+    for index in np.random.default_rng(0).integers(len(actions), size=BARE_STEPS):
         for _ in range(ATARI_ACTION_REPEAT):
             ale.act(actions[index])
         if ale.game_over():
             ale.reset_game()
-    return steps / (time.process_time() - started)
+    return BARE_STEPS / (time.process_time() - started)
 
 
-def compete(name, game, seed, seconds):
+def compete(contender, game, seed, seconds):
     torch.set_num_threads(1)
     bare_before = bare_steps_per_second(game)
     clock = Clock(seconds)
-    CONTENDERS[name](game, seed, clock)
+    contender(game, seed, clock)
     rate = clock.steps / clock.elapsed
     bare_rate = (bare_before + bare_steps_per_second(game)) / 2  # a machine's speed wanders
     return {
@@ -135,10 +134,10 @@ def baselines(game, episodes):
     return measure_baselines(EnvSource(EnvSettings(game=game)), Config.eval_epsilon, episodes)
 
 
-def draw(games, path):
+def draw(games, names, path):
     figure = Figure(figsize=(5 * len(games), 4), layout="constrained")
     for (game, results), axes in zip(games.items(), figure.subplots(1, len(games), squeeze=False)[0], strict=True):
-        for name in CONTENDERS:
+        for name in names:
             minutes, scores = np.reshape(results[name]["score_by_minute"], (-1, 2)).T
             axes.plot(minutes, scores, label=name)
         axes.axhline(results["baselines"]["random"], color="grey", linestyle=":", label="random play")
@@ -157,10 +156,14 @@ def main():
     parser.add_argument("--jobs", type=int, default=1, help="runs at once")
     parser.add_argument("--out", type=Path, required=True)
     options = parser.parse_args()
+    contenders = OURS | (PEERS if is_installed("stable_baselines3") else {})
     # A process for each run, so that none inherits another's memory or settings.
     with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         jobs = {
-            game: {name: pool.submit(compete, name, game, options.seed, 60 * options.minutes) for name in CONTENDERS}
+            game: {
+                name: pool.submit(compete, each, game, options.seed, 60 * options.minutes)
+                for name, each in contenders.items()
+            }
             | {"baselines": pool.submit(baselines, game, options.baseline_episodes)}
             for game in options.games
         }
@@ -168,7 +171,7 @@ def main():
         for game, each in jobs.items():  # each game is written as it ends, as the whole takes hours
             games[game] = {name: job.result() for name, job in each.items()}
             report({"minutes": options.minutes, "seed": options.seed, "games": games}, options.out)
-            draw(games, options.out.with_suffix(".png"))
+            draw(games, contenders, options.out.with_suffix(".png"))
 
 
 if __name__ == "__main__":

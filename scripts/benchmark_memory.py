@@ -16,6 +16,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 from measuring import random_play, report
@@ -33,18 +34,19 @@ RUN = ["train", "--game", "space_invaders", "--device", "cpu", "--threads", "1",
 RUN += ["--eval-episodes", "1", "--eval-every", "1M", "--checkpoint-every", "1e9", "--log-every", "50k"]
 RUN += ["--num-envs", str(NUM_ENVS), "--workers", "0"]
 STEPS_A_ROUND = 50_000  # of which the last in each environment is real, with its updates
+SIZED_STEPS, RECORDED_STEPS = 10_000, 2000
 
 
-def compressed_gb_per_million(game, steps=10_000):
-    memory = ReplayMemory(steps, storage="compressed")
-    for frame, ended in random_play(game, steps):
+def compressed_gb_per_million(game):
+    memory = ReplayMemory(SIZED_STEPS, storage="compressed")
+    for frame, ended in random_play(game, SIZED_STEPS):
         memory.add(frame[None], [0], [0.0], [ended], [False])
-    return round(memory.nbytes / steps / 1000, 3)
+    return round(memory.nbytes / SIZED_STEPS / 1000, 3)
 
 
 def hurried_train(stop_step, arguments):
     """`rainbow train` with recorded steps between its real ones. At `stop_step` it gets a SIGTERM."""
-    recording = np.array([frame for frame, _ in random_play("space_invaders", 2000)])
+    recording = np.array([frame for frame, _ in random_play("space_invaders", RECORDED_STEPS)])
     starts = np.arange(NUM_ENVS) * len(recording) // NUM_ENVS
     play_round, figures = Trainer.play_round, {}
     falses, zeros = np.zeros(NUM_ENVS, bool), np.zeros(NUM_ENVS, np.int64)
@@ -62,8 +64,8 @@ def hurried_train(stop_step, arguments):
             signal.raise_signal(signal.SIGTERM)
         return scores
 
-    Trainer.play_round = hurried_round
-    sys.exit(rainbow_command(arguments))
+    with patch.object(Trainer, "play_round", hurried_round):
+        sys.exit(rainbow_command(arguments))
 
 
 def train_until(step, folder, storage):

@@ -1,4 +1,4 @@
-"""Sampling 32 transitions and updating their priorities, against cpprb and a bare gather. Needs the `bench` extra.
+"""Sampling 32 transitions and updating their priorities, against a bare gather and cpprb (the `bench` extra).
 
     python scripts/benchmark_replay.py --out results/benchmarks/replay.json
 
@@ -10,13 +10,13 @@ import itertools
 import statistics
 from pathlib import Path
 
-import cpprb
 import numpy as np
-from measuring import median_seconds, random_play, report
+from measuring import is_installed, median_seconds, random_play, report
 
 from rainbow.replay import ReplayMemory
 
 BATCH, HISTORY, N_STEP = 32, 4, 3
+SMALL, LARGE, RECORDED_STEPS, REPEATS = 100_000, 1_000_000, 5000, 200
 GENERATOR = np.random.default_rng(0)
 
 
@@ -29,6 +29,8 @@ def ours(steps, capacity, storage):
 
 def cpprb_contender(steps, capacity):
     """With its frames shared between stacks, as ours are. It cannot do that with n-step returns, so it has none."""
+    import cpprb
+
     fields = {"obs": {"shape": (84, 84, HISTORY), "dtype": np.uint8}, "act": {}, "rew": {}, "done": {}}
     buffer = cpprb.PrioritizedReplayBuffer(capacity, fields, alpha=0.5, next_of="obs", stack_compress="obs")
     stack = np.zeros((84, 84, HISTORY), np.uint8)
@@ -49,16 +51,17 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
-    steps = list(random_play("space_invaders", 5000))
-    large, sample_large = ours(steps, 1_000_000, "raw")
+    steps = list(random_play("space_invaders", RECORDED_STEPS))
+    large, sample_large = ours(steps, LARGE, "raw")
     contenders = {
-        "rainbow 100k": ours(steps, 100_000, "raw")[1],
+        "rainbow 100k": ours(steps, SMALL, "raw")[1],
         "rainbow 1M": sample_large,
-        "rainbow 100k compressed": ours(steps, 100_000, "compressed")[1],
-        "cpprb 100k": cpprb_contender(steps, 100_000),
-        "bare gather 100k": bare_gather(steps, 100_000),
+        "rainbow 100k compressed": ours(steps, SMALL, "compressed")[1],
+        "bare gather 100k": bare_gather(steps, SMALL),
     }
-    turns = [[median_seconds(work, repeats=200) for work in contenders.values()] for _ in range(9)]
+    if is_installed("cpprb"):
+        contenders["cpprb 100k"] = cpprb_contender(steps, SMALL)
+    turns = [[median_seconds(work, REPEATS) for work in contenders.values()] for _ in range(9)]
     times = [round(statistics.median(each) * 1e6) for each in zip(*turns, strict=True)]
     microseconds = dict(zip(contenders, times, strict=True))
     report({"microseconds": microseconds, "raw_bytes_per_transition": large.nbytes // len(large)}, options.out)

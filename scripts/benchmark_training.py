@@ -1,4 +1,4 @@
-"""Whole training steps, emulator included, against PFRL and Tianshou. Needs the `bench` extra and an idle machine.
+"""Whole training steps, emulator included, against PFRL and Tianshou (the `bench` extra). Needs an idle machine.
 
     python scripts/benchmark_training.py --out results/benchmarks/training.json
 
@@ -15,13 +15,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from measuring import median_seconds, report, start_trainer, time_calls
+from measuring import is_installed, median_seconds, report, start_trainer, time_calls
 from peers import pfrl_contender, tianshou_contender
 
 from rainbow.envs.atari import AtariEnv
 from rainbow.runs.request import resolve
 
 WARM_UP_STEPS = 2000
+SQUARE_SIDE = 1500  # of the matrices whose product measures the rate of arithmetic
 PEERS = {"pfrl": pfrl_contender, "tianshou": tianshou_contender}
 OURS = {"rainbow": {}, "rainbow-plain": {"fast_path": False}, "rainbow-compressed": {"replay_storage": "compressed"}}
 LEARNER_STAGES = {
@@ -56,7 +57,7 @@ def serve(connection, name, config):
     with ExitStack() as resources:
         torch.set_num_threads(config.threads)
         play = PEERS[name](config) if name in PEERS else our_contender(start_trainer(config, resources))
-        updates = play(WARM_UP_STEPS + 40 * config.update_period_steps)
+        updates = play(config.learning_starts + 40 * config.update_period_steps)
         connection.send(None)
         while steps := connection.recv():
             started = time.perf_counter()
@@ -89,23 +90,23 @@ def profile(config, steps):
     spent = Counter()
     with ExitStack() as resources:
         trainer = start_trainer(config, resources)
-        path, play = trainer.backend, our_contender(trainer)
-        play(WARM_UP_STEPS + 40 * config.update_period_steps)
+        backend, play = trainer.backend, our_contender(trainer)
+        play(config.learning_starts + 40 * config.update_period_steps)
         for method, stage in LEARNER_STAGES.items():
-            time_calls(path, method, spent, stage)
+            time_calls(backend, method, spent, stage)
         for method in ("add", "sample_into", "update_priorities"):
             time_calls(trainer.memory, method, spent, "replay")
         time_calls(trainer.envs, "collect", spent, "emulator")
         total = median_seconds(lambda: play(steps), repeats=1)
         spent["the rest"] = total - spent.total()
 
-        square = torch.randn(1500, 1500)
-        flops_per_second = 2 * 1500**3 / median_seconds(lambda: square @ square, repeats=9)
+        square = torch.randn(SQUARE_SIDE, SQUARE_SIDE)
+        flops_per_second = 2 * SQUARE_SIDE**3 / median_seconds(lambda: square @ square, repeats=9)
         env = AtariEnv(config.game)
         env.reset(seed=0)
         emulator = median_seconds(lambda: env.step(0), repeats=200)
-        flops = dense_flops_per_step(path.learner.online, config)
-        patches = path._patches
+        flops = dense_flops_per_step(backend.learner.online, config)
+        patches = backend._patches
         return {
             "stages_ms": {stage: round(seconds / steps * 1000, 2) for stage, seconds in spent.most_common()},
             "distinct_patch_share": [round(c / m, 2) for c, m in zip(patches.counts, patches.most, strict=True)],
@@ -137,13 +138,12 @@ def main():
     parser.add_argument("--steps", type=int, default=80, help="in one turn: whole rounds and update periods")
     parser.add_argument("--out", type=Path)
     options = parser.parse_args()
+    names = [name for name in options.contenders if name in OURS or is_installed(name)]
     results = {"game": options.game, "turns": options.turns, "steps": options.steps}
     for preset in options.presets:
         results[preset] = {}
         for threads in options.threads:
-            configs = {
-                name: settings(options.game, preset, threads, **OURS.get(name, {})) for name in options.contenders
-            }
+            configs = {name: settings(options.game, preset, threads, **OURS.get(name, {})) for name in names}
             results[preset][f"ms_per_step_{threads}_thread"] = race(configs, options.turns, options.steps)
         results[preset] |= profile(settings(options.game, preset, 1), options.turns * options.steps)
     report(results, options.out)

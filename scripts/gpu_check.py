@@ -1,4 +1,4 @@
-"""Test and time the CUDA path in under nine minutes, and write the figures as JSON. Exits with 1 on any fault.
+"""Test and time the CUDA backend in under nine minutes, and write the figures as JSON. Exits with 1 on any fault.
 
     python scripts/gpu_check.py --out results/benchmarks/gpu.json
 
@@ -34,7 +34,7 @@ CHECKS = {
         "no test is skipped": lambda figures: figures["skipped"] == 0,
     },
     "graph_against_eager": {
-        "graphs are in use": lambda figures: figures["paths"] == ["cuda-graphs", "cuda-eager"],
+        "graphs are in use": lambda figures: figures["backends"] == ["cuda-graphs", "cuda-eager"],
         "the losses agree": lambda figures: figures["largest_loss_difference"] <= 1e-4,
         "the weights agree": lambda figures: figures["weight_difference_over_change"] <= 1e-2,
     },
@@ -52,18 +52,18 @@ CHECKS = {
     },
     "two_job_sweep": {
         "both jobs finish": lambda figures: figures["statuses"] == ["done", "done"],
-        "graphs are in use": lambda figures: set(figures["paths"]) == {"cuda-graphs"},
+        "graphs are in use": lambda figures: set(figures["backends"]) == {"cuda-graphs"},
     },
     "learning": {
-        "graphs are in use": lambda figures: figures["path"] == "cuda-graphs",
+        "graphs are in use": lambda figures: figures["backend"] == "cuda-graphs",
         "Pong is learned": lambda figures: figures["evaluation"] >= LEAST_PONG_SCORE,
     },
     "preset_speeds": {
-        "graphs are in use": lambda cases: all(each["path"] == "cuda-graphs" for each in cases.values()),
+        "graphs are in use": lambda cases: all(each["backend"] == "cuda-graphs" for each in cases.values()),
     },
     "paper_speeds": {
         "graphs are in use": lambda cases: all(
-            each["path"] == "cuda-graphs" for flags, each in cases.items() if "--no-fast-path" not in flags
+            each["backend"] == "cuda-graphs" for flags, each in cases.items() if "--no-fast-path" not in flags
         ),
         "it compiles": lambda cases: all(each["compiled"] for flags, each in cases.items() if "--compile" in flags),
     },

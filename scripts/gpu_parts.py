@@ -85,14 +85,14 @@ def graph_against_eager(device, folder):
     with ExitStack() as resources:
         settings = BRIEF | {"device": device, "workers": 0, "replay_storage": "raw"}
         configs = [resolve(settings | {"fast_path": on}).config for on in (True, False)]
-        paths = [measuring.start_trainer(config, resources).path for config in configs]
-        start, generator, losses = _weights(paths[0]), np.random.default_rng(0), []
+        backends = [measuring.start_trainer(config, resources).backend for config in configs]
+        start, generator, losses = _weights(backends[0]), np.random.default_rng(0), []
         for _ in range(20):
-            batch = dummy_batch(paths[0].learner.online, configs[0].batch_size, 0, generator)
-            losses.append([path.start_update(*batch)().loss for path in paths])
-        graphs, eager = map(_weights, paths)
+            batch = dummy_batch(backends[0].learner.online, configs[0].batch_size, 0, generator)
+            losses.append([backend.start_update(*batch)().loss for backend in backends])
+        graphs, eager = map(_weights, backends)
         return {
-            "paths": [path.name for path in paths],
+            "backends": [backend.name for backend in backends],
             "largest_loss_difference": np.abs(np.diff(losses)).max().item(),
             "weight_difference_over_change": (np.linalg.norm(graphs - eager) / np.linalg.norm(eager - start)).item(),
         }
@@ -143,7 +143,7 @@ def own_torso(device, folder):
     rainbow.train(**BRIEF, steps=2000, device=device, workers=0, torso=torso, compile=True, run_dir=folder / "run")
     record = RunFolder(folder / "run").read_record()
     evaluation = rainbow.evaluate(folder / "run", episodes=1, torso=torso, device="cpu", threads=1, baselines=False)
-    return {"path": record["learner"], "compiled": record["compiled"], "scores_on_the_cpu": evaluation["scores"]}
+    return {"backend": record["learner"], "compiled": record["compiled"], "scores_on_the_cpu": evaluation["scores"]}
 
 
 def two_job_sweep(device, folder):
@@ -154,7 +154,7 @@ def two_job_sweep(device, folder):
     records = [RunFolder(path.parent).read_record() for path in sorted(folder.rglob("run.json"))]
     return {
         "statuses": [record["status"] for record in records],
-        "paths": [record["learner"] for record in records],
+        "backends": [record["learner"] for record in records],
         "devices": [record["device"] for record in records],
     }
 
@@ -163,7 +163,7 @@ def learning(device, folder):
     started = time.monotonic()
     result = rainbow.train(game="pong", preset="fast", steps=300_000, device=device, run_dir=folder / "run")
     return {
-        "path": RunFolder(result.run_dir).read_record()["learner"],
+        "backend": RunFolder(result.run_dir).read_record()["learner"],
         "seconds": round(time.monotonic() - started),
         "evaluation": result.evaluation["mean"],
         "training_scores": [line.get("score") for line in read_lines(result.run_dir / "metrics.jsonl")],
@@ -209,7 +209,7 @@ def _speed(settings):
             trainer.play_round()
         rounds = statistics.median(measuring.rounds_per_second(trainer, 0.3) for _ in range(5))
         return {
-            "path": trainer.backend.name,
+            "backend": trainer.backend.name,
             "compiled": trainer.learner.is_compiled,
             "steps_per_second": round(rounds * config.num_envs),
             "microseconds_a_round": measuring.round_by_stage(trainer, 0.5),
@@ -220,8 +220,8 @@ def _flags(settings):
     return " ".join(as_flag(name, value) for name, value in settings.items())
 
 
-def _weights(path):
-    return np.concatenate([each.ravel() for each in path.learner.state_dict()["online"].values()])
+def _weights(backend):
+    return np.concatenate([each.ravel() for each in backend.learner.state_dict()["online"].values()])
 
 
 def save(figures, folder):

@@ -4,9 +4,11 @@ import json
 import platform
 import re
 import statistics
+import sys
 import time
 from collections import Counter
 from importlib import metadata
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -36,6 +38,13 @@ def report(results, out):
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(text + "\n")
+
+
+def is_installed(peer):
+    """Whether this library of the `bench` extra can be measured. Says so if not."""
+    if not (found := find_spec(peer) is not None):
+        print(f"{peer} is left out; pip install '.[bench]' adds it", file=sys.stderr)
+    return found
 
 
 def random_play(game, steps):

@@ -18,19 +18,19 @@ def script(monkeypatch):
 
 GOOD = {
     "large_frame_store": {"farthest_byte": 7e9, "wrong_frames_in_a_batch": 0, "wrong_frames_in_a_checkpoint": 0},
-    "two_job_sweep": {"statuses": ["done", "done"], "paths": ["cuda-graphs", "cuda-graphs"]},
+    "two_job_sweep": {"statuses": ["done", "done"], "backends": ["cuda-graphs", "cuda-graphs"]},
     "gpu_tests": {"passed": 14, "failed": {}, "skipped": 0},
     "graph_against_eager": {
-        "paths": ["cuda-graphs", "cuda-eager"],
+        "backends": ["cuda-graphs", "cuda-eager"],
         "largest_loss_difference": 1e-6,
         "weight_difference_over_change": 1e-4,
     },
     "kill_and_resume": {"steps": 12_000, "resumed_from": 3000, "files_that_differ": []},
     "checkpoint_on_a_cpu": {"largest_q_difference": 1e-6, "updates_on_the_cpu": 16},
     "own_torso": {"compiled": True, "scores_on_the_cpu": [-21]},
-    "learning": {"path": "cuda-graphs", "evaluation": 15},
-    "preset_speeds": {"paper": {"path": "cuda-graphs"}},
-    "paper_speeds": {"--no-fast-path": {"path": "cuda-eager"}},
+    "learning": {"backend": "cuda-graphs", "evaluation": 15},
+    "preset_speeds": {"paper": {"backend": "cuda-graphs"}},
+    "paper_speeds": {"--no-fast-path": {"backend": "cuda-eager"}},
 }
 
 
@@ -41,12 +41,12 @@ GOOD = {
         ("large_frame_store", {"wrong_frames_in_a_batch": 1}),
         ("large_frame_store", {"wrong_frames_in_a_checkpoint": 1}),
         ("two_job_sweep", {"statuses": ["done"]}),
-        ("two_job_sweep", {"paths": ["cuda-graphs", "cuda-eager"]}),
+        ("two_job_sweep", {"backends": ["cuda-graphs", "cuda-eager"]}),
         ("preset_speeds", {"bbf": {"error": "out of memory"}}),
         ("gpu_tests", {"passed": 0}),
         ("gpu_tests", {"skipped": 1}),
         ("gpu_tests", {"failed": {"test_it": "assert False"}}),
-        ("graph_against_eager", {"paths": ["cuda-eager", "cuda-eager"]}),
+        ("graph_against_eager", {"backends": ["cuda-eager", "cuda-eager"]}),
         ("graph_against_eager", {"largest_loss_difference": float("nan")}),
         ("graph_against_eager", {"weight_difference_over_change": 0.1}),
         ("kill_and_resume", {"resumed_from": 12_000}),
@@ -55,8 +55,8 @@ GOOD = {
         ("own_torso", {"compiled": False}),
         ("learning", {"evaluation": -20.7}),
         ("learning", {"error": ["it took over 120 s"]}),
-        ("preset_speeds", {"fast": {"path": "cuda-eager"}}),
-        ("paper_speeds", {"--compile": {"path": "cuda-graphs", "compiled": False}}),
+        ("preset_speeds", {"fast": {"backend": "cuda-eager"}}),
+        ("paper_speeds", {"--compile": {"backend": "cuda-graphs", "compiled": False}}),
     ],
     ids=str,
 )
@@ -85,7 +85,7 @@ def test_each_preset_is_saved_as_it_comes_and_one_failure_costs_no_other(script,
         saved_before.append(list(script("gpu_check").figures_so_far(tmp_path)))
         if settings["preset"] == "bbf":
             raise RuntimeError("out of memory")
-        return {"path": "cuda-graphs"}
+        return {"backend": "cuda-graphs"}
 
     monkeypatch.setattr(parts, "_speed", speed)
     parts.save(parts.preset_speeds("cpu", tmp_path), tmp_path)
@@ -96,7 +96,7 @@ def test_each_preset_is_saved_as_it_comes_and_one_failure_costs_no_other(script,
 
 CRASHES_ONCE_ITS_FIRST_CASE_IS_OUT = """
 import pathlib, sys, time
-pathlib.Path(sys.argv[3], "figures.jsonl").write_text('{"bbf": {"path": "cuda-graphs"}}\\n{"btr": {"pa')
+pathlib.Path(sys.argv[3], "figures.jsonl").write_text('{"bbf": {"backend": "cuda-graphs"}}\\n{"btr": {"pa')
 out = pathlib.Path("gpu.json")
 while not (out.exists() and "bbf" in out.read_text()):
     time.sleep(0.01)
@@ -112,4 +112,4 @@ def test_figures_reach_the_file_while_their_part_runs_and_outlast_its_crash(scri
     with pytest.raises(SystemExit, match="exited with 9"):
         script("gpu_check").main()
     saved = json.loads((tmp_path / "gpu.json").read_text())
-    assert saved["preset_speeds"] == {"bbf": {"path": "cuda-graphs"}, "error": ["it exited with 9"]}
+    assert saved["preset_speeds"] == {"bbf": {"backend": "cuda-graphs"}, "error": ["it exited with 9"]}

@@ -17,8 +17,12 @@ from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 
-_CODECS = {".mp4": "libx264", ".webm": "libvpx"}  # H.264 and VP8
-_MARK = b"Recorded by rainbow evaluate"  # the file's comment, by which a later recording knows that it may replace it
+# H.264 and VP8, each at a steady quality (crf). VP8 also needs a ceiling of bits a second, and telling to hurry.
+_CODECS = {".mp4": ("libx264", {"crf": "18"}), ".webm": ("libvpx", {"crf": "10", "b": "4M", "deadline": "realtime"})}
+# A later recording may replace a file with this mark. It lies in a part that players skip, and not in the metadata,
+# which a user's edited copy would inherit.
+_MARK = b"Recorded by rainbow evaluate"
+_SKIPPED_HEADERS = {".webm": bytes([0xEC, 0x80 | len(_MARK)]), ".mp4": (8 + len(_MARK)).to_bytes(4) + b"free"}
 _LEAST_HEIGHT = 400  # pixels, for legible labels and for codecs that halve the colour resolution
 _PANEL_WIDTH, _LABEL_WIDTH, _AXIS_HEIGHT = 340, 150, 20
 _PLAIN, _CHOSEN = (150, 150, 150), (255, 196, 60)
@@ -94,13 +98,13 @@ def _draw_returns(policy: Policy, stack: np.ndarray, height: int) -> np.ndarray:
 
 class _Film:
     def __init__(self, path: Path, example: np.ndarray, frames_per_second: float) -> None:
+        self._path = path
         self._height, self._width = (size // 2 * 2 for size in example.shape[:2])  # the codecs want even sizes
         self._file = av.open(str(path.absolute()), "w")  # FFmpeg would take a relative name with a colon for a URL
-        self._file.metadata["comment"] = _MARK.decode()
+        codec, options = _CODECS[path.suffix.lower()]
         rate = Fraction(frames_per_second).limit_denominator(1000)
-        # A steady quality under a ceiling of bits a second, and the colour matrix that frames are converted with.
-        options = {"crf": "18", "b": "4M", "colorspace": "smpte170m"}
-        stream = self._file.add_stream(_CODECS[path.suffix.lower()], rate, options)
+        # Naming the colour matrix that frames are converted with keeps a player from guessing another.
+        stream = self._file.add_stream(codec, rate, options | {"colorspace": "smpte170m"})
         assert isinstance(stream, av.VideoStream)
         stream.height, stream.width, stream.pix_fmt = self._height, self._width, "yuv420p"
         self._stream = stream
@@ -112,6 +116,8 @@ class _Film:
     def close(self) -> None:
         with self._file:
             self._file.mux(self._stream.encode(None))  # the frames that the encoder still holds
+        with self._path.open("ab") as file:
+            file.write(_SKIPPED_HEADERS[self._path.suffix.lower()] + _MARK)
 
 
 class _Gif:

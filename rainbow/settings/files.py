@@ -68,7 +68,7 @@ class TomlFile:
             number = int(match[1]) if match else len(self._lines)
             raise BadInput(
                 f"{path}, line {number}: {self._lines[number - 1].strip()!r} is not valid TOML "
-                f'({str(error).split(" (at ")[0]}); '
+                f"({str(error).split(' (at ')[0]}); "
                 'write key = value, with plain spaces, and text in straight quotes, as in "100k"'
             ) from error
         if _is_too_deep(self.table):
