@@ -1,4 +1,4 @@
-# The two halves of .ci/run: the linters before a commit, and the tests before a push.
+# The linters before a commit, and the quick tests before a push. .ci/run has the slow tests too.
 default_install_hook_types: [pre-commit, pre-push]
 repos:
   - repo: local
@@ -11,8 +11,8 @@ repos:
         always_run: true
         stages: [pre-commit]
       - id: test
-        name: tests
-        entry: scripts/test
+        name: the quick tests
+        entry: scripts/test -m "not slow"
         language: system
         pass_filenames: false
         always_run: true

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,6 +12,8 @@ os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 # No test may reach a tracker's servers.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true")
 torch.set_num_threads(1)
+os.fsync = os.fstat  # no test cuts the power, so none waits for the disk; a bad descriptor is still an error
+gc.set_threshold(50_000)  # at Python's 700, the collector keeps walking through all that the libraries hold
 
 
 def pytest_collection_modifyitems(items):

@@ -1,5 +1,6 @@
 """An Atari game as a Gymnasium environment, with the preprocessing of the DQN papers."""
 
+from functools import lru_cache
 from typing import Any
 
 import ale_py
@@ -12,6 +13,12 @@ from rainbow.settings.games import find_game, implied_sticky_actions, rom_path
 
 FRAME_SHAPE = (84, 84)
 _NOOP, _FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE
+
+
+@lru_cache(maxsize=4)
+def spare_consoles(game: str, mode: int, difficulty: int) -> list[tuple[ale_py.ALEInterface, ale_py.ALEState]]:
+    """Those of closed environments, each with its state at power-on. Loading a ROM costs hundreds of steps."""
+    return []
 
 
 class AtariEnv(gymnasium.Env[np.ndarray, int]):
@@ -46,15 +53,12 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._max_episode_frames = max_episode_frames
         self._preprocessing = preprocessing
 
-        self._ale = ale_py.ALEInterface()
-        self._ale.setInt("random_seed", 0)
-        # Stickiness is applied here, because ALE's snapshots leave out the action that it would repeat.
-        self._ale.setFloat("repeat_action_probability", 0.0)
-        self._ale.loadROM(rom_path(find_game(game)))
-        if (mode, difficulty) != (EnvSettings.mode, EnvSettings.difficulty):
-            self._choose_flavour(game, mode, difficulty)
-        self._ale.act(_NOOP)  # snapshots are exact only once a frame has been played
-        self._powered_on = self._ale.cloneState(include_rng=True)
+        self._spares = spare_consoles(find_game(game), mode, difficulty)
+        if self._spares:
+            self._ale, self._powered_on = self._spares.pop()
+            self._ale.restoreState(self._powered_on)
+        else:
+            self._power_on(game, mode, difficulty)
 
         self._actions = self._ale.getLegalActionSet() if full_action_space else self._ale.getMinimalActionSet()
         self._fire_on_reset = fire_on_reset and _FIRE in self._ale.getMinimalActionSet()
@@ -131,6 +135,22 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._lives = state["lives"]
         self._episode_frames = state["episode_frames"]
         return None
+
+    def close(self) -> None:
+        if hasattr(self, "_ale"):  # it may be closed twice
+            self._spares.append((self._ale, self._powered_on))
+            del self._ale
+
+    def _power_on(self, game: str, mode: int, difficulty: int) -> None:
+        self._ale = ale_py.ALEInterface()
+        self._ale.setInt("random_seed", 0)
+        # Stickiness is applied here, because ALE's snapshots leave out the action that it would repeat.
+        self._ale.setFloat("repeat_action_probability", 0.0)
+        self._ale.loadROM(rom_path(find_game(game)))
+        if (mode, difficulty) != (EnvSettings.mode, EnvSettings.difficulty):
+            self._choose_flavour(game, mode, difficulty)
+        self._ale.act(_NOOP)  # snapshots are exact only once a frame has been played
+        self._powered_on = self._ale.cloneState(include_rng=True)
 
     def _choose_flavour(self, game: str, mode: int, difficulty: int) -> None:
         modes, difficulties = self._ale.getAvailableModes(), self._ale.getAvailableDifficulties()

@@ -3,6 +3,7 @@
 import dis
 import inspect
 from collections.abc import Iterator
+from functools import cache
 from types import CodeType
 
 import gymnasium
@@ -47,8 +48,11 @@ def _attributes_read(kind: type) -> Iterator[str]:
     """An attribute that no method reads, such as a note of who made the environment, cannot change how it plays."""
     members = [each for base in kind.__mro__ for each in vars(base).values()]
     functions = [inspect.unwrap(getattr(each, "fget", None) or getattr(each, "func", each)) for each in members]
-    waiting = [each.__code__ for each in functions if inspect.isfunction(each)]
-    while waiting:
-        code = waiting.pop()
-        waiting += [each for each in code.co_consts if isinstance(each, CodeType)]
-        yield from (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    for function in filter(inspect.isfunction, functions):
+        yield from _attributes_in(function.__code__)
+
+
+@cache  # disassembling is slow, and each copy of an environment has the same code
+def _attributes_in(code: CodeType) -> frozenset[str]:
+    names = frozenset(each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    return names.union(*(_attributes_in(each) for each in code.co_consts if isinstance(each, CodeType)))

@@ -5,10 +5,16 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from rainbow.envs.atari import AtariEnv
+from rainbow.envs.atari import AtariEnv, spare_consoles
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.errors import BadInput
 from rainbow.settings.games import find_game, implied_sticky_actions
+
+
+@pytest.fixture(autouse=True)
+def new_consoles():
+    """So that a new environment here has a console that has played nothing."""
+    spare_consoles.cache_clear()
 
 
 def play(env, steps, seed=0):
@@ -104,6 +110,19 @@ def test_a_seeded_game_does_not_depend_on_earlier_ones(game):
     list(play(used, 200))
     assert np.array_equal(used.reset(seed=1)[0], fresh.reset(seed=1)[0])
     assert list(play(used, 200)) == list(play(fresh, 200))
+
+
+def test_a_closed_environments_console_is_used_again_once_and_plays_like_a_new_one():
+    def opening(env):
+        return env.reset(seed=1)[0].tobytes(), list(play(env, 60))
+
+    first = AtariEnv("breakout", mode=4)
+    console, expected = first._ale, opening(first)
+    first.close()
+    first.close()
+    other_mode, second, third = AtariEnv("breakout"), AtariEnv("breakout", mode=4), AtariEnv("breakout", mode=4)
+    assert [env._ale is console for env in (other_mode, second, third)] == [False, True, False]
+    assert opening(second) == expected
 
 
 def test_an_action_out_of_range_is_refused():

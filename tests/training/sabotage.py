@@ -1,13 +1,15 @@
-"""`rainbow`, which sends itself a signal at a chosen moment, and takes a checkpoint every 70 steps.
+"""`rainbow` in another process, which sends itself a signal at a chosen moment, and takes a checkpoint every 70 steps.
 
-python -m tests.training.sabotage SIGNAL MOMENT COUNT train ...
+Each such process is forked from a server that has done the imports, which take longer than a tiny run.
 """
 
 import itertools
+import multiprocessing
 import os
 import signal
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 from rainbow.cli.main import main
 from rainbow.envs.pool import EnvPool
@@ -34,18 +36,55 @@ MOMENTS = {
     "clean-up": (Path, "unlink", lambda path, **_: path.name.startswith(("checkpoint", "frames"))),
     "done": (RunFolder, "update_record", lambda _, **changes: changes.get("status") == "done"),
 }
+_PRELOADED = [
+    __name__,
+    "rainbow.training.launch",
+    "rainbow.training.planning.plan",
+    "numba.np.arraymath",  # Numba and torch import these two only once a run has begun
+    "torch.fx.experimental.symbolic_shapes",
+]
+_TIMEOUT_SECONDS = 300
 
-if __name__ == "__main__":
-    signal_name, moment, count, *arguments = sys.argv[1:]
+
+class Ended(NamedTuple):
+    returncode: int
+    stderr: str
+
+
+def sabotaged(signal_name, moment, count, arguments):
+    """The signal comes at the `count`th `moment`. Returns once the process and all that share its stderr are gone."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_PRELOADED)
+    reader, writer = context.Pipe(duplex=False)
+    process = context.Process(target=_run, args=(writer, signal_name, moment, count, list(map(str, arguments))))
+    with writer:
+        process.start()
+    said = b""
+    try:
+        while True:
+            assert reader.poll(_TIMEOUT_SECONDS), "the run hangs"
+            if not (more := os.read(reader.fileno(), 4096)):
+                break
+            said += more
+        process.join(_TIMEOUT_SECONDS)
+        return Ended(process.exitcode, said.decode())
+    finally:
+        process.kill()
+        reader.close()
+
+
+def _run(stderr, signal_name, moment, count, arguments):
     owner, name, counts = MOMENTS[moment]
     original, calls = getattr(owner, name), itertools.count(1)
 
-    def sabotaged(*args, **kwargs):
-        if counts(*args, **kwargs) and next(calls) == int(count):
+    def signal_first(*args, **kwargs):
+        if counts(*args, **kwargs) and next(calls) == count:
             os.kill(os.getpid(), getattr(signal, signal_name))
         return original(*args, **kwargs)
 
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(stderr.fileno(), 2)
     signal.signal(signal.SIGHUP, signal.SIG_DFL)  # the tests themselves may run under `nohup`
-    setattr(owner, name, sabotaged)
+    setattr(owner, name, signal_first)
     run.MOST_UNSAVED_STEPS = CHECKPOINT_STEPS
     sys.exit(main(arguments))

@@ -97,7 +97,7 @@ def test_new_evaluation_settings_for_a_finished_run_name_a_command_that_works(tm
     train(tmp_path)
     assert not capsys.readouterr().err
     train(tmp_path, eval_episodes=3, eval_epsilon=0.5)
-    command(*capsys.readouterr().err.partition("use rainbow ")[2].split())
+    command(*capsys.readouterr().err.partition("use rainbow ")[2].split(), "--threads", 1)
     (evaluation,) = RunFolder(tmp_path).read_evaluations("name")
     assert (len(evaluation["scores"]), evaluation["protocol"]["epsilon"]) == (3, 0.5)
 

@@ -26,7 +26,8 @@ from rainbow.training import backlog, run
 from tests.games import Catch
 from tests.parts import NoisyTorso
 from tests.runs import TINY, VECTORS, flags, outcome
-from tests.training.test_resume import sabotaged, stop_at
+from tests.training.sabotage import sabotaged
+from tests.training.test_resume import stop_at
 
 OFTEN = VECTORS | {"eval_every": 30}
 DUE = [30, 60, 90, 120, 150, 180, 200]
@@ -150,7 +151,7 @@ def test_false_stops_before_the_next_result_and_no_event_is_lost(laggards, in_li
 
 
 @pytest.mark.parametrize("ending", [ValueError, rainbow.Interrupted])
-def test_a_stop_among_the_last_results_loses_and_repeats_none(laggards, in_line, tmp_path, ending):
+def test_a_stop_among_the_last_results_loses_and_repeats_none(laggards, in_line, tmp_path, monkeypatch, ending):
     seen = []
 
     def stop(event):
@@ -160,8 +161,9 @@ def test_a_stop_among_the_last_results_loses_and_repeats_none(laggards, in_line,
                 raise ValueError
             signal.raise_signal(signal.SIGTERM)
 
+    monkeypatch.setattr(run, "MOST_UNSAVED_STEPS", 100)  # so that the last step has a checkpoint before the stop
     with pytest.raises(ending):
-        train(tmp_path, 2, stop, checkpoint_every=0)
+        train(tmp_path, 2, stop)
     assert saved_backlog(tmp_path) == (200, [180]) and RunFolder(tmp_path).final_evaluation() is None
     assert train(tmp_path, 2, stop).evaluation["step"] == 200
     assert seen == DUE and by_series(tmp_path) == in_line

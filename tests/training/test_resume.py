@@ -2,8 +2,6 @@ import errno
 import json
 import shutil
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,16 +15,11 @@ from rainbow.runs.records import read_lines
 from rainbow.training import run
 from rainbow.training.trainer import Trainer
 from tests.runs import TINY, VECTORS, contents, flags, flip_a_bit, outcome, weights
-from tests.training.sabotage import CHECKPOINT_STEPS
+from tests.training.sabotage import CHECKPOINT_STEPS, sabotaged
 
 
 def train(run_dir, **changes):
     return ["train", *flags(TINY | changes), "--run-dir", str(run_dir)]
-
-
-def sabotaged(signal_name, moment, count, arguments):
-    program = [sys.executable, "-m", "tests.training.sabotage", signal_name, moment, str(count)]
-    return subprocess.run([*program, *arguments], capture_output=True, text=True, timeout=300)
 
 
 def stop_at(step, run_dir, **settings):

@@ -1,5 +1,6 @@
 import json
 import math
+from functools import cache
 
 import numpy as np
 import pytest
@@ -63,6 +64,7 @@ def test_solves_a_pixel_game(tmp_path, device, changes):
     assert rainbow.load_policy(tmp_path).q_values(starts).max(1) == pytest.approx(0.99**3, abs=0.2)
 
 
+TEN_UPDATES = BRIEF | {"steps": 140}
 NO_GAME = {"game": None, "sticky_actions": 0, "fire_on_reset": False}
 # What a setting needs before it can matter.
 CONTEXTS = {
@@ -74,7 +76,9 @@ CONTEXTS = {
     "epsilon_schedule": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
     "epsilon_hold_steps": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
     "epsilon_stop_steps": {"epsilon_greedy": True},
-    "reset_kept_share": {"reset_period_updates": 12},
+    "target_rate": {"target_period_updates": 5},
+    "reset_period_updates": {"steps": 220},
+    "reset_kept_share": {"reset_period_updates": 3},
     "anneal_updates": {"first_n_step": 7, "anneal_updates": 30},
     "first_n_step": {"anneal_updates": 15, "first_discount": 0.9},
     "first_discount": {"anneal_updates": 15, "first_n_step": 7},
@@ -92,6 +96,13 @@ CONTEXTS = {
 }
 
 
+@pytest.fixture(scope="module")
+def unchanged(tmp_path_factory):
+    """The weights in a context, which is trained once for all the settings that need it."""
+    return cache(lambda **context: trained(tmp_path_factory.mktemp("unchanged"), **TEN_UPDATES | context))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -100,15 +111,14 @@ CONTEXTS = {
         if not field.metadata["resumable"]
     ],
 )
-def test_each_setting_changes_the_weights(brief, tmp_path, name):
+def test_each_setting_changes_the_weights(unchanged, tmp_path, name):
     context = CONTEXTS.get(name, {"device": "cuda", "deterministic": True} if name == "tf32" else {})
-    before = trained(tmp_path / "before", **BRIEF | context) if context else brief
     value = OTHER_VALUES[name]
     if name == "init_from":
         value = rainbow.train(**BRIEF | {"steps": 110}, run_dir=tmp_path / "origin", quiet=True).run_dir
     elif value == getattr(resolve(BRIEF).config, name) or name == "clip_rewards":  # which is off with --env
         value = FIELDS[name].default
-    assert means(trained(tmp_path / "after", **BRIEF | context | {name: value})) != means(before)
+    assert means(trained(tmp_path / "after", **TEN_UPDATES | context | {name: value})) != means(unchanged(**context))
 
 
 def test_plain_dqn_trains(brief, tmp_path):
