@@ -3,7 +3,7 @@
 import dis
 import inspect
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from types import CodeType
 
 import gymnasium
@@ -50,8 +50,11 @@ def _attributes_read(kind: type) -> Iterator[str]:
     members += [each.fget for each in members if isinstance(each, property)]
     members += [each.func for each in members if isinstance(each, cached_property)]
     members += [inspect.unwrap(each) for each in members if inspect.isroutine(each)]  # what a decorator wraps
-    waiting = [each.__code__ for each in members if inspect.isfunction(each)]
-    while waiting:
-        code = waiting.pop()
-        waiting += [each for each in code.co_consts if isinstance(each, CodeType)]
-        yield from (each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    for function in filter(inspect.isfunction, members):
+        yield from _attributes_in(function.__code__)
+
+
+@cache  # disassembling is slow, and each copy of an environment has the same code
+def _attributes_in(code: CodeType) -> frozenset[str]:
+    names = frozenset(each.argval for each in dis.get_instructions(code) if each.opname in ("LOAD_ATTR", "LOAD_METHOD"))
+    return names.union(*(_attributes_in(each) for each in code.co_consts if isinstance(each, CodeType)))
