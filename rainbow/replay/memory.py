@@ -206,7 +206,7 @@ class ReplayMemory:
     def held_ids(self) -> range:
         return range(self._added - len(self), self._added)
 
-    def abandon_games(self) -> None:
+    def abandon_episodes(self) -> None:
         """Treat the next frames as new games. The windows still open are never sampled."""
         self._streams[:] = 0
 

@@ -200,7 +200,7 @@ class Trainer:
         if reason := self.envs.load_state_dict(state["envs"]) if state["envs"] else "an environment failed":
             say(f"The games in play restart: {reason}.")
             self._start_episodes()
-            self.memory.abandon_games()
+            self.memory.abandon_episodes()
         if not state["has_replay"] and self.step < self.config.steps:
             self.refill_rounds = self.config.learning_starts // self.config.num_envs
             steps = self.refill_rounds * self.config.num_envs

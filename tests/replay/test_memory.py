@@ -93,7 +93,7 @@ def test_the_future_stops_where_a_game_was_abandoned():
     memory = small()
     for state in range(1, 7):
         if state == 4:
-            memory.abandon_games()
+            memory.abandon_episodes()
         add(memory, state, reward=state)
     future = memory.future(np.array([0]), 5)
     assert future.obs.ravel().tolist() == [2, 3, 0, 0, 0] and future.mask.tolist() == [[1, 1, 0, 0, 0]]
