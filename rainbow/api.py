@@ -49,7 +49,8 @@ def train(
     given = {"game": game, "env": factory_name(own.env) if own.env else env, "preset": preset, "run_dir": run_dir}
     given |= settings | {name: name_of(function) for name, function in own.parts.items()}
     keywords = read_layer({name: value for name, value in given.items() if value is not None})
-    return launch(resolve(*with_config_file(Path(config) if config else None, keywords)), own, dry_run, quiet)
+    request = resolve(*with_config_file(Path(config) if config else None, keywords), factory=own.env)
+    return launch(request, own, dry_run, quiet)
 
 
 def load_policy(

@@ -6,7 +6,7 @@ each in its own type, so the replay, the workers and the checkpoints need know n
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from rainbow.errors import BadInput
 
+PREVIOUS = "previous_action_and_reward"  # the key of that input, under --memory
 _MOST_STACK_VALUES = 100_000_000
 
 
@@ -49,6 +50,15 @@ class Layout:
     def from_json(cls, stored: dict[str, Any]) -> "Layout":
         inputs = tuple(Input(**each | {"shape": tuple(each["shape"])}) for each in stored["inputs"])
         return cls(inputs, stored["mask_size"], stored["stacked"])
+
+    def with_previous(self, action_count: int) -> "Layout":
+        """With a first input that holds the previous action, one-hot, and then its reward."""
+        own = self.inputs if self.is_dict else (replace(self.inputs[0], key="observation"),)
+        return replace(self, inputs=(Input("vector", (action_count + 1,), "float32", key=PREVIOUS), *own))
+
+    @property
+    def has_previous(self) -> bool:
+        return self.inputs[0].key == PREVIOUS
 
     @property
     def is_dict(self) -> bool:
@@ -89,6 +99,13 @@ class Layout:
         for name, array in zip(self.record.names or (), [*arrays, masks], strict=True):
             records[..., 0][name] = array
         return records.view(np.uint8)
+
+    def unpack(self, frames: np.ndarray) -> list[np.ndarray]:
+        """The reverse of `pack`, as views, without the mask."""
+        if not self.is_packed:
+            return [frames]
+        records = frames.view(self.record)[..., 0]
+        return [records[name] for name in (self.record.names or ())[:-1]]
 
     def allowed(self, stacks: Any) -> Any:
         """[..., history, *frame_shape] → bool [..., actions], from the newest frame. For an array or a tensor."""

@@ -45,11 +45,14 @@ def rainbow_loss(networks: Networks, batch: TensorBatch, extras: Extras, rule: T
 
     # Double Q-learning: the online network chooses a*, and the target network values it.
     choosing = outputs[size:].detach() if double else next_outputs
-    td_target = rule(online, batch, outputs[:size].detach(), choosing, next_outputs)  # R + γⁿ Z′(s′, a*)
+    returns, discounts = networks.in_head_units(batch.returns, batch.discounts)  # as they are, if the range is fixed
+    rescaled = batch._replace(returns=returns, discounts=discounts)
+    td_target = rule(online, rescaled, outputs[:size].detach(), choosing, next_outputs)  # R + γⁿ Z′(s′, a*)
     taken = for_actions(outputs, batch.actions)  # Z(s, a)
     per_sample, priorities = online.q_head.loss(taken, *td_target)
 
-    loss = Loss(per_sample, priorities.detach(), online.q_head.metrics(taken.detach()))
+    metrics = online.q_head.metrics(taken.detach())
+    loss = Loss(per_sample, priorities.detach(), metrics | {"q_mean": online.as_returns(metrics["q_mean"])})
     loss = extras.add_losses(loss, networks, batch._replace(features=features))
     online.torso.eval()
     return loss

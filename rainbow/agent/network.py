@@ -13,6 +13,7 @@ from rainbow.agent.nets.inputs import Inputs, as_seen, by_key, unpack
 from rainbow.agent.nets.layers import Dense, noise_factors
 from rainbow.agent.nets.normalisation import MinMax
 from rainbow.agent.nets.torsos import built_in_torso, own_torso
+from rainbow.agent.nets.units import ValueScale
 from rainbow.layout import Layout
 from rainbow.seeds import derive_seed
 from rainbow.settings.algorithm import LearnerSettings, NetworkSettings
@@ -64,6 +65,7 @@ class Network(nn.Module):
             self.q_head = OwnHead(own["head"], derive_seed(seed, "head"))
         else:
             self.q_head = built_in_head(settings, learning or LearnerSettings(), self.feature_count, generator)
+        self.value_scale = ValueScale() if settings.adaptive_range else None
         self._build_streams(generator)
         self.eval()
 
@@ -92,7 +94,13 @@ class Network(nn.Module):
     @property
     def support(self) -> Tensor:
         """The return that each atom stands for. Only a categorical head has one."""
-        return self.q_head.get_buffer("support")
+        return self.as_returns(self.q_head.get_buffer("support"))
+
+    @property
+    def head_range(self) -> tuple[float, float]:
+        """In the head's units: where an adaptive range puts the returns. A head with no atoms gets Atari's range."""
+        ends = self.settings if self.settings.is_categorical else NetworkSettings
+        return ends.value_min, ends.value_max
 
     @property
     def _streams(self) -> list[Stream | Dense]:
@@ -140,12 +148,16 @@ class Network(nn.Module):
         return torch.cat([layer(features) for layer in self._hidden_layers], -1)
 
     def q_values(self, outputs: Tensor) -> Tensor:
-        """[..., outputs] → [...]"""
-        return self.q_head.q_values(outputs)
+        """[..., outputs] → [...], in the units of the rewards."""
+        return self.as_returns(self.q_head.q_values(outputs))
+
+    def as_returns(self, values: Tensor) -> Tensor:
+        """From the head's units to those of the rewards."""
+        return self.value_scale(values) if self.value_scale else values
 
     def best_actions(self, outputs: Tensor, allowed: Tensor | None) -> Tensor:
         """[batch, actions, outputs] → [batch]"""
-        q_values = self.q_values(outputs)
+        q_values = self.q_head.q_values(outputs)
         return (q_values if allowed is None else q_values.where(allowed, -torch.inf)).argmax(1)
 
     @torch.no_grad()
@@ -163,3 +175,7 @@ class Networks(NamedTuple):
     target: Network
     online_noise: Tensor  # as `Network.head` takes it
     target_noise: Tensor
+
+    def in_head_units(self, returns: Tensor, discounts: Tensor) -> tuple[Tensor, Tensor]:
+        online, target = self.online.value_scale, self.target.value_scale
+        return online.in_head_units(returns, discounts, target) if online and target else (returns, discounts)

@@ -34,14 +34,14 @@ class Policy:
             return self.network.q_values(self._outputs(self._packed(stacks))).cpu().numpy()
 
     def act(self, stacks: Stacks, masks: ArrayLike | None = None) -> np.ndarray:
-        """int64 [N]: the environment's actions of highest Q-value, of those that `masks` [N, actions] allow."""
+        """int64 [N, ...]: the environment's actions of highest Q-value, of those that `masks` [N, actions] allow."""
         q_values = self.q_values(stacks)
         if masks is not None:
             allowed = np.asarray(masks, bool)
             if allowed.shape != q_values.shape or not allowed.any(1).all():
                 raise ValueError(f"masks must have the shape {q_values.shape}, and allow an action in each row")
             q_values[~allowed] = -np.inf
-        return q_values.argmax(1) + self.header.first_action
+        return self.header.own_actions[q_values.argmax(1)]
 
     # The rest is for the package's own commands, and is not public. It takes stacks of frames as they are stored.
 

@@ -1,8 +1,12 @@
 """A policy file: a network's weights, and all that is needed to play with them. Reading one loads no torch."""
 
+import json
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from rainbow.archive import Arrays, State, read_archive, write_archive
 from rainbow.errors import BadInput, DamagedFile
@@ -26,10 +30,16 @@ class PolicyHeader:
     eval_epsilon: float = EvaluationSettings.eval_epsilon
     eval_noise: bool = EvaluationSettings.eval_noise
 
-    @property
-    def first_action(self) -> int:
-        """The environment's own number for the first action."""
-        return int(self.action_names[0]) if self.env.env else 0
+    @cached_property
+    def own_actions(self) -> np.ndarray:
+        """Each action as the environment takes it: int64 [actions, ...], or objects if its parts differ in shape."""
+        if not self.env.env:
+            return np.arange(len(self.action_names))
+        actions = [json.loads(name) for name in self.action_names]
+        try:
+            return np.array(actions, np.int64)
+        except ValueError:
+            return np.fromiter(map(tuple, actions), object)
 
 
 class PolicyFile(NamedTuple):

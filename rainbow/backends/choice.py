@@ -27,7 +27,7 @@ _OUTSIDE_THE_LEARNER = frozenset({
     "device", "threads", "workers", "log_every", "checkpoint_every", "keep_replay", "track", "label", "preset",
     "updates_per_period", "reset_period_updates", "reset_kept_share", "epsilon_schedule", "epsilon_hold_steps",
     "epsilon_stop_steps", "beta_end", "anneal_updates", "first_n_step", "first_discount", "epsilon_start",
-    "schedule_steps",
+    "schedule_steps", "repeat_share", "preset_kind",
 })  # fmt: skip
 
 
@@ -49,14 +49,11 @@ def choose_backend(config: Config, layout: Layout, device: torch.device) -> Back
     if device.type == "cuda":
         fast, slow, implemented = "cuda-graphs", "cuda-eager", cuda.IMPLEMENTED
     elif device.type == "cpu":
-        fast, slow, implemented = "fast-cpu", "plain", fast_cpu.IMPLEMENTED
-        implemented |= {name for name, values in fast_cpu.CHOICES.items() if getattr(config, name) in values}
+        fast, slow, implemented = "fast-cpu", "plain", fast_cpu.implemented(config, layout)
     else:
         return BackendChoice("plain", f"there is no fast backend for {device.type}")
     if not config.fast_path:
         return BackendChoice(slow, "--no-fast-path asks for it")
-    if device.type == "cpu" and layout != fast_cpu.LAYOUT:
-        return BackendChoice(slow, f"{fast} is for grey 84×84 images with no action mask")
     if missing := not_implemented(config, {*implemented, "fast_path"}):
         flags = ", ".join(as_flag(name, getattr(config, name)) for name in missing)
         return BackendChoice(slow, f"{fast} does not implement {flags}")

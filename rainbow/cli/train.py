@@ -8,14 +8,14 @@ from rainbow.cli.layered_help import add_layered_help
 _EXAMPLES = {
     "--game pong --preset fast": "learn Pong on a CPU",
     "--game pong --no-priority": "an ablation",
-    "--env CartPole-v1 --preset classic-control": "a Gymnasium task",
+    "--env CartPole-v1": "any Gymnasium task",
     "--run-dir RUN": "continue a run",
 }
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "rainbow train --game GAME | --env ID | --run-dir RUN [options]"
-    add_setting_flags(parser, usual=("game", "env", "preset", "seed", "device", "num_envs", "steps"))
+    add_setting_flags(parser, usual=("game", "env", "preset", "memory", "seed", "device", "num_envs", "steps"))
     parser.add_argument("--dry-run", action="store_true", help="show the plan and stop")
     add_layered_help(parser, _EXAMPLES)
 

@@ -1,14 +1,17 @@
 """Any Gymnasium environment with discrete actions, made to look like the Atari one."""
 
 import zlib
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rainbow.envs.actions import Actions
 from rainbow.envs.bare import Made, RewardTally
 from rainbow.envs.faults import users_code
-from rainbow.envs.observations import MASK, Misfit, find_mask, to_frame, to_mask, to_reward
+from rainbow.envs.observations import MASK, FrameMaker, Misfit, to_reward
 from rainbow.errors import EnvFault
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings
@@ -26,6 +29,28 @@ def unpack(result: Any, length: int) -> tuple:
     return tuple(result)
 
 
+def mask_finder(env: gymnasium.Env, actions: Actions, settings: EnvSettings) -> Callable[[Any, Mapping[str, Any]], Any]:
+    """A function from an observation and its info to the action mask, or to None if the environment gives none."""
+    space, keys, method = env.observation_space, [MASK], None
+    if settings.all_masks:
+        if isinstance(space, spaces.Dict) and "mask" in space.spaces and actions.fits_as_mask(space["mask"]):
+            keys.append("mask")
+        method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+
+    def find(observation: Any, info: Mapping[str, Any]) -> Any:
+        if MASK in info:
+            return info[MASK]
+        for key in keys if isinstance(space, spaces.Dict) and isinstance(observation, Mapping) else []:
+            if key in observation:
+                return observation[key]
+        if not callable(method):
+            return None
+        with users_code():
+            return method()
+
+    return find
+
+
 class GymnasiumAdapter:
     """Observations become frames as `layout` says, and actions count from 0. All that is returned is checked.
 
@@ -36,10 +61,11 @@ class GymnasiumAdapter:
     def __init__(self, made: Made, settings: EnvSettings, layout: Layout) -> None:
         env, bare = made
         self._tally = bare.step if isinstance(bare.step, RewardTally) else None
-        assert isinstance(env.action_space, spaces.Discrete)
         self.env, self.metadata = env, env.metadata
-        self._settings, self._layout, self._space = settings, layout, env.observation_space
-        self._first_action, self.action_count = int(env.action_space.start), int(env.action_space.n)
+        self._settings, self._layout, self._actions = settings, layout, Actions(env.action_space)
+        self.action_count = self._actions.count
+        self._to_frame = FrameMaker(layout, env.observation_space)
+        self._find_mask = mask_finder(env, self._actions, settings)
         self._generator = np.random.default_rng(0)
         self._reward_checksum: int
         self._start_episode_record(0)
@@ -52,7 +78,7 @@ class GymnasiumAdapter:
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._played.append(action)
         with users_code():
-            result = self.env.step(self._first_action + action)
+            result = self.env.step(self._actions.own(action))
         try:
             observation, reward, terminated, truncated, info = unpack(result, 5)
             truncated = not terminated and (truncated or len(self._played) >= self._settings.max_episode_frames)
@@ -112,7 +138,7 @@ class GymnasiumAdapter:
         self._reward_checksum = 0
 
     def _observe(self, observation: Any, info: dict[str, Any], has_ended: bool = False) -> np.ndarray:
-        frame = to_frame(self._layout, self._space, observation, self._mask(find_mask(observation, info), has_ended))
+        frame = self._to_frame(observation, self._mask(self._find_mask(observation, info), has_ended))
         self._checksum = zlib.crc32(frame.tobytes(), self._checksum)
         return frame
 
@@ -121,10 +147,12 @@ class GymnasiumAdapter:
             if given is not None and self._settings.observation != "basic":
                 raise Misfit(f"an {MASK}, though it gave none at first; give one from every reset too")
             return True
-        if has_ended and (given is None or not np.any(given)):  # nothing is played from here
+        if has_ended and given is None:
             return True
-        mask = to_mask(given, self._layout.mask_size)
+        mask = self._actions.to_mask(given)
         if not mask.any():
+            if has_ended:  # nothing is played from here
+                return True
             raise Misfit(f"an {MASK} that allows nothing; allow an action, or end the episode")
         return mask
 

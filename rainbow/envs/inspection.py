@@ -10,21 +10,21 @@ from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
-from gymnasium import spaces
 from gymnasium.utils.env_checker import data_equivalence
 
-from rainbow.envs.adapter import OLD_INTERFACE, GymnasiumAdapter, unpack
+from rainbow.envs.actions import Actions
+from rainbow.envs.adapter import OLD_INTERFACE, GymnasiumAdapter, mask_finder, unpack
 from rainbow.envs.bare import Made
 from rainbow.envs.faults import users_code
 from rainbow.envs.identity import describe
-from rainbow.envs.observations import Misfit, find_mask
-from rainbow.envs.reading import brief, choose_layout, is_text, layers
+from rainbow.envs.observations import Misfit
+from rainbow.envs.reading import choose_layout, is_text, layers, leaves
 from rainbow.errors import BadInput, EnvFault, EnvRaised
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.facts import Facts
 
-_STEPS, _EPISODES = 64, 16  # of each trial, at most
+TRIAL_STEPS, _TRIAL_EPISODES = 64, 16  # at most
 _STEPS_BETWEEN_DISTURBANCES = 4
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
@@ -37,6 +37,8 @@ class Spaces(NamedTuple):
     warnings: tuple[str, ...] = ()
     one_copy: bool = False  # no other can be open beside it
     shares_state: bool = False  # another can be open, but changes how it plays
+    has_time_limit: bool = False
+    ends_soon: bool = False  # an episode ended within a trial
 
     @property
     def action_count(self) -> int:
@@ -55,6 +57,7 @@ class _Trial(NamedTuple):
     frames: list[bytes]
     rewards: list[float]
     frame_total: float
+    episodes: int  # that ended
 
 
 class _Copies:
@@ -90,8 +93,7 @@ class _Copies:
                 "step; make a new one in each call, as in lambda: MyEnv()"
             )
         self.open.append(made.env)
-        if not isinstance(actions := made.env.action_space, spaces.Discrete):
-            raise BadInput(f"Rainbow needs Discrete actions, but this environment has {brief(actions)}")
+        Actions(made.env.action_space)  # which refuses a space that it cannot flatten
         facts = describe(*made), describe(*made, exact=True)
         with users_code():
             return made, *facts, made.env.reset(seed=0)
@@ -102,7 +104,7 @@ class _SameObject(BadInput):
 
 
 def inspect_env(make: Callable[[], Made], settings: EnvSettings) -> Spaces:
-    with _keeping_global_generators(), closing(_Copies(make, settings.env)) as copies:
+    with keeping_global_generators(), closing(_Copies(make, settings.env)) as copies:
         try:
             return _inspect(copies, settings)
         except EnvFault as fault:
@@ -115,9 +117,10 @@ def inspect_env(make: Callable[[], Made], settings: EnvSettings) -> Spaces:
 
 def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
     made, facts, exact_facts, opening = copies.add()
-    actions, space = made.env.action_space, made.env.observation_space
-    assert isinstance(actions, spaces.Discrete)
-    layout = choose_layout(made.env, settings, 0 if find_mask(*unpack(opening, 2)) is None else int(actions.n))
+    actions, space = Actions(made.env.action_space), made.env.observation_space
+    has_mask = mask_finder(made.env, actions, settings)(*unpack(opening, 2)) is not None
+    layout = choose_layout(made.env, settings, actions.count if has_mask else 0)
+    has_time_limit = any(isinstance(each, gymnasium.wrappers.TimeLimit) for each in layers(made.env))
     adapt = partial(GymnasiumAdapter, settings=settings, layout=layout)
     play = partial(_play, layout=layout)
     first = play(adapt(made), seed=0)
@@ -132,7 +135,7 @@ def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
     if culprit := _wrapper_with_statistics(twin.env, repeats):
         warnings.append(
             f"{culprit} keeps running statistics, which evaluation and a saved policy would lack, so their scores "
-            "would be wrong; remove it, or scale by fixed numbers, as RescaleObservation and TransformReward do"
+            "would be wrong; remove it: it is no longer needed, as training scales rewards and vectors by itself"
         )
         if settings.observation != "basic":  # stored runs with that reading were trained all the same
             raise BadInput(warnings[0])
@@ -152,9 +155,11 @@ def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
     elif goes_its_own_way:
         warnings.append(f"{settings.env} ignores its seed, so evaluation plays the same games many times; {remedy}")
 
-    names = [str(actions.start + index) for index in range(actions.n)]
-    left_out = [str(key) for key, each in space.items() if is_text(each)] if isinstance(space, spaces.Dict) else []
-    return Spaces(layout, names, identity, tuple(left_out), tuple(warnings), copies.one_at_a_time or shared, shared)
+    left_out = tuple(str(each.key) for each in leaves(space) if is_text(each.space))
+    one_copy = copies.one_at_a_time or shared
+    return Spaces(
+        layout, actions.names(), identity, left_out, tuple(warnings), one_copy, shared, has_time_limit, first.episodes > 0
+    )
 
 
 def _plays_alike_in_company(env: GymnasiumAdapter, alone: _Trial, company: GymnasiumAdapter, layout: Layout) -> bool:
@@ -162,7 +167,7 @@ def _plays_alike_in_company(env: GymnasiumAdapter, alone: _Trial, company: Gymna
     generator = np.random.default_rng(1)
 
     def disturb() -> None:
-        with _keeping_global_generators():
+        with keeping_global_generators():
             frame, _ = company.reset()
             company.step(layout.random_action(frame[None], company.action_count, generator))
 
@@ -178,7 +183,7 @@ def _play(env: GymnasiumAdapter, seed: int, layout: Layout, disturb: Callable[[]
     generator, episodes = np.random.default_rng(0), 0
     frames = [env.reset(seed=seed)[0].copy()]
     rewards: list[float] = []
-    while len(rewards) < _STEPS and episodes < _EPISODES:
+    while len(rewards) < TRIAL_STEPS and episodes < _TRIAL_EPISODES:
         action = layout.random_action(frames[-1][None], env.action_count, generator)
         if len(rewards) % _STEPS_BETWEEN_DISTURBANCES == 0:
             disturb()
@@ -188,7 +193,8 @@ def _play(env: GymnasiumAdapter, seed: int, layout: Layout, disturb: Callable[[]
         if terminated or truncated:
             episodes += 1
             frames.append(env.reset()[0].copy())
-    return _Trial([frame.tobytes() for frame in frames], rewards, sum(_total(frame, layout) for frame in frames))
+    total = sum(_total(frame, layout) for frame in frames)
+    return _Trial([frame.tobytes() for frame in frames], rewards, total, episodes)
 
 
 def _total(frame: np.ndarray, layout: Layout) -> float:
@@ -230,7 +236,7 @@ def _has_old_interface(env: gymnasium.Env) -> bool:
 
 
 @contextmanager
-def _keeping_global_generators() -> Iterator[None]:
+def keeping_global_generators() -> Iterator[None]:
     python, numpy = random.getstate(), np.random.get_state()
     try:
         yield

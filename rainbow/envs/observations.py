@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 from gymnasium import spaces
 
-from rainbow.envs.reading import has_channels_last
+from rainbow.envs.reading import Leaf, has_channels_last, leaves
 from rainbow.layout import Input, Layout
 
 MASK = "action_mask"
@@ -17,33 +17,28 @@ class Misfit(Exception):
     """The message is the fault and its remedy. The adapter adds where it happened."""
 
 
-def find_mask(observation: Any, info: Mapping[str, Any]) -> Any:
-    """None if there is none. Board games in PettingZoo's style have it in the observation."""
-    return info.get(MASK, observation.get(MASK) if isinstance(observation, Mapping) else None)
+class FrameMaker:
+    def __init__(self, layout: Layout, space: spaces.Space) -> None:
+        by_key = {each.key: each for each in leaves(space)} if layout.is_dict else {None: Leaf((), space)}
+        self._layout, self._inputs = layout, [(each, by_key[each.key]) for each in layout.inputs]
+
+    def __call__(self, observation: Any, mask: np.ndarray | bool) -> np.ndarray:
+        arrays = [_to_input(each, leaf.space, _part_at(leaf, observation)) for each, leaf in self._inputs]
+        return self._layout.pack(arrays, mask)
 
 
-def to_frame(layout: Layout, space: spaces.Space, observation: Any, mask: np.ndarray | bool) -> np.ndarray:
-    if not (layout.is_dict and isinstance(space, spaces.Dict)):
-        return layout.pack([_to_input(layout.inputs[0], space, observation)], mask)
-    keys, arrays = {str(key): key for key in space}, []
-    for each in layout.inputs:
-        key = keys[str(each.key)]
-        if not isinstance(observation, Mapping) or key not in observation:
+def _part_at(leaf: Leaf, observation: Any) -> Any:
+    for key in leaf.path:
+        is_there = key in observation if isinstance(observation, Mapping) else False
+        if not (is_there or (isinstance(observation, tuple | list) and key in range(len(observation)))):
             raise Misfit(f"an observation without the key {key!r}; give a dict with every key of observation_space")
-        arrays.append(_to_input(each, space[key], observation[key]))
-    return layout.pack(arrays, mask)
-
-
-def to_mask(mask: Any, size: int) -> np.ndarray:
-    if mask is None:
-        raise Misfit(f"no {MASK}, though it gave one at first; give one from every reset and step")
-    array = np.asarray(mask)
-    if array.shape != (size,) or not ((array == 0) | (array == 1)).all():
-        raise Misfit(f"an {MASK} that is not {size} values of 0 or 1; give 1 for each action that is allowed")
-    return array.astype(bool)
+        observation = observation[key]
+    return observation
 
 
 def to_reward(reward: Any) -> float:
+    if isinstance(reward, float | int) and abs(reward) < 3e38:
+        return float(reward)
     array = np.asarray(reward)
     if array.size != 1 or array.dtype.kind not in "buif" or not abs(number := float(array.item())) < 3e38:
         raise Misfit(f"the reward {reward}; give one finite number")
@@ -68,8 +63,10 @@ def _as_declared(space: spaces.Space, value: Any, any_shape: bool) -> np.ndarray
     if array.shape != space.shape and not (any_shape and array.size == np.prod(space.shape or ())):
         raise Misfit(f"an observation of shape {array.shape} where its space has {space.shape}; make them agree")
     dtype = np.dtype(np.float32 if np.dtype(space.dtype).kind == "f" else space.dtype)
-    with np.errstate(all="ignore"):
-        converted = array.astype(dtype, copy=False)
+    converted = array
+    if array.dtype != dtype:
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
     if array.dtype.kind == "f" and not np.isfinite(converted if dtype.kind == "f" else array).all():
         raise Misfit("an observation with NaN or infinity; give finite float32 numbers")
     if dtype.kind != "f" and array.dtype != dtype and not np.array_equal(converted, array):

@@ -1,16 +1,20 @@
 """Deciding, from an observation space, what is an image, a grid or a vector."""
 
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 from gymnasium.wrappers import FrameStackObservation
 
 from rainbow.errors import BadInput
-from rainbow.layout import Input, Layout
+from rainbow.layout import PREVIOUS, Input, Layout
 from rainbow.settings.config import EnvSettings
 
 _LEAST_IMAGE_SIDE = 28  # MNIST's. MiniGrid also says uint8 up to 255, and its largest grid has 25
 _MOST_VECTOR_SIZE = 10_000_000
+_MOST_DEPTH = 32
 
 
 def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
@@ -18,15 +22,40 @@ def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
     return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
 
 
+class Leaf(NamedTuple):
+    """A part of the observations that is read as one input."""
+
+    path: tuple[Any, ...]  # the keys and indices that lead to it
+    space: spaces.Space
+
+    @property
+    def key(self) -> str | None:
+        return ".".join(map(str, self.path)) if self.path else None
+
+
+def leaves(space: spaces.Space, path: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+    """A Dict is split by its keys. A Tuple, or a Dict within, is one vector unless it holds a picture or text."""
+    if len(path) > _MOST_DEPTH:
+        raise BadInput(f"the observations are nested more than {_MOST_DEPTH} deep, which is the limit")
+    if isinstance(space, spaces.Dict) and not (path and _is_flat(space)):
+        for key, part in space.items():
+            yield from leaves(part, (*path, key))
+    elif isinstance(space, spaces.Tuple) and not _is_flat(space):
+        for index, part in enumerate(space):
+            yield from leaves(part, (*path, index))
+    else:
+        yield Leaf(path, space)
+
+
 def choose_layout(env: gymnasium.Env, settings: EnvSettings, mask_size: int) -> Layout:
     space = env.observation_space
     if settings.observation == "basic":
         return _basic_layout(space)
     has_stack_axis = any(isinstance(each, FrameStackObservation) for each in layers(env))
-    if not isinstance(space, spaces.Dict):
-        only = _read(space, None, settings, has_stack_axis)
-        return Layout((only,), mask_size, has_stack_axis or _holds_several_pictures(only))
-    inputs = tuple(_read(each, str(key), settings, has_stack_axis) for key, each in space.items() if not is_text(each))
+    parts = [each for each in leaves(space) if not (each.path and is_text(each.space))]
+    inputs = tuple(_read(each.space, each.key, settings, has_stack_axis) for each in parts)
+    if len({PREVIOUS, *(each.key for each in inputs)}) <= len(inputs):
+        raise BadInput(f"two parts of the observations have one name, or one is named {PREVIOUS}; rename it")
     if not inputs:
         raise BadInput("the observations hold nothing but text; wrap the environment to give numbers")
     return Layout(inputs, mask_size, has_stack_axis or any(map(_holds_several_pictures, inputs)))

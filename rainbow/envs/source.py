@@ -4,7 +4,7 @@ import importlib
 import json
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -15,7 +15,8 @@ from rainbow.envs.adapter import GymnasiumAdapter
 from rainbow.envs.atari import FRAME_SHAPE, AtariEnv
 from rainbow.envs.bare import Made, RewardTally
 from rainbow.envs.faults import users_code
-from rainbow.envs.inspection import Spaces, inspect_env
+from rainbow.envs.inspection import TRIAL_STEPS, Spaces, inspect_env
+from rainbow.envs.previous import WithPrevious
 from rainbow.errors import BadInput
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings, off_default
@@ -23,7 +24,7 @@ from rainbow.settings.keywords import without_texts
 from rainbow.settings.needs import Task
 from rainbow.settings.parts import FACTORY_PREFIX, blaming, import_function
 
-Env = AtariEnv | GymnasiumAdapter
+Env = AtariEnv | GymnasiumAdapter | WithPrevious
 EnvFactory = Callable[..., gymnasium.Env]
 
 
@@ -33,14 +34,35 @@ class EnvSource:
 
     settings: EnvSettings
     factory: EnvFactory | None = None
+    _inspected: dict[EnvSettings, Spaces] = field(default_factory=dict, compare=False, repr=False)
+
+    def with_settings(self, settings: EnvSettings) -> "EnvSource":
+        """A source that shares what this one has found out, so that no environment is tried out twice."""
+        return replace(self, settings=settings)
 
     def make(self, render: bool = False) -> Env:
+        env: AtariEnv | GymnasiumAdapter
         if self.settings.game:
-            return self._make_game(render)
-        return GymnasiumAdapter(self._make_own(render), self.settings, self.spaces.layout)
+            env = self._make_game(render)
+        else:
+            env = GymnasiumAdapter(self._make_own(render), self.settings, self._own_spaces.layout)
+        return env if self.settings.memory == "none" else WithPrevious(env, self.spaces.action_count)
 
     @cached_property
     def spaces(self) -> Spaces:
+        own = self._own_spaces
+        return own if self.settings.memory == "none" else own._replace(layout=own.layout.with_previous(own.action_count))
+
+    @cached_property
+    def _own_spaces(self) -> Spaces:
+        """Without what `--memory` adds. That, and a cap which no trial reaches, make no difference to them."""
+        cap = min(self.settings.max_episode_frames, TRIAL_STEPS + 1)
+        key = replace(self.settings, memory="none", max_episode_frames=cap)
+        if key not in self._inspected:
+            self._inspected[key] = self._inspect()
+        return self._inspected[key]
+
+    def _inspect(self) -> Spaces:
         if not self.settings.game:
             return inspect_env(self._make_own, self.settings)
         with closing(self._make_game()) as game:
@@ -51,7 +73,7 @@ class EnvSource:
         """Of a game, this is known without loading it."""
         if self.settings.game:
             return Task()
-        return Task(self.spaces.layout.kinds, self.spaces.layout.stacked, self.spaces.one_copy)
+        return Task(self._own_spaces.layout.kinds, self._own_spaces.one_copy)
 
     def _make_game(self, render: bool = False) -> AtariEnv:
         try:

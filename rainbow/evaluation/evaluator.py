@@ -17,6 +17,7 @@ from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
 
 _MOST_GAMES_AT_ONCE = 16
+_MOST_COPIES_OF_AN_ENV = 4  # a user's simulator may be heavy
 _SECONDS_BETWEEN_LINES = 30  # a policy that stalls plays for minutes, which would look like a hang
 
 
@@ -87,7 +88,8 @@ class Evaluator:
             return 1
         # Under a budget, few enough that the episodes still in play when it runs out cannot much more than double it.
         wanted = protocol.frame_budget // self._source.settings.max_episode_frames
-        return max(1, min(_MOST_GAMES_AT_ONCE, wanted if protocol.frame_budget else protocol.episodes))
+        most = _MOST_GAMES_AT_ONCE if self._source.settings.game else _MOST_COPIES_OF_AN_ENV
+        return max(1, min(most, wanted if protocol.frame_budget else protocol.episodes))
 
     def _pool_with(self, rows: int, history: int) -> EnvPool:
         if self._pool is None or len(self._pool.stacks) < rows:  # kept, as loading a ROM costs hundreds of steps

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from rainbow.replay import disk, tree, windows
 from rainbow.replay.frames import CompressedFrames, FrameStore, RawFrames, RemoteFrames
+from rainbow.replay.returns import return_range
 
 
 class Batch(NamedTuple):
@@ -202,6 +203,9 @@ class ReplayMemory:
         for column in columns:
             column[~known] = 0
         return Future(*columns)
+
+    def return_range(self) -> tuple[float, float]:
+        return return_range(self._transitions, self._added, self._num_envs, self._discount)
 
     def held_ids(self) -> range:
         return range(self._added - len(self), self._added)

@@ -101,7 +101,15 @@ class RunFolder:
         if stored.get("env") and "head" not in stored:  # format version 1
             stored.pop("noop_max_frames", None)
             stored |= {"observation": "basic"} if self._records_no_reading() else {}
+            with suppress(DamagedFile):  # stacked frames were not stacked again, whatever this file said
+                stored["history"] = read_policy_file(self.policy).header.network.history
         return Config(**stored)
+
+    def took_paper_unasked(self) -> bool:
+        """Whether a run has begun here with `paper`, and does not record that the user named it."""
+        if not (self.has_begun() and self.read_config().preset == "paper"):
+            return False
+        return "preset" not in ((self.read_record() or {}).get("moved") or [])
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config, to_toml(config))

@@ -39,9 +39,9 @@ def summarize(evaluation: dict) -> str:
 
 
 def pinned_values(config: Config, end_atom_mass: float, reward_range: Sequence[float] | None) -> str:
-    """Empty unless returns pile up on an end atom, and such rewards can add up to more than it stands for."""
+    """Empty unless returns pile up on an end atom of a fixed range, and such rewards can add up to more."""
     # An untrained network already has 2 / atoms there.
-    if not config.is_categorical or end_atom_mass < max(_PINNED_MASS, 3 / config.atoms):
+    if config.adaptive_range or not config.is_categorical or end_atom_mass < max(_PINNED_MASS, 3 / config.atoms):
         return ""
     # The reward that, on every step for ever, sums to each end. A little further out, to allow for rounding.
     low, high = (end * (1 - config.discount) * 1.0001 for end in (config.value_min, config.value_max))

@@ -2,14 +2,17 @@
 
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from rainbow.agent.policy_file import read_policy_file
+from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput
+from rainbow.runs.fitting import FITTED, fitted_settings
 from rainbow.runs.folder import RunFolder
-from rainbow.settings.config import FIELDS, READING, Config
+from rainbow.settings.config import FIELDS, READING, Config, EnvSettings
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, read_config_file
 from rainbow.settings.idle import why_idle
@@ -27,6 +30,7 @@ _LONGEST_FOLDER_NAME = 255  # bytes, on the usual file systems
 class Request(NamedTuple):
     config: Config
     run_dir: Path
+    source: EnvSource  # for its factory, and for what it has found out; its settings may be any
     layers: tuple[Layer, ...] = ()  # what the user gave
     moved: frozenset[str] = frozenset()  # the settings that are the user's choice, and not the preset's
 
@@ -40,30 +44,37 @@ class Request(NamedTuple):
         """Those of them that cannot act, and why. A later layer, such as an ablation, may switch an earlier one off."""
         config, folder, reasons = self.config, RunFolder(self.run_dir), {}
         basis = {"preset": config.preset, "game": config.game, "env": config.env}
+        basis |= {"preset_kind": config.preset_kind}
         for name, index in self.moved_by_hand().items():
             if not (reason := why_idle(name, config, task)):
                 continue
-            before_later_layers = new_config(*self.layers[: index + 1], basis) if self.layers[index + 1 :] else config
+            before_later_layers = _as_given(*self.layers[: index + 1], basis) if self.layers[index + 1 :] else config
             is_stored = folder.has_begun() and getattr(folder.read_config(), name) == getattr(config, name)
             if why_idle(name, before_later_layers, task) and not is_stored:
                 reasons[name] = reason
         return reasons
 
 
-def resolve(*layers: Layer) -> Request:
+def resolve(*layers: Layer, factory: EnvFactory | None = None) -> Request:
     """From the preset and then `layers`, each overriding those before it. A run under way keeps its own settings."""
-    chosen = merge(*layers)
+    chosen, source = merge(*layers), EnvSource(EnvSettings(), factory)
     run_dir = Path(chosen["run_dir"]).expanduser() if chosen.get("run_dir") else None
     if run_dir and (stored := _run_to_continue(RunFolder(_checked_path(run_dir)), chosen)):
         given = to_config({"game": stored.game}, *layers)  # the game says how long a frame is
-        return _with_stored_settings(Request(given, run_dir, layers), stored, is_bare=True)
-    config = new_config(*layers)
-    return settle(Request(config, run_dir or DEFAULT_RUNS / run_name(config), layers))
+        return _with_stored_settings(Request(given, run_dir, source, layers), stored, is_bare=True)
+    config = new_config(source, *layers, begun_in=[run_dir] if run_dir else [])
+    return settle(Request(config, run_dir or DEFAULT_RUNS / run_name(config), source, layers))
 
 
-def new_config(*layers: Layer) -> Config:
-    """What the layers ask of a new run. `settle` checks it."""
-    return to_config(_inherited(merge(*layers)), *layers)
+def new_config(source: EnvSource, *layers: Layer, begun_in: Iterable[Path] = ()) -> Config:
+    """What the layers ask of a new run, fitted to its environment. `settle` checks it.
+
+    If no preset is named, and a folder of `begun_in` holds a run from when `paper` was the default, it is `paper`.
+    """
+    if "preset" not in merge(*layers) and any(RunFolder(_checked_path(each)).took_paper_unasked() for each in begun_in):
+        layers = ({"preset": "paper"}, *layers)
+    inherited = _inherited(merge(*layers))
+    return to_config(fitted_settings(to_config(inherited, *layers), source), inherited, *layers)
 
 
 def settle(request: Request) -> Request:
@@ -71,7 +82,9 @@ def settle(request: Request) -> Request:
     folder = RunFolder(_checked_path(request.run_dir))
     if folder.has_begun():
         return _with_stored_settings(request, folder.read_config(), is_bare=False)
-    return _checked(request._replace(moved=frozenset(moved_settings(request.config))))
+    given = merge(*request.layers).keys()
+    moved = (moved_settings(request.config) - (set(FITTED) - given)) | ({"preset"} & given)
+    return _checked(request._replace(moved=frozenset(moved)))
 
 
 def with_config_file(path: Path | None, flags: Layer) -> list[Layer]:
@@ -97,6 +110,10 @@ def run_name(config: Config) -> Path:
 def safe_name(name: str) -> str:
     """`name` as one harmless part of a path."""
     return re.sub(r"[^\w.+-]+", "_", name).strip(".") or "_"
+
+
+def _as_given(*layers: Layer) -> Config:
+    return to_config(_inherited(merge(*layers)), *layers)
 
 
 def _is_stored(path: Path) -> bool:

@@ -5,26 +5,21 @@ from dataclasses import replace
 from typing import Any
 
 from rainbow.envs.identity import beneath_wrappers
-from rainbow.envs.source import EnvFactory, EnvSource
+from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.request import Request
 from rainbow.runs.resuming import RunState
-from rainbow.settings.config import Config, EnvSettings
+from rainbow.settings.config import EnvSettings
 from rainbow.settings.facts import Facts, difference, function_facts
 
 Functions = Mapping[str, Callable[..., Any]]  # a user's parts, by setting
 
 
-def checked_source(
-    config: Config,
-    folder: RunFolder,
-    state: RunState,
-    folder_flag: str,
-    factory: EnvFactory | None = None,
-    make_source: Callable[..., EnvSource] = EnvSource,
-) -> EnvSource:
-    """The environments to train on. A sweep passes a cached `make_source`, so that each is tried out once."""
-    source = make_source(config.only(EnvSettings), factory)
+def checked_source(request: Request, state: RunState, folder_flag: str) -> EnvSource:
+    """The environments to train on."""
+    config, folder = request.config, RunFolder(request.run_dir)
+    source = request.source.with_settings(config.only(EnvSettings))
     if config.game:
         return source
     if state is not RunState.NEW:
@@ -48,7 +43,7 @@ def environment_difference(folder: RunFolder, source: EnvSource) -> str:
         return ""
     if trained.wrappers != source.settings.wrappers:  # the run's own were not named, so they are not imported
         stored, trained = beneath_wrappers(stored), replace(trained, wrappers=source.settings.wrappers)
-    as_trained = source if trained == source.settings else replace(source, settings=trained)
+    as_trained = source if trained == source.settings else source.with_settings(trained)
     return difference(stored, as_trained.spaces.identity or {})
 
 

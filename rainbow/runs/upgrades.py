@@ -39,6 +39,8 @@ def upgraded_checkpoint(state: State, has_wrappers: bool) -> State:
         return state
     added: State = {"reset_at_update": 0, "refill_rounds": 0, "reward_range": [0.0, 0.0], "backlog": []}
     state = added | state | {"learner": _upgraded_learner(state["learner"])}
+    state["exploration"] = {"generator": state["exploration"], "repeating": [], "repeated": []}
+    state["units"] = {"statistics": []}
     if has_wrappers:  # the best score counted their rewards, so no score from here on can be set beside it
         state["best_mean"] = None
     state["backlog"] = [each | {"weights": upgraded_weights(each["weights"])} for each in state["backlog"]]

@@ -13,7 +13,7 @@ _USUAL_QUANTILES = 32
 class NetworkSettings:
     """Network"""
 
-    history: int = setting(4, "observations stacked into one input", "N", least=1, most=255, needs=[need.SINGLE_FRAMES])
+    history: int = setting(4, "observations stacked into one input", "N", least=1, most=255)
     torso: str = part(
         ("paper", "data-efficient", "small", "padded", "impala"),
         "from an input to features; the built-in ones differ on images only",
@@ -24,6 +24,9 @@ class NetworkSettings:
     )
     pooled_size: int = setting(
         0, "if not 0, max-pool an image's features to this side", "N", least=0, most=100, needs=[need.IMAGES]
+    )
+    standardise: bool = setting(
+        False, "scale vector inputs by their running statistics; on with --env", needs=[need.BUILT_IN_VECTORS]
     )
     layer_norm: bool = setting(False, "normalise the channels before each ReLU of the torso")
     spectral_norm: bool = setting(False, "normalise the weights of impala's residual convolutions", needs=[need.IMAGES])
@@ -49,6 +52,7 @@ class NetworkSettings:
         needs=[need.HEAD_IN_USE],
     )
     atoms: int = setting(51, "points that the distribution is made of", "N", least=2, most=10**6, needs=[need.ATOMS])
+    adaptive_range: bool = setting(False, "the value range follows the returns; on with --env, unless a range is given")
     value_min: float = setting(-10.0, "return of the first atom", "X", needs=[need.ATOMS])
     value_max: float = setting(10.0, "return of the last atom", "X", needs=[need.ATOMS])
     quantiles: int = setting(
@@ -208,6 +212,11 @@ class ReplaySettings:
 class ScheduleSettings:
     """Schedule"""
 
+    preset_kind: str = setting(
+        "any",
+        "the observations that auto chooses its settings for; found from the task",
+        choices=("any", "vector", "grid", "image"),
+    )
     seed: int = setting(1, "seed of every generator", "N", least=0)
     steps: int = setting(50_000_000, "length of the run, all environments together", "STEPS", least=1, resumable=True)
     schedule_steps: int = setting(
@@ -245,4 +254,7 @@ class ScheduleSettings:
     )
     epsilon_hold_steps: int = setting(0, "time that ε waits before it falls", "STEPS", least=0, needs=[need.EPSILON])
     epsilon_stop_steps: int = setting(0, "if not 0, ε is 0 from this step on", "STEPS", least=0, needs=[need.EPSILON])
+    repeat_share: float = setting(
+        0.0, "share of episodes in which a random action is repeated", "P", least=0, most=1, needs=[need.EPSILON]
+    )
     init_from: str = setting("", "start from this policy's weights, network and preprocessing", "POLICY")

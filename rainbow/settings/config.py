@@ -64,6 +64,10 @@ class EnvSettings:
         needs=[need.IMAGES],
     )
     colour: bool = setting(False, "keep the colour of images", only="env", needs=[need.IMAGES])
+    all_masks: bool = setting(False, "also take masks from action_masks() and a mask key; on with --env", only="env")
+    memory: str = setting(
+        "none", "gru reads the history in order, with each previous action and reward", choices=("none", "gru")
+    )
 
     @property
     def task(self) -> str:
@@ -149,7 +153,7 @@ GROUPS = (
 class Config(
     MachineSettings, EvaluationSettings, LearnerSettings, NetworkSettings, ReplaySettings, ScheduleSettings, EnvSettings
 ):
-    preset: str = setting("paper", "the settings to start from", "NAME", resumable=True)
+    preset: str = setting("paper", "the settings to start from; auto with --env", "NAME", resumable=True)
 
     def only(self, group: type[Group]) -> Group:
         return group(**{each.name: getattr(self, each.name) for each in fields(group)})  # type: ignore[arg-type]
@@ -203,5 +207,5 @@ FIELDS = {each.name: each for each in fields(Config)}
 # For a new run. A field's own default never changes, since a stored file means it by what it leaves out.
 NEW_DEFAULTS: dict[str, Any] = {"keep_replay": True}
 PARTS = [name for name, each in FIELDS.items() if each.metadata.get("part")]
-RULES = [each.name for each in fields(EnvSettings) if each.name not in ("game", "env")]
-READING = ("preprocessing", "observation", "image_size", "colour")  # the rules that belong to the agent, not the task
+RULES = [each.name for each in fields(EnvSettings) if each.name not in ("game", "env", "memory")]
+READING = ("preprocessing", "observation", "image_size", "colour", "memory")  # these belong to the agent, not the task

@@ -19,6 +19,7 @@ _SETTINGS = {
     "extra-updates": "updates_per_period",
     "wide-torso": "torso_width",
     "pooling": "pooled_size",
+    "memory": "memory",
     "layer-norm": "layer_norm",
     "spectral-norm": "spectral_norm",
     "min-max": "min_max_features",
@@ -47,6 +48,8 @@ def check_ingredients(config: Config) -> None:
     if is_code(config.torso) and (unused := off_default(inside_the_torso)):
         name = next(iter(unused))
         raise BadInput(f"{flag_name(name)} shapes a built-in torso, not {config.torso}; {_to_undo(name)}")
+    if is_code(config.torso) and config.memory != "none":
+        raise BadInput(f"memory shapes a built-in torso, not {config.torso}; use --memory none")
     if config.spectral_norm and config.torso != "impala":
         raise BadInput(
             f"spectral-norm is for residual convolutions, which only impala has; {_to_undo('spectral_norm')}"

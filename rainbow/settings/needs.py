@@ -8,7 +8,6 @@ class Task(NamedTuple):
     """What only the environment can tell. The defaults are an Atari game's."""
 
     kinds: Collection[str] = ("image",)  # of its observations
-    stacked: bool = False
     one_copy: bool = False
 
 
@@ -25,7 +24,10 @@ def flag(name: str) -> Need:
 GAME = Need(lambda config, _: config.game, "an Atari game")
 IMAGES = Need(lambda _, task: "image" in task.kinds, "observations that are images")
 IMAGES_OR_OWN = Need(lambda config, task: "image" in task.kinds or ":" in config.torso, IMAGES.words)
-SINGLE_FRAMES = Need(lambda config, task: config.history == 1 or not task.stacked, "frames that do not come stacked")
+BUILT_IN_VECTORS = Need(
+    lambda config, task: ("vector" in task.kinds or config.memory != "none") and ":" not in config.torso,
+    "observations that hold a vector, and a built-in torso",
+)
 COPIES = Need(lambda config, task: config.num_envs == 1 or not task.one_copy, "an environment that can be open twice")
 PLAIN_CONVOLUTIONS = Need(
     lambda config, _: config.torso != "impala" and ":" not in config.torso, "a built-in torso other than impala"

@@ -14,9 +14,20 @@ def presets_folder() -> Path:
 
 @cache
 def presets() -> dict[str, Layer]:
-    return {path.stem: read_config_file(path) for path in sorted(presets_folder().glob("*.toml"))}
+    return _read_folder(presets_folder())
 
 
-def preset_settings(name: str) -> Layer:
+@cache
+def changes_by_kind(name: str) -> dict[str, Layer]:
+    """What a preset changes for a kind of observation, or for memory. They are in a folder of the preset's name."""
+    return _read_folder(presets_folder() / name) if name in presets() else {}
+
+
+def preset_settings(name: str, kind: str = "", memory: str = "none") -> Layer:
     """Nothing for an unknown name, as a stored run may come from a preset that this release lacks."""
-    return presets().get(name, {})
+    changes = changes_by_kind(name)
+    return presets().get(name, {}) | changes.get(kind, {}) | (changes.get("memory", {}) if memory != "none" else {})
+
+
+def _read_folder(folder: Path) -> dict[str, Layer]:
+    return {path.stem: read_config_file(path) for path in sorted(folder.glob("*.toml"))}

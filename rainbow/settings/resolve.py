@@ -11,6 +11,8 @@ from rainbow.settings.presets import preset_settings, presets
 from rainbow.settings.stored import is_whole
 
 _EPSILON_OF_A_TRAINED_START = 0.05
+# Under every preset. Clipping is part of the Atari protocol, and changes which action is best.
+ENV_DEFAULTS = {"clip_rewards": False, "adaptive_range": True, "standardise": True, "all_masks": True}
 _ANNEALED = ("n_step", "discount", "learning_rate")
 
 
@@ -25,7 +27,7 @@ def merge(*layers: Layer) -> Layer:
 def to_config(*layers: Layer) -> Config:
     """The layers, and their preset's values for all that they leave unsaid. It is not checked yet."""
     chosen, by_hand = merge(*layers), merge(*(layer for layer in layers if not is_whole(layer)))
-    preset = flag_name(chosen.get("preset", Config.preset).lower())
+    preset = flag_name(chosen.get("preset", "auto" if chosen.get("env") else Config.preset).lower())
     if preset not in presets() and "preset" in by_hand:
         raise BadInput(f"unknown preset {preset!r} (there are {', '.join(presets())}){suggestion(preset, presets())}")
     values: Layer = _defaults(preset, chosen) | chosen | _not_annealed(by_hand) | {"preset": preset}
@@ -38,22 +40,28 @@ def to_config(*layers: Layer) -> Config:
     return Config(**values)
 
 
+def as_preset(config: Config) -> Config:
+    """The preset of `config` as it stands, for the same kind of observation."""
+    values = preset_settings(config.preset, config.preset_kind, config.memory)
+    return Config(**values, preset=config.preset, preset_kind=config.preset_kind)
+
+
 def off_preset(config: Config) -> set[str]:
-    preset = Config(**preset_settings(config.preset), preset=config.preset)
+    preset = as_preset(config)
     return {name for name, value in asdict(config).items() if value != getattr(preset, name)}
 
 
 def moved_settings(config: Config) -> set[str]:
     """The settings that a command must give, or imply, to get this `config` from its preset."""
     chosen = {name: getattr(config, name) for name in off_preset(config)}
-    unsaid = _defaults(config.preset, chosen) | _not_annealed(chosen)
+    unsaid = _defaults(config.preset, chosen | {"preset_kind": config.preset_kind}) | _not_annealed(chosen)
     return chosen.keys() | {name for name, value in unsaid.items() if value != getattr(config, name)}
 
 
 def _defaults(preset: str, chosen: Layer) -> Layer:
-    values = NEW_DEFAULTS | preset_settings(preset)
-    if chosen.get("env"):  # clipping is part of the Atari protocol, and changes which action is best
-        values["clip_rewards"] = False
+    values = NEW_DEFAULTS | preset_settings(preset, chosen.get("preset_kind", ""), chosen.get("memory", "none"))
+    if chosen.get("env"):
+        values |= ENV_DEFAULTS
     if chosen.get("init_from"):
         epsilon_end = (values | chosen).get("epsilon_end", Config.epsilon_end)
         values["epsilon_start"] = max(_EPSILON_OF_A_TRAINED_START, epsilon_end)
@@ -76,6 +84,8 @@ def _override(chosen: Layer, layer: Layer) -> None:
         chosen.update(eval_frames=0, final_eval_episodes=0)
     if layer.get("eval_frames"):
         chosen.update(final_eval_episodes=0)
+    if layer.keys() & {"value_min", "value_max"}:
+        chosen.update(adaptive_range=False)
     if "epsilon_decay_steps" in layer:
         chosen.update(epsilon_decay_share=0.0)
     if layer.get("head", "auto") not in ("auto", "scalar"):

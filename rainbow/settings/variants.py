@@ -4,7 +4,7 @@ from rainbow.settings.config import PARTS, SWITCHES, Config
 from rainbow.settings.field import flag_name
 from rainbow.settings.ingredients import ingredients
 from rainbow.settings.parts import is_code, shortened
-from rainbow.settings.presets import preset_settings
+from rainbow.settings.resolve import as_preset
 
 LONGEST_NAME = 160  # characters, to fit in the name of a folder
 
@@ -13,7 +13,7 @@ def variant_name(config: Config) -> str:
     """The label, or else `full` for a preset as it stands, `no-priority`, `dqn`, `torso-my_parts.small`, ..."""
     if config.label:
         return config.label
-    preset = Config(**preset_settings(config.preset))
+    preset = as_preset(config)
     words = [*_loss_words(config, preset), *_switch_words(config, preset)]
     words += [*_ingredient_words(config, preset), *_part_words(config, preset)]
     return shortened("-".join(words), LONGEST_NAME) or "full"

@@ -44,7 +44,7 @@ def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainR
     step = config.steps
     with catching_signals() as stop, closing(Progress(quiet)) as progress:
         state = run_state(config, folder)
-        source = checked_source(config, folder, state, "--run-dir", own.env)
+        source = checked_source(request, state, "--run-dir")
         if idle := request.idle(source.task):
             raise BadInput("; ".join(idle.values()))
         if state is not RunState.NEW:

@@ -20,8 +20,10 @@ from rainbow.replay import ReplayMemory
 from rainbow.runs.machine import resident_memory
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
+from rainbow.training.exploration import Exploration
 from rainbow.training.metrics import IntervalMetrics
 from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due, lr_boost_at, lr_scale_at
+from rainbow.training.units import Units
 
 
 class Trainer:
@@ -40,12 +42,12 @@ class Trainer:
         self._episodes = 0
         self._warm_up_end = config.learning_starts
         self._reset_learner, self._reset_at_update = reset_learner, 0
-        self._action_count, self._layout = spaces.action_count, spaces.layout
         self._episodes_are_lost = False
         self._closed_envs: State | None = None
         self.refill_rounds = 0  # still to play before the run goes on
         self.reward_range = [0.0, 0.0]  # of all that the replay was given
-        self._exploration = np.random.default_rng(derive_seed(config.seed, "exploration"))
+        self._exploration = Exploration(config, spaces)
+        self._units = Units(config, self.learner, memory)
         self._metrics = IntervalMetrics(spaces.action_names, config.sampling_exponent)
         self._pending: deque[tuple[np.ndarray, PendingUpdate]] = deque()
         self._start_episodes()
@@ -75,16 +77,8 @@ class Trainer:
 
     def _choose_actions(self) -> np.ndarray:
         """Greedy under the current noise, or with chance ε at random."""
-        actions = self.backend.act(self.envs.stacks)
-        if epsilon := epsilon_at(self.config, self.step):
-            explore = self._exploration.random(len(actions)) < epsilon
-            actions = np.where(explore, self._random_actions(), actions)
-        return actions
-
-    def _random_actions(self) -> np.ndarray:
-        if (allowed := self._layout.allowed(self.envs.stacks)) is None:
-            return self._exploration.integers(self._action_count, size=self.config.num_envs)
-        return np.where(allowed, self._exploration.random(allowed.shape), -1).argmax(1)
+        stacks = self.envs.stacks
+        return self._exploration.choose(self.backend.act(stacks), stacks, epsilon_at(self.config, self.step))
 
     def _collect(self, frames: np.ndarray) -> np.ndarray:
         """Finish the steps that began at `frames`, and add them to the replay."""
@@ -102,6 +96,8 @@ class Trainer:
             outcomes["final_frame"],
             outcomes["life_lost"] if self.config.life_loss_terminal else None,
         )
+        self._units.observe(frames)
+        self._exploration.start_episodes(np.flatnonzero(outcomes["terminated"] | outcomes["truncated"]).tolist())
         return outcomes
 
     def _learn(self, due_steps: range) -> None:
@@ -115,6 +111,7 @@ class Trainer:
 
     def _start_update(self, step: int) -> None:
         config, updates = self.config, self.learner.updates
+        self._units.fit_if_due()
         updates_since_reset = updates - self._reset_at_update
         horizon = horizon_at(config, updates_since_reset)  # n and γ
         lr_scale = lr_scale_at(config, step) * lr_boost_at(config, updates_since_reset)
@@ -182,7 +179,8 @@ class Trainer:
             "refill_rounds": self.refill_rounds,
             "reward_range": self.reward_range,
             "reset_at_update": self._reset_at_update,
-            "exploration": self._exploration.bit_generator.state,
+            "exploration": self._exploration.state_dict(),
+            "units": self._units.state_dict(),
             "metrics": self._metrics.state_dict(),
             "learner": self.learner.state_dict(),
             "envs": self._closed_envs or self._save_envs(),
@@ -194,7 +192,8 @@ class Trainer:
         self._reset_at_update = state["reset_at_update"]
         self.refill_rounds = state["refill_rounds"]
         self.reward_range = state["reward_range"]
-        self._exploration.bit_generator.state = state["exploration"]
+        self._exploration.load_state_dict(state["exploration"])
+        self._units.load_state_dict(state["units"])
         self._metrics.load_state_dict(state["metrics"])
         self.backend.load_state_dict(state["learner"])
         if reason := self.envs.load_state_dict(state["envs"]) if state["envs"] else "an environment failed":
@@ -209,6 +208,7 @@ class Trainer:
     def _start_episodes(self) -> None:
         seeds = {row: derive_seed(self.config.seed, "game", row, self.step) for row in range(self.config.num_envs)}
         self.envs.reset(seeds)
+        self._exploration.start_episodes(list(seeds))
 
     def _save_envs(self) -> State | None:
         with self._losing_episodes_on_failure():

@@ -20,9 +20,9 @@ class Munchausen:
         self, network: Network, batch: TensorBatch, now: Tensor, choosing: Tensor, valuing: Tensor
     ) -> TDTarget:
         """R + α clip(T log π(a | s), −1, 0) + γ (Σₐ π(a | s′) Z′(s′, a) + T × the entropy of π(· | s′))"""
-        log_chances = self.log_policy(network.q_values(now), batch.allowed)
+        log_chances = self.log_policy(network.q_head.q_values(now), batch.allowed)
         penalty = self.scale * (self.temperature * log_chances.gather(1, batch.actions[:, None])[:, 0]).clamp(-1, 0)
-        next_chances = self.log_policy(network.q_values(choosing), batch.next_allowed).exp()
+        next_chances = self.log_policy(network.q_head.q_values(choosing), batch.next_allowed).exp()
         returns = batch.returns + penalty + batch.discounts * (self.temperature * entropy(next_chances))
         return TDTarget(network.q_head.mix(valuing, next_chances), returns, batch.discounts)
 

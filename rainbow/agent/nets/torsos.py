@@ -1,6 +1,7 @@
 """Torsos: modules from float32 inputs [batch, *input_shape] to features [batch, feature_count]."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -11,6 +12,8 @@ from rainbow.agent.nets.initial_weights import rescale
 from rainbow.agent.nets.inputs import InputShape, each_input
 from rainbow.agent.nets.layers import AdaptiveMaxPool, Convolution, Dense
 from rainbow.agent.nets.normalisation import ChannelNorm
+from rainbow.agent.nets.recurrent import GRU, Recurrent
+from rainbow.agent.nets.units import Standardise
 from rainbow.agent.own_parts import describe_value, make_module
 from rainbow.agent.seeding import seeded
 from rainbow.errors import BadInput
@@ -59,6 +62,15 @@ class VectorLayers(ReluLayers):
         return super().forward(inputs.flatten(1))
 
 
+class Standardised(nn.Module):
+    def __init__(self, size: int, layers: nn.Module) -> None:
+        super().__init__()
+        self.standardise, self.layers = Standardise(size), layers
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.layers(self.standardise(inputs))
+
+
 class Encoders(nn.ModuleList):
     """One for each key of a Dict, in order, with their features side by side."""
 
@@ -67,10 +79,29 @@ class Encoders(nn.ModuleList):
 
 
 def built_in_torso(settings: NetworkSettings, layout: Layout, generator: torch.Generator) -> Torso:
-    torsos = [_encoder(settings, each, generator) for each in layout.inputs]
+    if layout.has_previous:
+        return _recurrent_torso(settings, layout, generator)
+    torsos = [_standardised(_encoder(settings, each, generator), each, settings) for each in layout.inputs]
     if not layout.is_dict:
         return torsos[0]
     return Torso(Encoders(each.module for each in torsos), (sum(each.feature_count for each in torsos),))
+
+
+def _recurrent_torso(settings: NetworkSettings, layout: Layout, generator: torch.Generator) -> Torso:
+    """A vector goes straight into the GRU, which has a layer for its inputs."""
+    one_frame, units, encoders = replace(settings, history=1), settings.hidden_units, []
+    for each in layout.inputs:
+        encoder = Torso(nn.Identity(), each.shape) if each.kind == "vector" else _encoder(one_frame, each, generator)
+        encoders.append(_standardised(encoder, each, settings))
+    gru = GRU(sum(each.feature_count for each in encoders), units, generator)
+    after = _encoder(one_frame, Input("vector", (units,), "float32"), generator)
+    return Torso(Recurrent([each.module for each in encoders], gru, after.module, settings.history), (units,))
+
+
+def _standardised(encoder: Torso, reads: Input, settings: NetworkSettings) -> Torso:
+    if not (settings.standardise and reads.kind == "vector"):
+        return encoder
+    return encoder._replace(module=Standardised(reads.shape[0], encoder.module))
 
 
 def _encoder(settings: NetworkSettings, reads: Input, generator: torch.Generator) -> Torso:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from rainbow.agent.learner import Learner, UpdateResult
-from rainbow.agent.nets.layers import Convolution, noise_factors
+from rainbow.agent.nets.layers import noise_factors
 from rainbow.agent.network import Network, Stream
 from rainbow.agent.noise import ONLINE, TARGET
 from rainbow.agent.optimiser import Adam
@@ -18,28 +18,38 @@ from rainbow.agent.seeding import seeded
 from rainbow.archive import State
 from rainbow.backends.cpu import adam
 from rainbow.backends.cpu.arrays import as_matrix, buffer, zeros
-from rainbow.backends.cpu.convolutions import TorsoPass, TorsoWeights
 from rainbow.backends.cpu.loss import dueling_logits, loss_and_gradients
-from rainbow.backends.cpu.patches import Patches
 from rainbow.backends.cpu.products import padded
 from rainbow.backends.cpu.shifts import shifted
 from rainbow.backends.cpu.streams import StreamPass, live_units
+from rainbow.backends.cpu.torsos import ATARI_LAYOUT, Torsos
 from rainbow.backends.protocol import PendingUpdate
 from rainbow.layout import Layout
 from rainbow.replay.memory import Batch, Future
+from rainbow.settings.config import Config
 
-# The settings that this backend follows at any value. Every other must be at its default, and inputs must be images.
+# The settings that this backend follows at any value. Every other must be at its default.
 IMPLEMENTED = frozenset({
     "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
     "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
     "target_rate", "weight_decay", "first_learning_rate", "act_with_target", "shift_pixels",
+    "adaptive_range", "standardise",
     "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
 })  # fmt: skip
 # And those that it follows at some values.
-CHOICES = {"torso": ("paper", "data-efficient", "small"), "augmentation": ("shift",), "head": ("categorical",)}
-LAYOUT = Layout.plain((84, 84))
+_CHOICES = {"torso": ("paper", "data-efficient", "small"), "head": ("categorical",)}
+# Atari's images have kernels of their own, which can shift, but are written for four frames and no layer norm.
+_ATARI_CHOICES, _NOT_ON_ATARI = {"augmentation": ("shift",)}, frozenset({"history", "layer_norm"})
 
 VALUE, ADVANTAGE = 0, 1
+
+
+def implemented(config: Config, layout: Layout) -> frozenset[str]:
+    """The settings that this backend follows, at the values that `config` has."""
+    is_atari = layout == ATARI_LAYOUT
+    choices = _CHOICES | (_ATARI_CHOICES if is_atari else {})
+    followed = IMPLEMENTED | {name for name, values in choices.items() if getattr(config, name) in values}
+    return followed if is_atari else followed | _NOT_ON_ATARI
 
 
 class FastCpuBackend:
@@ -56,15 +66,8 @@ class FastCpuBackend:
         self._settings = settings = learner.settings
         optimiser = cast(Adam, learner.optimiser)
         network = learner.online
-        size, frame_size = settings.batch_size, network.input_shape[-1]
-        layers, target_layers = _convolutions(network), _convolutions(learner.target)
-        self._patches, self._next_patches, self._acting_patches = (
-            Patches(layers, count, frame_size) for count in (size, size, num_envs)
-        )
-        self._convolutions, self._target_convolutions = TorsoWeights(layers), TorsoWeights(target_layers)
-        self._torso = TorsoPass(self._convolutions, self._patches)
-        self._next_torso = TorsoPass(self._convolutions, self._next_patches)
-        self._target_torso = TorsoPass(self._target_convolutions, self._next_patches)
+        size = settings.batch_size
+        self._torsos = Torsos(network, learner.target, settings.act_with_target, size, num_envs)
 
         # Both online passes share one reading of the large weights: columns for obs, then columns for next_obs.
         self._streams = _stream_passes(network, 2 * size, size)
@@ -73,18 +76,16 @@ class FastCpuBackend:
         self._target_features = zeros(network.feature_count, padded(size))
         self._features_by_sample = buffer(size, network.feature_count)
 
-        acting_convolutions = self._target_convolutions if settings.act_with_target else self._convolutions
-        self._acting_torso = TorsoPass(acting_convolutions, self._acting_patches)
         self._acting_streams = self._target_streams if settings.act_with_target else self._streams
         self._acting_features = buffer(num_envs, network.feature_count)
 
-        self._support = network.support.numpy()
+        self._support = network.q_head.get_buffer("support").numpy()
         self._adam_steps = optimiser.steps.numpy()
         self._trained = {
             parameter: tuple(map(as_matrix, (parameter, optimiser.first_moments[name], optimiser.second_moments[name])))
             for name, parameter in optimiser.parameters.items()
         }
-        self._torso_tensors = [tensor for layer in layers for tensor in (layer.weight, layer.bias)]
+        self._torso_tensors = list(network.torso.parameters())
         self._torso_gradients = [buffer(*as_matrix(tensor).shape) for tensor in self._torso_tensors]
 
         self._second_thread = (
@@ -98,11 +99,11 @@ class FastCpuBackend:
         if self._settings.act_with_target:  # each update forms these anew, under the target's own noise
             for stream in self._acting_streams:
                 stream.form(self._factors[ONLINE])
-        self._acting_patches.find(stacks)
-        self._acting_torso.forward()
-        self._acting_torso.write_features(self._acting_features.T)
+        self._torsos.acting_obs.find(stacks)
+        self._torsos.acting.forward()
+        self._torsos.acting.write_features(self._acting_features.T)
         outputs = (stream.forward_few(self._acting_features) for stream in self._acting_streams)
-        return self._best_actions(dueling_logits(*(np.ascontiguousarray(each.T) for each in outputs)))
+        return self._best_actions(dueling_logits(*(np.ascontiguousarray(each.T) for each in outputs)), stacks)
 
     def stack_buffer(self) -> None:
         return None
@@ -112,7 +113,7 @@ class FastCpuBackend:
             raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
         result = self.learner.update(partial(self._gradient_step, batch, lr_scale))
         if self.learner.target_copied_at == self.learner.updates:
-            self._target_convolutions.refresh()
+            self._torsos.refresh(self.learner.target)
         return lambda: result
 
     def redraw_noise(self) -> None:
@@ -129,8 +130,9 @@ class FastCpuBackend:
 
     def _compile_kernels(self) -> None:
         """The first use after an install takes many seconds, which must not come between a signal and its save."""
-        size = self._settings.batch_size
-        stacks, ones = np.zeros((size, *self.learner.online.input_shape), np.uint8), np.ones(size, np.float32)
+        size, network = self._settings.batch_size, self.learner.online
+        stacks = np.zeros((size, network.settings.history, *network.layout.frame_shape), network.layout.frame_dtype)
+        ones = np.ones(size, np.float32)
         with seeded(0, self.learner.device):
             batch = self._augmented(Batch(stacks, np.zeros(size, np.int64), ones, ones, stacks, ones, ones))
         self._find_gradients(batch)
@@ -156,19 +158,21 @@ class FastCpuBackend:
         return UpdateResult(priorities, loss, gradient_norm, {"q_mean": q_mean, "end_atom_mass": end_atom_mass})
 
     def _see_obs(self, obs: np.ndarray) -> None:
-        self._patches.find(obs)
-        self._torso.forward()
-        self._torso.write_features(self._features[:, : len(obs)])
-        self._torso.write_features(self._features_by_sample.T)
+        torsos = self._torsos
+        torsos.obs.find(obs)
+        torsos.online.forward()
+        torsos.online.write_features(self._features[:, : len(obs)])
+        torsos.online.write_features(self._features_by_sample.T)
         for stream in self._target_streams:  # here, because the other half has two torsos to run
             stream.form(self._factors[TARGET])
 
     def _see_next_obs(self, next_obs: np.ndarray) -> None:
-        self._next_patches.find(next_obs)
-        self._next_torso.forward()
-        self._next_torso.write_features(self._features[:, len(next_obs) :])
-        self._target_torso.forward()
-        self._target_torso.write_features(self._target_features)
+        torsos = self._torsos
+        torsos.next_obs.find(next_obs)
+        torsos.next_online.forward()
+        torsos.next_online.write_features(self._features[:, len(next_obs) :])
+        torsos.target.forward()
+        torsos.target.write_features(self._target_features)
 
     def _streams_forward(self) -> None:
         live, target_live = (live_units(each, each.shape[1]) for each in (self._features, self._target_features))
@@ -182,24 +186,29 @@ class FastCpuBackend:
     def _loss(self, batch: Batch) -> tuple[np.ndarray, float, float, float]:
         size = self._settings.batch_size
         logits = dueling_logits(*(stream.outputs for stream in self._streams))
-        next_actions = self._best_actions(logits[:, :, size : 2 * size])
-        return loss_and_gradients(
+        next_actions = self._best_actions(logits[:, :, size : 2 * size], batch.next_obs)
+        returns, discounts, scale, offset = batch.returns, batch.discounts, 1.0, 0.0
+        if (online := self.learner.online.value_scale) and (target := self.learner.target.value_scale):
+            scale, offset = online.scale.item(), online.offset.item()
+            returns = (returns + discounts * target.offset.item() - offset) / scale
+            discounts = discounts * (target.scale.item() / scale)
+        priorities, loss, q_mean, end_atom_mass = loss_and_gradients(
             logits,
             dueling_logits(*(stream.outputs for stream in self._target_streams)),
-            (batch.actions, next_actions, batch.returns, batch.discounts, batch.weights),
+            (batch.actions, next_actions, returns, discounts, batch.weights),
             self._support,
             self._settings.priority_signal == "kl",
             *(stream.output_gradients for stream in self._streams),
         )
+        return priorities, loss, offset + scale * q_mean, end_atom_mass
 
     def _back_to_features(self) -> None:
         live = live_units(self._features, self._settings.batch_size)
         self._for_both_streams(lambda stream: self._streams[stream].back_to_features(live))
 
     def _back_through_torso(self) -> float:
-        # The rows of features that were all 0 hold old numbers, which the last ReLU masks.
         value, advantage = (stream.feature_gradients for stream in self._streams)
-        self._torso.backward(value + advantage, self._torso_gradients)
+        self._torsos.online.backward(value + advantage, self._torso_gradients)
         return sum(map(adam.squared_norm, self._torso_gradients))
 
     def _back_to_stream_weights(self) -> float:
@@ -215,13 +224,13 @@ class FastCpuBackend:
             if stream == VALUE:  # the smaller of the two
                 for tensor, gradient in zip(self._torso_tensors, self._torso_gradients, strict=True):
                     adam.move(self._trained[tensor], gradient, step if tensor.ndim > 1 else step.without_decay())
-                self._convolutions.refresh()
+                self._torsos.refresh(self.learner.online)
 
         self._for_both_streams(move_stream)
 
     def _derive_weights(self) -> None:
-        self._convolutions.refresh()
-        self._target_convolutions.refresh()
+        self._torsos.refresh(self.learner.online)
+        self._torsos.refresh(self.learner.target)
         self._form_online_weights()
 
     def _form_online_weights(self) -> None:
@@ -229,11 +238,13 @@ class FastCpuBackend:
         for stream in self._streams:
             stream.form(self._factors[ONLINE])
 
-    def _best_actions(self, logits: np.ndarray) -> np.ndarray:
-        """[actions, atoms, batch] → [batch]"""
+    def _best_actions(self, logits: np.ndarray, stacks: np.ndarray) -> np.ndarray:
+        """[actions, atoms, batch] → [batch]. The stacks hold any masks."""
         with np.errstate(invalid="ignore"):  # divergence is reported once, from the loss
             odds = np.exp(logits - logits.max(1, keepdims=True))
-            return (np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)).argmax(0)
+            q_values = np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)
+        allowed = self.learner.online.layout.allowed(stacks)
+        return (q_values if allowed is None else np.where(allowed.T, q_values, -np.inf)).argmax(0)
 
     def _for_both_streams(self, work: Callable[[int], None]) -> None:
         self._side_by_side(partial(work, ADVANTAGE), partial(work, VALUE))
@@ -253,10 +264,6 @@ def _start_second_thread(threads: int) -> None:
     # Both settings belong to the thread that makes them.
     torch.set_num_threads(torch_threads_per_half(threads))
     torch.set_flush_denormal(True)
-
-
-def _convolutions(network: Network) -> list[Convolution]:
-    return cast(list[Convolution], list(network.torso.children()))
 
 
 def _stream_passes(network: Network, columns: int, batch_size: int) -> list[StreamPass]:

@@ -78,16 +78,16 @@ class StreamPass:
 
     def forward(self, features: np.ndarray, live_features: np.ndarray) -> None:
         multiply(self._hidden_weight.formed, features, self._hidden, self._all_hidden, live_features)
-        _add_bias(self._hidden, self._hidden_bias.formed[0], True)
+        add_bias(self._hidden, self._hidden_bias.formed[0], True)
         live_hidden = live_units(self._hidden, self._hidden.shape[1])
         multiply(self._output_weight.formed, self._hidden, self.outputs, self._all_outputs, live_hidden)
-        _add_bias(self.outputs, self._output_bias.formed[0], False)
+        add_bias(self.outputs, self._output_bias.formed[0], False)
 
     def back_to_features(self, live_features: np.ndarray) -> None:
         """From `output_gradients` to the live rows of `feature_gradients`."""
         self._live_hidden = live = live_units(self._hidden, len(self._samples))
         multiply(self._output_weight.formed.T, self.output_gradients, self._hidden_gradients, live, self._all_outputs)
-        _back_through_relu(self._hidden_gradients, self._hidden, self._hidden_bias.gradient[0])
+        back_through_relu(self._hidden_gradients, self._hidden, self._hidden_bias.gradient[0])
         multiply(self._hidden_weight.formed.T, self._hidden_gradients, self.feature_gradients, live_features, live)
 
     def back_to_weights(self, features_by_sample: np.ndarray, factors: np.ndarray) -> float:
@@ -114,7 +114,7 @@ def live_units(activations: np.ndarray, columns: int) -> np.ndarray:
 
 
 @kernel
-def _add_bias(units: np.ndarray, bias: np.ndarray, activate: bool) -> None:
+def add_bias(units: np.ndarray, bias: np.ndarray, activate: bool) -> None:
     for unit in range(len(units)):
         shift = bias[unit]
         for sample in range(units.shape[1]):
@@ -122,7 +122,7 @@ def _add_bias(units: np.ndarray, bias: np.ndarray, activate: bool) -> None:
 
 
 @summing_kernel
-def _back_through_relu(gradients: np.ndarray, activations: np.ndarray, bias_gradient: np.ndarray) -> None:
+def back_through_relu(gradients: np.ndarray, activations: np.ndarray, bias_gradient: np.ndarray) -> None:
     for unit in range(len(gradients)):
         total = ZERO
         for sample in range(gradients.shape[1]):

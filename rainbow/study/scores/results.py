@@ -25,7 +25,7 @@ from rainbow.study.sweeps.grid import MOST_RUNS, VARIANTS
 
 # All else in an evaluation's protocol must agree. The choice of games changes how noisy a score is, and not what it
 # measures; and how observations are read, and wrappers that leave the score alone, count as the agent's.
-_NOT_PROTOCOL = ("episodes", "frame_budget", "seed", "wrappers", BARE_REWARDS, *READING)
+_NOT_PROTOCOL = ("episodes", "frame_budget", "seed", "wrappers", "all_masks", BARE_REWARDS, *READING)
 _NOT_THE_AGENTS = ("game", "env", "seed", "schedule_steps")
 AGENT_SETTINGS = [
     name for name, each in FIELDS.items() if not each.metadata["resumable"] and name not in _NOT_THE_AGENTS

@@ -2,11 +2,9 @@
 
 from collections import Counter
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.request import Request
@@ -25,13 +23,13 @@ class Checked(NamedTuple):
 
 
 def check_jobs(requests: list[Request]) -> list[Checked]:
-    make_source, jobs = cache(EnvSource), []
+    jobs = []
     for request in requests:
         config, folder = request.config, RunFolder(request.run_dir)
         state = run_state(config, folder, "--out")
         if state is RunState.NEW and config.init_from and not Path(config.init_from).exists():
             raise BadInput(f"{config.init_from} is missing")
-        jobs.append(Checked(request, state, checked_source(config, folder, state, "--out", None, make_source).task))
+        jobs.append(Checked(request, state, checked_source(request, state, "--out").task))
     first_seed = [job for job in jobs if job.request.config.seed == requests[0].config.seed]
     _refuse_idle_settings(first_seed)
     _refuse_twins(first_seed)

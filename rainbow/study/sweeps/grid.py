@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from rainbow.envs.published import published_scores
+from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.runs.request import Request, new_config, run_name, safe_name, settle
-from rainbow.settings.config import SWITCHES, Config
+from rainbow.settings.config import SWITCHES, Config, EnvSettings
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, TomlFile, read_layer
 from rainbow.settings.ingredients import WITHOUT
@@ -60,17 +61,19 @@ class Grid:
         if count > MOST_RUNS:
             raise BadInput(f"this sweep has {count:,} runs, and the limit is {MOST_RUNS:,}")
         variants = self._crossed_with_the_axes(variants, out)
+        source = EnvSource(EnvSettings())
         firsts = []  # each task and variant, with its first seed
         for task in tasks or [{}]:
+            begun = sorted((out / safe_name(task["env"])).glob("paper-*")) if "env" in task else []
             for name, layer in variants.items():
                 layers = (_DEFAULTS, *self.settings, task, layer)
-                config = new_config(*layers)
+                config = new_config(source, *layers, begun_in=begun)
                 firsts.append((config if variant_name(config) == name else replace(config, label=name), layers))
         by_path: dict[Path, Request] = {}
         for offset, (first, layers) in product(range(self.seeds), firsts):
             config = replace(first, seed=first.seed + offset)
             own = {"seed": config.seed, "label": config.label}
-            request = Request(config, out / run_name(config), (own, *layers))
+            request = Request(config, out / run_name(config), source, (own, *layers))
             if by_path.setdefault(run_name(config), request).config != config:
                 raise BadInput(f"two different runs would share the folder {run_name(config)}; rename or drop one")
         settled = {path: settle(request) for path, request in by_path.items()}

@@ -11,7 +11,7 @@ from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import duration
 from rainbow.settings.config import Config, off_default
-from rainbow.settings.parts import Parts
+from rainbow.settings.parts import Parts, is_code
 from rainbow.settings.values import as_flag
 from rainbow.settings.variants import variant_name
 from rainbow.training.build import Hardware
@@ -68,10 +68,10 @@ class Plan:
             "run folder": str(self.folder.path),
         }
         lines = [f"{name:<11}{text}" for name, text in rows.items() if text]
-        if self.source.spaces.layout.kinds == {"vector"} and config.preset != "classic-control":
-            lines.append(f"The {config.preset} preset is tuned for Atari; --preset classic-control suits vectors.")
-        elif hardware.device.type == "cpu" and config.total_updates >= _DAYS_OF_UPDATES_ON_A_CPU:
-            lines.append("On a CPU this will take days. --preset fast learns in minutes.")
+        if hardware.device.type == "cpu" and config.total_updates >= _DAYS_OF_UPDATES_ON_A_CPU:
+            quick = "fast" if config.game else "auto"
+            remedy = "" if config.preset == quick else f" --preset {quick} learns in minutes."
+            lines.append(f"On a CPU this will take {'days' if config.game else 'hours or days'}.{remedy}")
         elif hardware.device.type == "cuda" and config.game and config.num_envs < config.update_period_steps:
             lines.append(
                 f"With {config.num_envs} environment(s) the GPU mostly waits. "
@@ -97,24 +97,26 @@ class Plan:
         facts = [f"{spaces.action_count} actions" + (", masked" if spaces.layout.mask_size else "")]
         facts += [f"sticky with chance {config.sticky_actions:g}"] if config.sticky_actions else []
         facts += ["rewards clipped to [-1, 1] for learning"] if config.env and config.clip_rewards else []
-        shown = ("mode", "difficulty", "env_kwargs", "wrappers")
+        shown = ("mode", "difficulty", "env_kwargs", "wrappers", *(["max_episode_frames"] if config.env else []))
         facts += [as_flag(name, value) for name, value in off_default(config.rules).items() if name in shown]
         return f"{config.task} ({', '.join(facts)})"
 
     def _describe_reading(self) -> str:
-        spaces, lines = self.source.spaces, []
+        config, spaces, lines = self.config, self.source.spaces, []
         for each in spaces.layout.inputs:
-            stored, seen = ("×".join(map(str, shape)) for shape in (each.shape, each.seen_shape(self.config.history)))
-            key, scale = "" if each.key is None else f"{each.key}: ", "÷ 255" if each.kind == "image" else "unscaled"
+            stored, seen = ("×".join(map(str, shape)) for shape in (each.shape, each.seen_shape(config.history)))
+            key = "" if each.key is None else f"{each.key}: "
+            is_standardised = each.kind == "vector" and config.standardise and not is_code(config.torso)
+            scale = "÷ 255" if each.kind == "image" else "standardised" if is_standardised else "unscaled"
             lines.append(f"{key}{each.kind}, {each.dtype} {stored}; the network sees {seen}, {scale}")
         lines += [f"{key}: text, which is left out" for key in spaces.left_out]
-        if self.config.history != self.requested.history:
+        if spaces.layout.stacked and config.history == 1:
             lines.append("the frames come stacked, so they are not stacked again")
         return ("\n" + " " * 11).join(lines)
 
 
 def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts) -> Plan:
-    requested, config = config, replace(config, history=1) if source.spaces.layout.stacked else config
+    requested = config
     if one_copy := source.spaces.one_copy:
         config = replace(config, num_envs=1, workers=0, eval_every=0, eval_processes=0)
     device, cores = find_device(config.device), machine.available_cores()

@@ -1,0 +1,42 @@
+"""What frees a network from a task's units. Both modules hold only buffers, which `training/units.py` keeps fitted."""
+
+import torch
+from torch import Tensor, nn
+
+MOST_DEVIATIONS = 10.0
+
+
+class ValueScale(nn.Module):
+    """A return is offset + scale × a value in the head's units."""
+
+    scale: Tensor
+    offset: Tensor
+    is_fitted: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("offset", torch.zeros(()))
+        self.register_buffer("is_fitted", torch.tensor(False))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.offset + self.scale * values
+
+    def in_head_units(self, returns: Tensor, discounts: Tensor, target: "ValueScale") -> tuple[Tensor, Tensor]:
+        """The R and γ for which R + γv is in this head's units, when v is in those of the `target` network's head."""
+        return (returns + discounts * target.offset - self.offset) / self.scale, discounts * (target.scale / self.scale)
+
+
+class Standardise(nn.Module):
+    """(x − mean) × gain for each feature, within ±10. The gain is 0 until the feature has been seen to vary."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(size))
+        self.register_buffer("gain", torch.zeros(size))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return ((inputs - self.mean) * self.gain).clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)

@@ -1,0 +1,129 @@
+"""The torso's passes in a fast update. There is one way for Atari's images, one for vectors, and autograd for the rest.
+
+Features are written as [features, batch]. Every torso ends in a ReLU, which masks the gradients of features that
+were 0 for the whole batch: the streams leave old numbers there.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol, cast
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rainbow.agent.nets.layers import Convolution
+from rainbow.agent.network import Network
+from rainbow.backends.cpu.arrays import as_matrix
+from rainbow.backends.cpu.convolutions import TorsoPass, TorsoWeights
+from rainbow.backends.cpu.patches import Patches
+from rainbow.backends.cpu.vectors import VectorPass
+from rainbow.layout import Layout
+
+ATARI_LAYOUT = Layout.plain((84, 84))
+
+
+class Pass(Protocol):
+    """One network's torso over one batch."""
+
+    def forward(self) -> None: ...
+
+    def write_features(self, features: np.ndarray) -> None: ...
+
+    def backward(self, feature_gradients: np.ndarray, out: Sequence[np.ndarray]) -> None:
+        """`out` takes the gradient of each of the torso's parameters, shaped as by `as_matrix`."""
+
+
+class Reader(Protocol):
+    """Holds a batch of stacks for the passes that read it."""
+
+    def find(self, stacks: np.ndarray) -> None: ...
+
+
+class Torsos:
+    """The four passes: the online torso over s and over s′, the target's over s′, and the acting one's."""
+
+    def __init__(self, online: Network, target: Network, acts_with_target: bool, batch_size: int, num_envs: int):
+        self._weights: dict[Network, TorsoWeights] = {}
+        make_reader: Callable[[int], Reader]
+        make_pass: Callable[..., Pass]
+        if online.layout == ATARI_LAYOUT:
+            self._weights = {each: TorsoWeights(_convolutions(each)) for each in (online, target)}
+            make_reader = lambda count: Patches(_convolutions(online), count, online.input_shape[-1])  # noqa: E731
+            make_pass = lambda network, patches, _: TorsoPass(self._weights[network], patches)  # noqa: E731
+        else:
+            is_dense = online.layout.kinds == {"vector"} and not online.layout.has_previous
+            make_reader, make_pass = Stacks, _dense_pass if is_dense else AutogradPass
+        self.obs, self.next_obs, self.acting_obs = map(make_reader, (batch_size, batch_size, num_envs))
+        self.online = make_pass(online, self.obs, True)
+        self.next_online, self.target = (make_pass(each, self.next_obs, False) for each in (online, target))
+        self.acting = make_pass(target if acts_with_target else online, self.acting_obs, False)
+
+    def refresh(self, network: Network) -> None:
+        """Call this whenever that network's weights have changed."""
+        if self._weights:
+            self._weights[network].refresh()
+
+
+class Stacks:
+    stacks: np.ndarray
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def find(self, stacks: np.ndarray) -> None:
+        self.stacks = stacks
+
+
+class AutogradPass:
+    _features: Tensor
+
+    def __init__(self, network: Network, reader: Stacks, is_learned_from: bool) -> None:
+        self._network, self._reader, self._is_learned_from = network, reader, is_learned_from
+        self._parameters = list(network.torso.parameters())
+
+    def forward(self) -> None:
+        with torch.set_grad_enabled(self._is_learned_from):
+            self._features = self._network.torso(self._network.scale(torch.from_numpy(self._reader.stacks)))
+
+    def write_features(self, features: np.ndarray) -> None:
+        torch.from_numpy(features)[:, : self._reader.count] = self._features.detach().T
+
+    def backward(self, feature_gradients: np.ndarray, out: Sequence[np.ndarray]) -> None:
+        by_sample = torch.from_numpy(feature_gradients)[:, : self._reader.count].T.contiguous()
+        for gradient, matrix in zip(torch.autograd.grad(self._features, self._parameters, by_sample), out, strict=True):
+            matrix[...] = as_matrix(gradient.contiguous(memory_format=_format_of(gradient)))
+
+
+class DensePass:
+    """A `VectorPass` for each input, with their features one below another."""
+
+    def __init__(self, network: Network, reader: Stacks) -> None:
+        encoders = list(network.torso.children()) if network.layout.is_dict else [network.torso]
+        self._layout, self._reader, self._units = network.layout, reader, network.settings.hidden_units
+        self._passes = [VectorPass(each, reader.count) for each in encoders]
+
+    def forward(self) -> None:
+        for each, stacks in zip(self._passes, self._layout.unpack(self._reader.stacks), strict=True):
+            each.forward(np.ascontiguousarray(stacks))
+
+    def write_features(self, features: np.ndarray) -> None:
+        count, units = self._reader.count, self._units
+        for index, each in enumerate(self._passes):
+            features[index * units : (index + 1) * units, :count] = each.features[:, :count]
+
+    def backward(self, feature_gradients: np.ndarray, out: Sequence[np.ndarray]) -> None:
+        units, tensors = self._units, len(out) // len(self._passes)
+        for index, each in enumerate(self._passes):
+            each.backward(feature_gradients[index * units : (index + 1) * units], out[index * tensors :][:tensors])
+
+
+def _dense_pass(network: Network, reader: Stacks, _is_learned_from: bool) -> DensePass:
+    return DensePass(network, reader)
+
+
+def _format_of(gradient: Tensor) -> torch.memory_format:
+    return torch.channels_last if gradient.ndim == 4 else torch.contiguous_format
+
+
+def _convolutions(network: Network) -> list[Convolution]:
+    return cast(list[Convolution], list(network.torso.children()))
