@@ -60,11 +60,11 @@ class Layout:
     def has_previous(self) -> bool:
         return self.inputs[0].key == PREVIOUS
 
-    @property
+    @cached_property
     def is_dict(self) -> bool:
         return self.inputs[0].key is not None
 
-    @property
+    @cached_property
     def is_packed(self) -> bool:
         return self.is_dict or self.mask_size > 0
 
@@ -81,7 +81,7 @@ class Layout:
     def frame_shape(self) -> tuple[int, ...]:
         return (self.record.itemsize,) if self.is_packed else self.inputs[0].shape
 
-    @property
+    @cached_property
     def frame_dtype(self) -> np.dtype:
         return np.dtype(np.uint8 if self.is_packed else self.inputs[0].dtype)
 

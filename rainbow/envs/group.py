@@ -34,26 +34,24 @@ class EnvGroup:
         self.envs = {row: source.make(render) for row in rows}
         self._scores = dict.fromkeys(rows, 0.0)
         self._table = table
+        self._figures = table[list(table.dtype.names or ())[:-2]]  # a view of all but the frames
 
     def reset(self, seeds: dict[int, int]) -> None:
         for row in self.envs.keys() & seeds.keys():
             self._start_episode(row, seeds[row])
 
     def step(self) -> None:
+        table, actions = self._table, self._table["action"].tolist()
         for row, env in self.envs.items():
-            entry = self._table[row]
-            if entry["action"] == IDLE:
+            if (action := actions[row]) == IDLE:
                 continue
-            frame, reward, terminated, truncated, info = env.step(int(entry["action"]))
+            frame, reward, terminated, truncated, info = env.step(action)
             self._scores[row] += info.get("bare_reward", reward)
-            entry["reward"], entry["score"] = reward, self._scores[row]
-            entry["terminated"], entry["truncated"] = terminated, truncated
-            entry["life_lost"], entry["episode_frames"] = info["life_lost"], info["episode_frames"]
+            figures = action, reward, self._scores[row], info["episode_frames"], terminated, truncated, info["life_lost"]
+            self._figures[row] = figures
+            table["final_frame" if terminated or truncated else "frame"][row] = frame
             if terminated or truncated:
-                entry["final_frame"] = frame
                 self._start_episode(row, None)
-            else:
-                entry["frame"] = frame
 
     def save(self) -> dict[int, dict[str, Any]]:
         return {

@@ -1,5 +1,6 @@
 """From what an environment returns to a frame, checked against its spaces. A `Misfit` says what is wrong."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from rainbow.envs.reading import Leaf, has_channels_last, leaves
 from rainbow.layout import Input, Layout
 
 MASK = "action_mask"
+_MOST_SUMMED_IN_PYTHON = 100
 
 
 class Misfit(Exception):
@@ -46,10 +48,18 @@ def to_reward(reward: Any) -> float:
 
 
 def _to_input(target: Input, space: spaces.Space, value: Any) -> np.ndarray:
+    if target.kind == "vector" and _is_plain_vector(value, target.shape, space):
+        return value
     if target.kind == "vector" and not isinstance(space, spaces.Box):
         return _flattened(space, value)
     array = _as_declared(space, value, any_shape=target.kind == "vector")
     return _to_image(target, array) if target.kind == "image" else array.reshape(target.shape)
+
+
+def _is_plain_vector(value: Any, shape: tuple[int, ...], space: spaces.Space) -> bool:
+    """The usual case, told quickly. NaN and infinity show in the sum."""
+    is_plain = type(value) is np.ndarray and value.shape == shape and value.dtype == space.dtype == np.float32
+    return is_plain and len(value) <= _MOST_SUMMED_IN_PYTHON and math.isfinite(sum(value.tolist()))
 
 
 def _as_declared(space: spaces.Space, value: Any, any_shape: bool) -> np.ndarray:
@@ -82,6 +92,10 @@ def _flattened(space: spaces.Space, value: Any) -> np.ndarray:
             return np.concatenate([_flattened(space[key], value[key]) for key in keys])
         except (LookupError, TypeError):
             raise Misfit(f"an observation that lacks a part of its {type(space).__name__}; make them agree") from None
+    if isinstance(space, spaces.Discrete) and isinstance(value, int | np.integer) and 0 <= value - space.start < space.n:
+        one_hot = np.zeros(space.n, np.float32)
+        one_hot[value - space.start] = 1
+        return one_hot
     array = _as_declared(space, value, any_shape=True).reshape(space.shape or ())
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         if not space.contains(array):

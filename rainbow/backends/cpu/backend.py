@@ -17,6 +17,7 @@ from rainbow.agent.optimiser import Adam
 from rainbow.agent.seeding import seeded
 from rainbow.archive import State
 from rainbow.backends.cpu import adam
+from rainbow.backends.cpu.acting import few_q_values
 from rainbow.backends.cpu.arrays import as_matrix, buffer, zeros
 from rainbow.backends.cpu.loss import dueling_logits, loss_and_gradients
 from rainbow.backends.cpu.products import padded
@@ -42,6 +43,7 @@ _CHOICES = {"torso": ("paper", "data-efficient", "small"), "head": ("categorical
 _ATARI_CHOICES, _NOT_ON_ATARI = {"augmentation": ("shift",)}, frozenset({"history", "layer_norm"})
 
 VALUE, ADVANTAGE = 0, 1
+_MOST_ENVS_IN_ONE_KERNEL = 8  # beyond that, BLAS is quicker
 
 
 def implemented(config: Config, layout: Layout) -> frozenset[str]:
@@ -78,6 +80,7 @@ class FastCpuBackend:
 
         self._acting_streams = self._target_streams if settings.act_with_target else self._streams
         self._acting_features = buffer(num_envs, network.feature_count)
+        self._acts_in_one_kernel = "image" not in network.layout.kinds and num_envs <= _MOST_ENVS_IN_ONE_KERNEL
 
         self._support = network.q_head.get_buffer("support").numpy()
         self._adam_steps = optimiser.steps.numpy()
@@ -102,8 +105,11 @@ class FastCpuBackend:
         self._torsos.acting_obs.find(stacks)
         self._torsos.acting.forward()
         self._torsos.acting.write_features(self._acting_features.T)
-        outputs = (stream.forward_few(self._acting_features) for stream in self._acting_streams)
-        return self._best_actions(dueling_logits(*(np.ascontiguousarray(each.T) for each in outputs)), stacks)
+        features, streams = self._acting_features, self._acting_streams
+        if self._acts_in_one_kernel:
+            return self._best_actions(few_q_values(features, *(each.formed for each in streams), self._support), stacks)
+        outputs = (np.ascontiguousarray(each.forward_few(features).T) for each in streams)
+        return self._best_actions(self._q_values(dueling_logits(*outputs)), stacks)
 
     def stack_buffer(self) -> None:
         return None
@@ -186,7 +192,7 @@ class FastCpuBackend:
     def _loss(self, batch: Batch) -> tuple[np.ndarray, float, float, float]:
         size = self._settings.batch_size
         logits = dueling_logits(*(stream.outputs for stream in self._streams))
-        next_actions = self._best_actions(logits[:, :, size : 2 * size], batch.next_obs)
+        next_actions = self._best_actions(self._q_values(logits[:, :, size : 2 * size]), batch.next_obs)
         returns, discounts, scale, offset = batch.returns, batch.discounts, 1.0, 0.0
         if (online := self.learner.online.value_scale) and (target := self.learner.target.value_scale):
             scale, offset = online.scale.item(), online.offset.item()
@@ -238,11 +244,13 @@ class FastCpuBackend:
         for stream in self._streams:
             stream.form(self._factors[ONLINE])
 
-    def _best_actions(self, logits: np.ndarray, stacks: np.ndarray) -> np.ndarray:
-        """[actions, atoms, batch] → [batch]. The stacks hold any masks."""
+    def _q_values(self, logits: np.ndarray) -> np.ndarray:
+        """[actions, atoms, batch] → [actions, batch]"""
         with np.errstate(invalid="ignore"):  # divergence is reported once, from the loss
             odds = np.exp(logits - logits.max(1, keepdims=True))
-            q_values = np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)
+            return np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)
+
+    def _best_actions(self, q_values: np.ndarray, stacks: np.ndarray) -> np.ndarray:
         allowed = self.learner.online.layout.allowed(stacks)
         return (q_values if allowed is None else np.where(allowed.T, q_values, -np.inf)).argmax(0)
 

@@ -52,6 +52,7 @@ class StreamPass:
             self.matrices.append(NoisyMatrix(layer.weight, layer.weight_sigma, layer.output_noise, layer.input_noise))
             self.matrices.append(NoisyMatrix(layer.bias, layer.bias_sigma, None, layer.output_noise))
         self._hidden_weight, self._hidden_bias, self._output_weight, self._output_bias = self.matrices
+        self.formed = tuple(matrix.formed for matrix in self.matrices)
         (outputs, hidden), features = stream.output.weight.shape, stream.hidden.weight.shape[1]
         self._samples, self._all_hidden, self._all_outputs = (
             np.arange(batch_size),
