@@ -63,7 +63,8 @@ def leave_the_device_out(backend):
     backend._update_graph, backend._acting_graph = (lambda: result), (lambda: actions)
     for upload in (backend._batch, backend._stacks):
         upload._buffer = torch.empty_like(upload._buffer, device="meta")
-    backend.learner.noise = backend.learner.noise[:, :1]  # the call is the host's work, and the drawing the device's
+    noise = backend.learner.noise
+    noise.normals = noise.normals[:, :1]  # the call is the host's work, and the drawing the device's
 
 
 def microseconds_a_round(trainer):

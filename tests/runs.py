@@ -83,3 +83,9 @@ def flip_a_bit(path, position=-1):
     data = bytearray(path.read_bytes())
     data[position] ^= 1
     path.write_bytes(data)
+
+
+def by_series(run_dir):
+    """TensorBoard's one file has the evaluations wherever they arrived among the metrics."""
+    found = outcome(run_dir)
+    return found | {"tensorboard": sorted(found["tensorboard"], key=lambda scalar: scalar[1])}

@@ -34,6 +34,16 @@ def test_own_torso(run, capsys):
     assert trained.path.name == "smoke-torso-own_torso.torso-seed1" and "scores: [-" in capsys.readouterr().out
 
 
+def test_own_head(run, capsys):
+    (trained,) = run("own_head", steps=2400)
+    assert "head-own_head.Gaussian" in trained.path.name and "mean score" in capsys.readouterr().out
+
+
+def test_own_bonus(run):
+    (trained,) = run("own_bonus", steps=2400)
+    assert read_lines(trained.path / "metrics.jsonl")[-1]["reward_bonus"] > 0
+
+
 def test_own_auxiliary_loss(run):
     (trained,) = run("own_auxiliary_loss", steps=3000)
     first, second = (line["auxiliary_loss"] for line in read_lines(trained.path / "metrics.jsonl")[1:])

@@ -3,7 +3,11 @@
 import subprocess
 import sys
 
+from dataclasses import asdict
+
 import pytest
+
+from rainbow.layout import Layout
 
 from rainbow.archive import read_archive, write_archive
 from tests.runs import VECTORS, flags
@@ -100,8 +104,8 @@ def test_deep_toml_is_refused(tmp_path, refusal, text):
         ({"hidden_units": 10**18}, {}, "at most 1000000"),
         ({"hidden_units": "32"}, {}, "hidden_units is text"),
         ({"history": -1}, {}, "at least 1"),
-        ({}, {"frame_shape": [10**9, 10**9]}, "the limit is 100,000,000"),
-        ({}, {"frame_shape": [84.5, 84]}, "not counts"),
+        ({}, {"layout": asdict(Layout.plain((10**9, 10**9)))}, "the limit is 100,000,000"),
+        ({}, {"layout": asdict(Layout.plain((84.5, 84)))}, "not counts"),
     ],
 )
 def test_a_policys_header_is_checked_before_anything_is_built(tiny_run, tmp_path, refusal, network, header, named):

@@ -98,6 +98,10 @@ class Learner:
         self.compute_loss: Callable[..., Loss] = rainbow_loss
         self.compute_actions: Callable[..., Tensor] = best_actions
 
+    @property
+    def is_compiled(self) -> bool:
+        return self.compute_loss is not rainbow_loss
+
     @torch.no_grad()
     def greedy_actions(self, stacks: Tensor) -> Tensor:
         """argmaxₐ Q(s, a) for each stack. The noise does the exploring."""

@@ -204,8 +204,8 @@ class ReplayMemory:
             column[~known] = 0
         return Future(*columns)
 
-    def return_range(self) -> tuple[float, float]:
-        return return_range(self._transitions, self._added, self._num_envs, self._discount)
+    def return_range(self, discount: float) -> tuple[float, float]:
+        return return_range(self._transitions, self._added, self._num_envs, float(discount))
 
     def held_ids(self) -> range:
         return range(self._added - len(self), self._added)

@@ -22,7 +22,7 @@ _ADAM_STATE = ("first_moments", "second_moments", "adam_steps")
 
 def upgraded_protocol(protocol: Record) -> Record:
     """With every rule of its kind of environment, and with digests for the texts of `env_kwargs`."""
-    defaults = EnvSettings(game="any" if "sticky_actions" in protocol else "").rules
+    defaults = EnvSettings(game="any" if protocol.keys() & {"sticky_actions", "preprocessing"} else "").rules
     return with_digests(protocol | {name: value for name, value in defaults.items() if name not in protocol})
 
 

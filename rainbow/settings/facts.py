@@ -45,7 +45,7 @@ def function_facts(owner: str, function: Callable[..., Any]) -> Facts:
         held = dict(getattr(getattr(function, "__self__", function), "__dict__", {}))
     elif inspect.isfunction(function) and "<" in function.__qualname__:
         used, code = inspect.getclosurevars(function), function.__code__
-        held = {**used.globals, **used.nonlocals, "defaults": [function.__defaults__, function.__kwdefaults__]}
+        held = {**used.globals, **used.nonlocals, **(function.__kwdefaults__ or {}), "defaults": function.__defaults__}
         if function.__name__ == "<lambda>":
             held["code"] = [code.co_names, [each for each in code.co_consts if not inspect.iscode(each)]]
     else:

@@ -1,4 +1,4 @@
-"""ε-greedy exploration. In a share of the episodes it is εz-greedy (Dabney et al. 2021): a random action is repeated."""
+"""ε-greedy exploration. In a share of episodes a random action is repeated, as in εz-greedy (Dabney et al. 2021)."""
 
 import numpy as np
 
@@ -7,8 +7,7 @@ from rainbow.envs.inspection import Spaces
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 
-_ZETA_EXPONENT = 2.0  # an action lasts n steps with chance ∝ 1 / n²
-_MOST_STEPS = 100
+_MOST_STEPS = 64  # lengths are log-uniform, as no time scale is known. The paper's 1 / n² finds far goals less often
 
 
 class Exploration:
@@ -57,4 +56,4 @@ class Exploration:
             if steps and (allowed is None or allowed[env, action]):
                 actions[env], self._repeated[env] = action, (action, steps - 1)
             elif repeats and explores[env]:
-                self._repeated[env] = int(actions[env]), min(self._generator.zipf(_ZETA_EXPONENT), _MOST_STEPS) - 1
+                self._repeated[env] = int(actions[env]), int((_MOST_STEPS + 1) ** self._generator.random()) - 1

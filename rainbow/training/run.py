@@ -9,7 +9,6 @@ from importlib import metadata
 import torch
 
 import rainbow
-from rainbow.agent.learner import rainbow_loss
 from rainbow.agent.policy import Policy
 from rainbow.agent.policy_file import PolicyFile, PolicyHeader, write_policy_file
 from rainbow.backends.devices import describe_device
@@ -264,7 +263,7 @@ class Run:
             device=describe_device(hardware.device),
             threads=hardware.threads,
             learner=self._trainer.backend.name,
-            compiled=self._trainer.learner.compute_loss is not rainbow_loss,
+            compiled=self._trainer.learner.is_compiled,
             replay_storage=hardware.storage,
             versions=versions | {name: metadata.version(name) for name in _RECORDED_PACKAGES},
             rom_sha256=hashlib.sha256(rom_path(config.game).read_bytes()).hexdigest() if config.game else None,

@@ -111,9 +111,9 @@ class Trainer:
 
     def _start_update(self, step: int) -> None:
         config, updates = self.config, self.learner.updates
-        self._units.fit_if_due()
         updates_since_reset = updates - self._reset_at_update
         horizon = horizon_at(config, updates_since_reset)  # n and γ
+        self._units.fit_if_due(horizon.discount)
         lr_scale = lr_scale_at(config, step) * lr_boost_at(config, updates_since_reset)
         # With chance P(i) ∝ priorityᵢ^α, and importance weights wᵢ ∝ (N × P(i))^−β.
         batch = self.memory.sample_into(self.backend.stack_buffer(), config.batch_size, beta_at(config, step), horizon)

@@ -34,7 +34,7 @@ class Units:
             for index, statistics in self._statistics.items():
                 _add_rows(statistics, np.ascontiguousarray(arrays[index]))
 
-    def fit_if_due(self) -> None:
+    def fit_if_due(self, discount: float) -> None:
         learner = self._learner
         if learner.updates % _FIT_PERIOD_UPDATES:
             return
@@ -42,7 +42,7 @@ class Units:
             for statistics, module in zip(self._statistics.values(), _standardisers(network), strict=True):
                 self._fit_inputs(statistics, module)
         if self._config.adaptive_range:
-            self._fit_range()
+            self._fit_range(discount)
 
     def state_dict(self) -> State:
         return {"statistics": list(self._statistics.values())}
@@ -60,10 +60,10 @@ class Units:
         for buffer, values in ((module.mean, statistics[_MEAN]), (module.gain, gain)):
             buffer.copy_(buffer.where(is_inherited, torch.from_numpy(values).float().to(buffer.device)))
 
-    def _fit_range(self) -> None:
+    def _fit_range(self, discount: float) -> None:
         config, online, target = self._config, self._learner.online, self._learner.target
         assert online.value_scale and target.value_scale
-        low, high = self._memory.return_range()
+        low, high = self._memory.return_range(discount)
         if config.reward_bonus != "none":  # which the replay does not hold
             low, high = min(low, config.value_min), max(high, config.value_max)
         if low == high:  # no reward yet

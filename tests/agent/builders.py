@@ -81,7 +81,7 @@ def slow_projection(probabilities, total, discount, support):
 def flat_state(backend):
     state = backend.learner.state_dict()
     groups = ("online", "target", "extras", "first_moments", "second_moments", "adam_steps")
-    return {f"{group} {name}": array.copy() for group in groups for name, array in state.get(group, {}).items()}
+    return {f"{group} {name}": array + 0 for group in groups for name, array in state.get(group, {}).items()}
 
 
 def same_state(one, other):

@@ -9,7 +9,7 @@ from rainbow.agent.extras import augmentation
 from rainbow.agent.learner import ONLINE, best_actions
 from rainbow.agent.seeding import seeded
 from rainbow.backends.cpu import patches
-from rainbow.backends.cpu.backend import CHOICES, IMPLEMENTED, FastCpuBackend
+from rainbow.backends.cpu.backend import IMPLEMENTED, FastCpuBackend
 from rainbow.backends.cpu.products import TILE_COLUMNS, add_rows, multiply, take_rows
 from rainbow.backends.cpu.shifts import shifted
 from rainbow.backends.devices import torch_set_up
@@ -25,7 +25,7 @@ from tests.agent.builders import (
 from tests.other_values import OTHER_VALUES
 
 CPU = torch.device("cpu")
-TORSOS = CHOICES["torso"]
+TORSOS = ("paper", "data-efficient", "small")
 
 
 def fast_backend(threads=1, **changes):

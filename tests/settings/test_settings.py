@@ -23,7 +23,7 @@ CLEAN = 'game = "pong"\nsteps = 100000\nlearning_rate = 0.0001\npriority = false
 
 
 def layers(*words):
-    parser = argparse.ArgumentParser()
+    parser = argparse.ArgumentParser(add_help=False)
     train.add_arguments(parser)
     return given_layers(parser.parse_args([str(word) for word in words]))
 

@@ -148,7 +148,7 @@ def test_published_scores_appear_only_where_the_protocol_matches(tmp_path, comma
     assert "van Hasselt" not in command("compare", write_run(tmp_path, seed=2, sticky_actions=0.25))
 
 
-@pytest.mark.parametrize("name", [name for name in RULES if name not in (*READING, "wrappers")])
+@pytest.mark.parametrize("name", [name for name in RULES if name not in (*READING, "wrappers", "all_masks")])
 def test_every_environment_setting_is_checked_even_if_an_evaluation_left_it_out(tmp_path, refusal, name):
     task = {"env": "CartPole-v1"} if FIELDS[name].metadata.get("only") == "env" else {}
     for variant, changes in (("full", {}), ("no-priority", {name: OTHER_VALUES[name]})):

@@ -25,6 +25,7 @@ from rainbow.runs.records import read_lines
 from rainbow.training import backlog, run
 from tests.games import Catch
 from tests.parts import NoisyTorso
+from tests.runs import by_series
 from tests.runs import TINY, VECTORS, flags, outcome
 from tests.training.sabotage import sabotaged
 from tests.training.test_resume import stop_at
@@ -39,14 +40,8 @@ def train(run_dir, processes, *callbacks, **changes):
     return rainbow.train(**settings, eval_processes=processes, run_dir=run_dir, callbacks=callbacks, quiet=True)
 
 
-def by_series(run_dir):
-    """TensorBoard's one file has the evaluations wherever they arrived among the metrics."""
-    found = outcome(run_dir)
-    return found | {"tensorboard": sorted(found["tensorboard"], key=lambda scalar: scalar[1])}
-
-
 def saved_backlog(run_dir):
-    state = archive.read_state(Checkpoints(run_dir / "resume").paths()[-1], "checkpoint")
+    state = archive.read_state(Checkpoints(run_dir / "resume", has_wrappers=False).paths()[-1], "checkpoint")
     return state["step"], [snapshot["step"] for snapshot in state["backlog"]]
 
 

@@ -16,7 +16,7 @@ from rainbow.settings.presets import presets
 from rainbow.settings.variants import variant_name
 from tests.envs.cases import LEARN
 from tests.envs.tasks import Walk
-from tests.runs import VECTORS, flags, outcome, weights
+from tests.runs import VECTORS, by_series, flags, outcome, weights
 from tests.training.test_recipes import ATOMS, CATCH
 
 OWN, RND = "examples.own_head:Gaussian", "examples.own_bonus:RND"
@@ -107,7 +107,7 @@ def test_a_users_head_is_swept_and_evaluated_in_another_process(tmp_path, comman
         "sweep", *flags(VECTORS), "--head", OWN, "--eval-processes", 1, "--no-baselines", "--out", tmp_path / "study"
     )
     (swept,) = tmp_path.glob("study/*/*-seed1")
-    assert outcome(swept) == outcome(train(tmp_path / "alone", head=OWN).run_dir)
+    assert by_series(swept) == by_series(train(tmp_path / "alone", head=OWN).run_dir)
 
 
 def head_with(**members):
@@ -146,12 +146,7 @@ def test_a_bonus_is_learned_from_and_never_scored(tmp_path):
     assert rainbow.load_policy(tmp_path).q_values(np.zeros((1, 1, 1))).max() == pytest.approx(1.5, abs=0.05)
 
 
-@pytest.mark.parametrize("example", [own_head, own_bonus])
-def test_the_examples_run(tmp_path, monkeypatch, capsys, example):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setitem(presets()["classic-control"], "final_eval_episodes", 2)
-    example.main(steps=1400)
-    assert "mean score" in capsys.readouterr().out
+
 
 
 def test_rnd_pays_less_for_what_it_has_seen():

@@ -56,20 +56,21 @@ def test_the_settings_that_leave_each_fast_path():
     def leaving(device, fast):
         return {name for name, value in OTHER_VALUES.items() if path_for(Config(**{name: value}), device) != fast}
 
-    own = {"auxiliary_loss", "optimizer", "augmentation", "fast_path"}
+    own = {"auxiliary_loss", "optimizer", "augmentation", "reward_bonus", "fast_path"}
     assert leaving("cuda", "cuda-graphs") == own
     assert leaving("cpu", "fast-cpu") == own | {
         "noisy", "dueling", "distributional", "double", "pal", "history", "first_padding", "compile", "torso_width",
         "pooled_size", "layer_norm", "spectral_norm", "min_max_features", "shared_hidden", "quantiles",
         "munchausen", "munchausen_scale", "munchausen_temperature", "spr_steps", "spr_weight",
-        "spr_batch_norm",
+        "spr_batch_norm", "head",
     }  # fmt: skip
     assert path_for(Config(augmentation="shift"), "cpu") == "fast-cpu"
     torsos = [{"torso": "padded"}, {"torso": "impala"}]
     for built_in in (*torsos, {"auxiliary_loss": "spr"}, {"augmentation": "shift-intensity"}):
         assert [path_for(Config(**built_in), device) for device in ("cpu", "cuda")] == ["plain", "cuda-graphs"]
     assert [path_for(Config(torso="a:b"), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
-    assert path_for(Config(), "cpu", frame_shape=(4,)) == path_for(Config(), "mps") == "plain"
+    assert path_for(Config(history=1, layer_norm=True), "cpu", frame_shape=(4,)) == "fast-cpu"
+    assert path_for(Config(augmentation="shift"), "cpu", frame_shape=(40, 40)) == path_for(Config(), "mps") == "plain"
 
 
 def test_a_setting_that_no_path_has_heard_of_means_plain_pytorch(monkeypatch):

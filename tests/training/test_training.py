@@ -70,7 +70,11 @@ NO_GAME = {"game": None, "sticky_actions": 0, "fire_on_reset": False}
 CONTEXTS = {
     "sticky_actions": {"epsilon_greedy": True},  # an untrained agent holds one action anyway
     "epsilon_start": {"epsilon_greedy": True},
-    "epsilon_end": {"epsilon_greedy": True},
+    "repeat_share": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
+    "adaptive_range": {"game": "space_invaders", "learning_starts": 200, "steps": 240, "epsilon_greedy": True},
+    "standardise": NO_GAME | {"env": "CartPole-v1"},
+    "all_masks": NO_GAME | {"env": "tests.envs.units:Legal-v0", "epsilon_greedy": True},
+    "epsilon_end": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
     "epsilon_decay_steps": {"epsilon_greedy": True},
     "epsilon_decay_share": {"epsilon_greedy": True},
     "epsilon_schedule": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
@@ -108,7 +112,7 @@ def unchanged(tmp_path_factory):
     [
         pytest.param(name, marks=[pytest.mark.gpu] if name == "tf32" else [])
         for name, field in FIELDS.items()
-        if not field.metadata["resumable"]
+        if not field.metadata["resumable"] and name != "preset_kind"  # which only chooses other settings
     ],
 )
 def test_each_setting_changes_the_weights(unchanged, tmp_path, name):
@@ -116,7 +120,7 @@ def test_each_setting_changes_the_weights(unchanged, tmp_path, name):
     value = OTHER_VALUES[name]
     if name == "init_from":
         value = rainbow.train(**BRIEF | {"steps": 110}, run_dir=tmp_path / "origin", quiet=True).run_dir
-    elif value == getattr(resolve(BRIEF).config, name) or name == "clip_rewards":  # which is off with --env
+    elif value == getattr(resolve(BRIEF).config, name) or name in ("clip_rewards", "standardise", "all_masks"):
         value = FIELDS[name].default
     assert means(trained(tmp_path / "after", **TEN_UPDATES | context | {name: value})) != means(unchanged(**context))
 
@@ -153,7 +157,7 @@ def test_the_budget_does_not_depend_on_the_environments(tmp_path, monkeypatch, n
 def test_noise_is_redrawn_once_an_update_period_in_warm_up_too(tmp_path, monkeypatch):
     draws, act = [], PlainBackend.act
     monkeypatch.setattr(
-        PlainBackend, "act", lambda self, stacks: draws.append(self.learner.noise[0, 0].item()) or act(self, stacks)
+        PlainBackend, "act", lambda self, stacks: draws.append(self.learner.noise.normals[0, 0].item()) or act(self, stacks)
     )
     trained(tmp_path, **BRIEF | {"steps": 120, "fast_path": False})
     assert [draws.count(draw) for draw in dict.fromkeys(draws)] == [4] * 30

@@ -1,7 +1,7 @@
 """The learner's update, written a second time, by hand, for a CPU: the same float32 maths on the same tensors.
 
 - `torsos`: the torso's passes, by the kind of observation.
-- `vectors`: standardising, a dense layer and layer norm, with their gradients.
+- `vectors` and `gru`: the torsos of vectors, with their gradients.
 - `patches` and `convolutions`: each distinct patch of a batch is convolved once. Most of an Atari screen repeats.
 - `shifts`: images are shifted while they are still bytes.
 - `streams`: a noisy weight is formed once an update, and units that are 0 for the whole batch are left out.

@@ -96,9 +96,12 @@ class StreamPass:
         size, gradient = len(self._samples), self._hidden_weight.gradient
         self.output_gradients.sum(1, out=self._output_bias.gradient[0])
         blas_product(self.output_gradients[:, :size], self._hidden[:, :size].T, self._output_weight.gradient)
-        _clear_rows(gradient, self._rows_with_gradients, self._live_hidden)
-        multiply(self._hidden_gradients, features_by_sample, gradient, self._live_hidden, self._samples)
-        self._rows_with_gradients = self._live_hidden
+        if gradient.shape[1] == padded(gradient.shape[1]):
+            _clear_rows(gradient, self._rows_with_gradients, self._live_hidden)
+            multiply(self._hidden_gradients, features_by_sample, gradient, self._live_hidden, self._samples)
+            self._rows_with_gradients = self._live_hidden
+        else:  # `multiply` takes only whole tiles
+            blas_product(self._hidden_gradients[:, :size], features_by_sample, gradient)
         return sum(matrix.squared_norm(factors) for matrix in self.matrices)
 
 

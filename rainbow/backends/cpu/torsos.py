@@ -4,7 +4,7 @@ Features are written as [features, batch]. Every torso ends in a ReLU, which mas
 were 0 for the whole batch: the streams leave old numbers there.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol, cast
 
 import numpy as np
@@ -12,9 +12,11 @@ import torch
 from torch import Tensor
 
 from rainbow.agent.nets.layers import Convolution
+from rainbow.agent.nets.recurrent import Recurrent
 from rainbow.agent.network import Network
 from rainbow.backends.cpu.arrays import as_matrix
 from rainbow.backends.cpu.convolutions import TorsoPass, TorsoWeights
+from rainbow.backends.cpu.gru import GRUPass
 from rainbow.backends.cpu.patches import Patches
 from rainbow.backends.cpu.vectors import VectorPass
 from rainbow.layout import Layout
@@ -33,38 +35,36 @@ class Pass(Protocol):
         """`out` takes the gradient of each of the torso's parameters, shaped as by `as_matrix`."""
 
 
-class Reader(Protocol):
-    """Holds a batch of stacks for the passes that read it."""
-
-    def find(self, stacks: np.ndarray) -> None: ...
-
-
 class Torsos:
     """The four passes: the online torso over s and over s′, the target's over s′, and the acting one's."""
 
     def __init__(self, online: Network, target: Network, acts_with_target: bool, batch_size: int, num_envs: int):
-        self._weights: dict[Network, TorsoWeights] = {}
-        make_reader: Callable[[int], Reader]
-        make_pass: Callable[..., Pass]
-        if online.layout == ATARI_LAYOUT:
-            self._weights = {each: TorsoWeights(_convolutions(each)) for each in (online, target)}
-            make_reader = lambda count: Patches(_convolutions(online), count, online.input_shape[-1])  # noqa: E731
-            make_pass = lambda network, patches, _: TorsoPass(self._weights[network], patches)  # noqa: E731
-        else:
-            is_dense = online.layout.kinds == {"vector"} and not online.layout.has_previous
-            make_reader, make_pass = Stacks, _dense_pass if is_dense else AutogradPass
-        self.obs, self.next_obs, self.acting_obs = map(make_reader, (batch_size, batch_size, num_envs))
-        self.online = make_pass(online, self.obs, True)
-        self.next_online, self.target = (make_pass(each, self.next_obs, False) for each in (online, target))
-        self.acting = make_pass(target if acts_with_target else online, self.acting_obs, False)
+        is_atari = online.layout == ATARI_LAYOUT
+        self._weights = {each: TorsoWeights(_convolutions(each)) for each in (online, target) if is_atari}
+        self.obs, self.next_obs, self.acting_obs = (
+            Patches(_convolutions(online), count, online.input_shape[-1]) if is_atari else Stacks(count)
+            for count in (batch_size, batch_size, num_envs)
+        )
+        self.online = self._pass(online, self.obs, is_learned_from=True)
+        self.next_online, self.target = (self._pass(each, self.next_obs) for each in (online, target))
+        self.acting = self._pass(target if acts_with_target else online, self.acting_obs)
 
     def refresh(self, network: Network) -> None:
         """Call this whenever that network's weights have changed."""
         if self._weights:
             self._weights[network].refresh()
 
+    def _pass(self, network: Network, reader: "Patches | Stacks", is_learned_from: bool = False) -> Pass:
+        if isinstance(reader, Patches):
+            return TorsoPass(self._weights[network], reader)
+        if network.layout.kinds != {"vector"}:
+            return AutogradPass(network, reader, is_learned_from)
+        return RecurrentPass(network, reader) if network.layout.has_previous else DensePass(network, reader)
+
 
 class Stacks:
+    """Holds a batch for the passes that read it, as `Patches` does for Atari's."""
+
     stacks: np.ndarray
 
     def __init__(self, count: int) -> None:
@@ -117,8 +117,18 @@ class DensePass:
             each.backward(feature_gradients[index * units : (index + 1) * units], out[index * tensors :][:tensors])
 
 
-def _dense_pass(network: Network, reader: Stacks, _is_learned_from: bool) -> DensePass:
-    return DensePass(network, reader)
+class RecurrentPass:
+    def __init__(self, network: Network, reader: Stacks) -> None:
+        self._layout, self._reader = network.layout, reader
+        inputs = sum(each.shape[0] for each in network.layout.inputs)
+        self._gru = GRUPass(cast(Recurrent, network.torso), inputs, reader.count)
+        self.backward = self._gru.backward
+
+    def forward(self) -> None:
+        self._gru.forward(self._layout.unpack(self._reader.stacks))
+
+    def write_features(self, features: np.ndarray) -> None:
+        features[:, : self._reader.count] = self._gru.features[:, : self._reader.count]
 
 
 def _format_of(gradient: Tensor) -> torch.memory_format:

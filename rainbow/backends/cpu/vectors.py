@@ -19,10 +19,10 @@ class VectorPass:
 
     def __init__(self, encoder: nn.Module, count: int) -> None:
         found: dict[type, Any] = {type(each): each for each in encoder.modules()}
-        dense, norm, standardise = found[Dense], found.get(ChannelNorm), found.get(Standardise)
+        dense, norm, statistics = found[Dense], found.get(ChannelNorm), found.get(Standardise)
         self._weight, self._bias = dense.weight.detach().numpy(), dense.bias.detach().numpy()
         self._norm = norm and (norm.weight.detach().numpy(), norm.bias.detach().numpy(), np.float32(norm.eps))
-        self._standardise = standardise and (standardise.mean.numpy(), standardise.gain.numpy())
+        self._statistics = statistics and (statistics.mean.numpy(), statistics.gain.numpy())
         units, inputs = self._weight.shape
         self._units, self._terms, self._samples = np.arange(units), np.arange(inputs), np.arange(count)
         self._inputs, self._inputs_by_column = zeros(count, padded(inputs)), zeros(inputs, padded(count))
@@ -32,8 +32,8 @@ class VectorPass:
 
     def forward(self, stacks: np.ndarray) -> None:
         """`stacks` is float32 [batch, history, size]."""
-        if self._standardise:
-            _standardise(stacks, *self._standardise, self._inputs)
+        if self._statistics:
+            standardise(stacks, *self._statistics, self._inputs)
         else:
             self._inputs[:, : len(self._terms)] = stacks.reshape(len(stacks), -1)
         self._inputs_by_column[:, : len(stacks)] = self._inputs[:, : len(self._terms)].T
@@ -52,9 +52,14 @@ class VectorPass:
         multiply(gradients, self._inputs, self._weight_gradient, self._units, self._samples)
         out[0][...] = self._weight_gradient[:, : len(self._terms)]
 
+    def back_to_inputs(self, gradients: np.ndarray) -> np.ndarray:
+        """From `gradients` as `backward` left them. Only for inputs that are not standardised."""
+        multiply(self._weight.T, gradients, self._inputs_by_column, self._terms, self._units)
+        return self._inputs_by_column
+
 
 @kernel
-def _standardise(stacks: np.ndarray, mean: np.ndarray, gain: np.ndarray, out: np.ndarray) -> None:
+def standardise(stacks: np.ndarray, mean: np.ndarray, gain: np.ndarray, out: np.ndarray) -> None:
     count, history, size = stacks.shape
     most = np.float32(MOST_DEVIATIONS)
     for sample in range(count):
