@@ -2,14 +2,12 @@
 
 import subprocess
 import sys
-
 from dataclasses import asdict
 
 import pytest
 
-from rainbow.layout import Layout
-
 from rainbow.archive import read_archive, write_archive
+from rainbow.layout import Layout
 from tests.runs import VECTORS, flags
 from tests.study.builders import write_run
 

@@ -58,7 +58,7 @@ def test_no_message_quotes_a_text(tmp_path, refusal, monkeypatch):
 
 
 def test_a_grid_names_its_variants_by_digest_unless_it_has_begun_under_the_texts(tmp_path):
-    grid = Grid(envs=[ENV], axes={"env_kwargs": [f'{{"key": "{KEY}"}}']})
+    grid = Grid(envs=[ENV], settings=[{"preset": "paper"}], axes={"env_kwargs": [f'{{"key": "{KEY}"}}']})
     assert KEY not in str(grid.jobs(tmp_path)[0].path)
     older = Path("tests.envs.tasks_StampedWalk-v0", f"paper-env-kwargs_key_{KEY}_-seed1")
     (tmp_path / older).mkdir(parents=True)

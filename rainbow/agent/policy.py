@@ -22,7 +22,7 @@ Stacks = ArrayLike | Mapping[str, ArrayLike]
 
 
 class Policy:
-    """Stacks are [N, history, *shape], oldest frame first; for Dict observations, a dict of those."""
+    """Stacks are [N, history, *shape], oldest frame first; for Dict observations or `--memory`, a dict of those."""
 
     def __init__(self, network: Network, header: PolicyHeader) -> None:
         self.network = network

@@ -47,7 +47,15 @@ class EnvGroup:
                 continue
             frame, reward, terminated, truncated, info = env.step(action)
             self._scores[row] += info.get("bare_reward", reward)
-            figures = action, reward, self._scores[row], info["episode_frames"], terminated, truncated, info["life_lost"]
+            figures = (
+                action,
+                reward,
+                self._scores[row],
+                info["episode_frames"],
+                terminated,
+                truncated,
+                info["life_lost"],
+            )
             self._figures[row] = figures
             table["final_frame" if terminated or truncated else "frame"][row] = frame
             if terminated or truncated:

@@ -158,7 +158,15 @@ def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
     left_out = tuple(str(each.key) for each in leaves(space) if is_text(each.space))
     one_copy = copies.one_at_a_time or shared
     return Spaces(
-        layout, actions.names(), identity, left_out, tuple(warnings), one_copy, shared, has_time_limit, first.episodes > 0
+        layout,
+        actions.names(),
+        identity,
+        left_out,
+        tuple(warnings),
+        one_copy,
+        shared,
+        has_time_limit,
+        first.episodes > 0,
     )
 
 

@@ -21,7 +21,7 @@ class Misfit(Exception):
 
 class FrameMaker:
     def __init__(self, layout: Layout, space: spaces.Space) -> None:
-        by_key = {each.key: each for each in leaves(space)} if layout.is_dict else {None: Leaf((), space)}
+        by_key = {each.key: each for each in (leaves(space) if layout.is_dict else [Leaf((), space)])}
         self._layout, self._inputs = layout, [(each, by_key[each.key]) for each in layout.inputs]
 
     def __call__(self, observation: Any, mask: np.ndarray | bool) -> np.ndarray:
@@ -92,7 +92,11 @@ def _flattened(space: spaces.Space, value: Any) -> np.ndarray:
             return np.concatenate([_flattened(space[key], value[key]) for key in keys])
         except (LookupError, TypeError):
             raise Misfit(f"an observation that lacks a part of its {type(space).__name__}; make them agree") from None
-    if isinstance(space, spaces.Discrete) and isinstance(value, int | np.integer) and 0 <= value - space.start < space.n:
+    if (
+        isinstance(space, spaces.Discrete)
+        and isinstance(value, int | np.integer)
+        and 0 <= value - space.start < space.n
+    ):
         one_hot = np.zeros(space.n, np.float32)
         one_hot[value - space.start] = 1
         return one_hot

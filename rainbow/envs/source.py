@@ -34,7 +34,8 @@ class EnvSource:
 
     settings: EnvSettings
     factory: EnvFactory | None = None
-    _inspected: dict[EnvSettings, Spaces] = field(default_factory=dict, compare=False, repr=False)
+    inspected: dict[EnvSettings, Spaces] = field(default_factory=dict, compare=False, repr=False)
+    specs: dict[str, EnvSpec | str] = field(default_factory=dict, compare=False, repr=False)  # by id
 
     def with_settings(self, settings: EnvSettings) -> "EnvSource":
         """A source that shares what this one has found out, so that no environment is tried out twice."""
@@ -51,16 +52,18 @@ class EnvSource:
     @cached_property
     def spaces(self) -> Spaces:
         own = self._own_spaces
-        return own if self.settings.memory == "none" else own._replace(layout=own.layout.with_previous(own.action_count))
+        return (
+            own if self.settings.memory == "none" else own._replace(layout=own.layout.with_previous(own.action_count))
+        )
 
     @cached_property
     def _own_spaces(self) -> Spaces:
         """Without what `--memory` adds. That, and a cap which no trial reaches, make no difference to them."""
         cap = min(self.settings.max_episode_frames, TRIAL_STEPS + 1)
         key = replace(self.settings, memory="none", max_episode_frames=cap)
-        if key not in self._inspected:
-            self._inspected[key] = self._inspect()
-        return self._inspected[key]
+        if key not in self.inspected:
+            self.inspected[key] = self._inspect()
+        return self.inspected[key]
 
     def _inspect(self) -> Spaces:
         if not self.settings.game:
@@ -107,7 +110,7 @@ class EnvSource:
             )
         try:
             # The adapter checks every step, where Gymnasium's checker asserts on the first.
-            env = gymnasium.make(self._spec, **{"disable_env_checker": True} | keywords)
+            env = gymnasium.make(self._spec(), **{"disable_env_checker": True} | keywords)
         except (gymnasium.error.Error, ImportError, KeyError, ValueError, TypeError) as error:
             cause = without_texts(str(error), self.settings.env_kwargs)
             raise BadInput(f"cannot make the environment {env_id!r}: {cause}") from None
@@ -116,13 +119,12 @@ class EnvSource:
             raise BadInput(f"{env_id} is an Atari game: use --game, which gives it the standard preprocessing")
         return env
 
-    @cached_property
     def _spec(self) -> EnvSpec | str:
         """Another process would not know an id that the user's script has registered."""
         env_id = self.settings.env
         if env_id.startswith("MinAtar/") and env_id not in gymnasium.registry:
             importlib.import_module("minatar.gym").register_envs()  # importing it is not enough
-        return gymnasium.registry.get(env_id, env_id)
+        return self.specs.setdefault(env_id, gymnasium.registry.get(env_id, env_id))
 
 
 def factory_name(factory: EnvFactory) -> str:

@@ -16,6 +16,7 @@ from rainbow.agent.network import Network
 from rainbow.agent.policy import Policy
 from rainbow.archive import write_atomically
 from rainbow.errors import BadInput, RunFailure
+from rainbow.layout import PREVIOUS
 from rainbow.settings.parts import blaming
 
 _OPSET = 18
@@ -29,6 +30,8 @@ _PREPROCESSING = {
     "Do not scale the pixels.",
     "grid": "Take the observation as it is.",
     "vector": "Flatten the observation with gymnasium.spaces.flatten, as float32.",
+    "previous": f"{PREVIOUS} is the index of the action that led to an observation, one-hot, and then its reward; "
+    "zeros after a reset.",
 }
 
 
@@ -75,7 +78,8 @@ def export_onnx(policy: Policy, path: Path) -> float:
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     expected = policy.q_values(by_key(layout, stacks))
     error = np.abs(session.run(["q_values"], dict(zip(names, stacks, strict=True)))[0] - expected).max().item()
-    if not error <= _TOLERANCE * max(1.0, np.abs(expected).max()):
+    unit = network.value_scale.scale.item() if network.value_scale else 1.0
+    if not error <= _TOLERANCE * max(unit, np.abs(expected).max()):
         raise RunFailure(f"onnxruntime's Q-values differ from the policy's by {error:g}, so nothing was written")
     write_atomically(path, data)
     return error
@@ -85,11 +89,14 @@ def _metadata(policy: Policy) -> dict[str, str]:
     header = policy.header
     env, network, layout = header.env, header.network, header.layout
     kinds = [env.preprocessing if env.game else each.kind for each in layout.inputs]
+    if layout.has_previous:
+        kinds[0] = "previous"
     steps = [_PREPROCESSING[kind] for kind in dict.fromkeys(kinds)]
     values = {
         "game": env.task,
         "step": header.step,
         "action_names": header.action_names,
+        "actions": [json.loads(name) for name in header.action_names] if env.env else header.own_actions.tolist(),
         "head": network.head_kind,
         "history": network.history,
         "frame_shape": by_key(layout, [each.shape for each in layout.inputs]),

@@ -1,10 +1,13 @@
 """What `train` and `sweep` say about a run that is finished, or is being extended."""
 
+import math
 import shlex
 from dataclasses import asdict
 from pathlib import Path
+from statistics import variance
 
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.records import Record
 from rainbow.runs.request import Request
 from rainbow.settings.config import FIELDS, Config
 from rainbow.settings.field import flag_name
@@ -17,7 +20,14 @@ _OF_THE_LAST_EVALUATION = (
 
 
 def what_next(config: Config, folder: RunFolder) -> str:
+    is_decayed = config.learning_rate_decay > 0
     lines = [f"Done. To play the final network: {_evaluate_command(config, folder.path)}"]
+    if earlier := _outgrown(evaluations := folder.read_evaluations()):
+        lines.append(
+            f"It was still improving, from {earlier['mean']:,.6g} at step {earlier['step']:,} to "
+            f"{evaluations[-1]['mean']:,.6g}. To go on, repeat the command with --steps {2 * config.steps}"
+            + ("; add a new --run-dir to start over, with a step size that falls more slowly." if is_decayed else ".")
+        )
     if (folder.read_record() or {}).get("has_replay"):
         size = sum(path.stat().st_size for path in folder.resume.iterdir())
         code = [part_flag(*each) for each in named_code(asdict(config)).items()]
@@ -60,6 +70,22 @@ def unused_evaluation_settings(request: Request, path: Path) -> list[str]:
             f"the policies that were kept are scored by {_evaluate_command(config, path)} --step all"
         )
     return warnings
+
+
+def _outgrown(evaluations: list[Record]) -> Record | None:
+    """The best evaluation of the first 70% of the run, if the last beats it by more than luck and more than a little.
+
+    That is by two standard errors, and by a twentieth of the whole rise.
+    """
+    early = [each for each in evaluations if each["step"] <= 0.7 * evaluations[-1]["step"]]
+    if not early:
+        return None
+    best, last = max(early, key=lambda each: each["mean"]), evaluations[-1]
+    if min(len(best["scores"]), len(last["scores"])) < 2:
+        return None
+    error = math.sqrt(sum(variance(each["scores"]) / len(each["scores"]) for each in (best, last)))
+    rise = last["mean"] - min(each["mean"] for each in early)
+    return best if last["mean"] - best["mean"] > max(2 * error, rise / 20) else None
 
 
 def _evaluate_command(config: Config, path: Path) -> str:

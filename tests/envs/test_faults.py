@@ -38,7 +38,7 @@ class Centred(gymnasium.ObservationWrapper):
 @pytest.mark.parametrize(
     ("env", "cause"),
     [
-        ("Pendulum-v1", "needs Discrete actions"),
+        ("Pendulum-v1", "needs discrete actions"),
         ("CartPol-v1", "CartPole"),
         ("no_such_package:Game-v0", "no_such_package"),
         (lambda: 3, "must return a gymnasium.Env"),

@@ -66,7 +66,7 @@ def test_what_the_network_sees(tmp_path, capsys, space, settings, kind, seen):
     rainbow.train(env=sampled(space), **BRIEF | settings, run_dir=tmp_path)
     network = rainbow.load_policy(tmp_path).network
     assert (network.layout.kinds, network.input_shape) == ({kind}, seen)
-    assert network.torso[0].weight.ndim == (2 if kind == "vector" else 4)
+    assert next(network.torso.parameters()).ndim == (2 if kind == "vector" else 4)
     said = capsys.readouterr().out
     assert f"reads      {kind}, " in said and f"the network sees {'×'.join(map(str, seen))}," in said
 
@@ -78,9 +78,13 @@ def test_a_wrappers_stack_is_not_stacked_again_nor_taken_for_colours(tmp_path):
     settings = BRIEF | {"preset": "smoke"}  # whose history is 4
     train(tmp_path, stacked, settings)
     assert train(tmp_path, stacked, settings, steps=50).steps == 50
-    with pytest.raises(rainbow.BadInput, match="--history 2 would do nothing"):
-        train(tmp_path / "again", stacked, history=2)
     assert rainbow.load_policy(tmp_path).network.input_shape == (3, 84, 84)
+
+
+@pytest.mark.parametrize(("given", "planes"), [({}, 4), ({"history": 2}, 8), ({"history": 4}, 16)])
+def test_a_picture_of_four_channels_is_taken_for_a_stack_unless_a_history_is_given(tmp_path, given, planes):
+    train(tmp_path, sampled(Box(0, 255, (40, 40, 4), np.uint8)), BRIEF | {"preset": "smoke"}, **given)
+    assert rainbow.load_policy(tmp_path).network.input_shape == (planes, 84, 84)
 
 
 @pytest.mark.parametrize("axis", [0, 2])

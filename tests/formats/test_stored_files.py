@@ -108,6 +108,8 @@ def test_a_run_on_a_users_task_goes_on_as_it_would_have(tmp_path, monkeypatch, c
         *code,
         "--init-from",
         run,
+        "--preset",
+        "paper",
         "--learning-starts",
         8,
         "--steps",

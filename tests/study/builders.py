@@ -4,7 +4,8 @@ import json
 from dataclasses import replace
 
 from rainbow.runs.folder import RunFolder
-from rainbow.runs.request import resolve, run_name
+from rainbow.runs.request import run_name
+from rainbow.settings.resolve import to_config
 from rainbow.study.sweeps.grid import VARIANTS
 
 LINE = {"steps_per_second": 100, "reward_share": 0.1, "loss": 1, "end_atom_mass": 0.04, "priority_ess": 0.7}
@@ -13,7 +14,7 @@ LINE |= {"truncated_share": 0, "action_share/NOOP": 0.5, "action_share/FIRE": 0.
 
 def write_run(root, variant="full", score=0.0, status="done", step=None, line=None, error=None, **settings):
     """The evaluation half-way scores 1,000 more than the final one."""
-    config = resolve({"game": "pong", "preset": "data-efficient"}, VARIANTS.get(variant, {}), settings)[0]
+    config = to_config({"game": "pong", "preset": "data-efficient"}, VARIANTS.get(variant, {}), settings)
     config = replace(config, label=variant)
     step, folder = step or config.steps, RunFolder(root / run_name(config))
     folder.path.mkdir(parents=True)

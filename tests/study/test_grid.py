@@ -77,7 +77,7 @@ def test_the_plan_shares_out_no_more_cores_than_there_are(plan, monkeypatch, job
         (["--game", "pong", "--jobs", 0], "jobs must be at least 1"),
         (["--game", "pong", "--device", "cuda:99"], "not available"),
         (["--game", "pong", "--init-from", "absent.safetensors"], "is missing"),
-        (["--env", "Pendulum-v1"], "needs Discrete actions"),
+        (["--env", "Pendulum-v1"], "needs discrete actions"),
     ],
 )
 def test_bad_flags_are_refused_before_any_work(refusal, tmp_path, arguments, cause):

@@ -25,8 +25,7 @@ from rainbow.runs.records import read_lines
 from rainbow.training import backlog, run
 from tests.games import Catch
 from tests.parts import NoisyTorso
-from tests.runs import by_series
-from tests.runs import TINY, VECTORS, flags, outcome
+from tests.runs import TINY, VECTORS, by_series, flags
 from tests.training.sabotage import sabotaged
 from tests.training.test_resume import stop_at
 
@@ -174,7 +173,7 @@ def test_turning_evaluation_off_drops_the_backlog(laggards, tmp_path):
 def test_in_line_the_network_runs_on_one_thread_as_in_a_process(tmp_path, monkeypatch):
     playing, training = set(), set()
     before(monkeypatch, Evaluator, "evaluate", lambda *_: playing.add(torch.get_num_threads()))
-    train(tmp_path, 0, lambda _: training.add(torch.get_num_threads()), threads=2, steps=44)
+    train(tmp_path, 0, lambda _: training.add(torch.get_num_threads()), threads=2, steps=44, fast_path=False)
     assert (playing, training) == ({1}, {2})
 
 

@@ -12,7 +12,6 @@ import rainbow
 from examples import own_bonus, own_head
 from rainbow.runs.records import read_lines
 from rainbow.runs.request import resolve
-from rainbow.settings.presets import presets
 from rainbow.settings.variants import variant_name
 from tests.envs.cases import LEARN
 from tests.envs.tasks import Walk
@@ -144,9 +143,6 @@ def test_a_bonus_is_learned_from_and_never_scored(tmp_path):
     last = read_lines(tmp_path / "metrics.jsonl")[-1]
     assert (result.evaluation["mean"], last["score"], last["reward_bonus"]) == (1, 1, 0.5)
     assert rainbow.load_policy(tmp_path).q_values(np.zeros((1, 1, 1))).max() == pytest.approx(1.5, abs=0.05)
-
-
-
 
 
 def test_rnd_pays_less_for_what_it_has_seen():

@@ -152,7 +152,7 @@ def test_a_reset_draws_each_network_afresh_and_restarts_adam_and_the_annealing(t
     assert horizons == [12, 6, 3, 12, 6, 3, 12, 6, 3, 3] and read_lines(tmp_path / "metrics.jsonl")[-1]["updates"] == 10
     drawn = []
     for before, after in zip(states[::2], states[1::2], strict=True):
-        assert np.array_equal(after["online"]["torso.0.bias"], before["online"]["torso.0.bias"] / 2)
+        assert np.array_equal(after["online"]["torso.layers.0.bias"], before["online"]["torso.layers.0.bias"] / 2)
         assert before["online"]["value.hidden.bias"].any() and not after["online"]["value.hidden.bias"].any()
         for group in ("first_moments", "second_moments", "adam_steps"):
             assert not any(each.any() for each in after[group].values())
@@ -168,7 +168,7 @@ def test_every_ingredient_of_a_preset_has_an_ablation():
         assert [variant_name(job.config) for job in jobs] == ["full", *(f"no-{name}" for name in names)]
         assert all(name not in ingredients(job.config) for name, job in zip(names, jobs[1:], strict=True))
         tried.update(names)
-    assert WITHOUT.keys() - tried == {"layer-norm"}
+    assert WITHOUT.keys() - tried == {"layer-norm", "memory"}
 
 
 @pytest.mark.parametrize(

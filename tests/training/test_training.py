@@ -73,7 +73,7 @@ CONTEXTS = {
     "repeat_share": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
     "adaptive_range": {"game": "space_invaders", "learning_starts": 200, "steps": 240, "epsilon_greedy": True},
     "standardise": NO_GAME | {"env": "CartPole-v1"},
-    "all_masks": NO_GAME | {"env": "tests.envs.units:Legal-v0", "epsilon_greedy": True},
+    "all_masks": NO_GAME | {"env": "tests.envs.brought:Legal-v0", "epsilon_greedy": True},
     "epsilon_end": {"epsilon_greedy": True, "epsilon_decay_steps": 100},
     "epsilon_decay_steps": {"epsilon_greedy": True},
     "epsilon_decay_share": {"epsilon_greedy": True},
@@ -157,7 +157,9 @@ def test_the_budget_does_not_depend_on_the_environments(tmp_path, monkeypatch, n
 def test_noise_is_redrawn_once_an_update_period_in_warm_up_too(tmp_path, monkeypatch):
     draws, act = [], PlainBackend.act
     monkeypatch.setattr(
-        PlainBackend, "act", lambda self, stacks: draws.append(self.learner.noise.normals[0, 0].item()) or act(self, stacks)
+        PlainBackend,
+        "act",
+        lambda self, stacks: draws.append(self.learner.noise.normals[0, 0].item()) or act(self, stacks),
     )
     trained(tmp_path, **BRIEF | {"steps": 120, "fast_path": False})
     assert [draws.count(draw) for draw in dict.fromkeys(draws)] == [4] * 30

@@ -80,7 +80,12 @@ def _forward(
         gates, recurrent = from_input[step].reshape(-1), from_state[step].reshape(-1)
         for at in range(2 * size):
             gates[at] = _sigmoid(gates[at] + recurrent[at])
-        reset, update, candidate, carried = gates[:size], gates[size : 2 * size], gates[2 * size :], recurrent[2 * size :]
+        reset, update, candidate, carried = (
+            gates[:size],
+            gates[size : 2 * size],
+            gates[2 * size :],
+            recurrent[2 * size :],
+        )
         for at in range(size):
             candidate[at] = _TWO * _sigmoid(_TWO * (candidate[at] + reset[at] * carried[at])) - _ONE  # tanh
         before, after = states[step].reshape(-1), states[step + 1].reshape(-1)
@@ -97,7 +102,12 @@ def _backward(
     flat, through_gates = gradients.reshape(-1), np.empty_like(gradients)
     for step in range(len(from_input) - 1, -1, -1):
         gates, recurrent, before = from_input[step].reshape(-1), from_state[step].reshape(-1), states[step].reshape(-1)
-        reset, update, candidate, carried = gates[:size], gates[size : 2 * size], gates[2 * size :], recurrent[2 * size :]
+        reset, update, candidate, carried = (
+            gates[:size],
+            gates[size : 2 * size],
+            gates[2 * size :],
+            recurrent[2 * size :],
+        )
         of_reset, of_update = recurrent[:size], recurrent[size : 2 * size]
         for at in range(size):
             of_update[at] = flat[at] * (before[at] - candidate[at]) * update[at] * (_ONE - update[at])
