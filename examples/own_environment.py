@@ -30,9 +30,8 @@ class Walk(gymnasium.Env):
         return board, {"action_mask": ((targets >= 0) & (targets < 4)).all(axis=1)}
 
 
-def main(steps=20_000):
-    settings = {"preset": "minatar", "update_period_steps": 8, "epsilon_decay_steps": 10_000, "discount": 0.9}
-    result = rainbow.train(env=Walk, steps=steps, value_min=-1, value_max=2, max_episode_frames=8, **settings)
+def main(steps=30_000):
+    result = rainbow.train(env=Walk, steps=steps, max_episode_frames=8)
     print("share of the walks that arrive within 8 steps:", result.evaluation["mean"])
 
 

@@ -157,6 +157,16 @@ def test_benchmark_replay(script, run):
     assert figures["raw_bytes_per_transition"] >= 84 * 84
 
 
+def test_benchmark_small_tasks(script, run, tmp_path):
+    in_threads = {"ProcessPoolExecutor": lambda jobs, *_, **__: ThreadPoolExecutor(jobs)}
+    module = script("benchmark_small_tasks", EPISODES=2, TIMED_STEPS=40, **in_threads)
+    cartpole = run(module, "--envs", "CartPole-v1", "--share", 0.012)["envs"]["CartPole-v1"]
+    ours = cartpole["runs"]["rainbow, auto"]
+    assert ours["steps"] > 0 and ours["score_by_second"][-1][1] >= 8 and are_positive(cartpole["steps_per_second"])
+    assert ("Stable-Baselines3 PPO" in cartpole["runs"]) == bool(find_spec("stable_baselines3"))
+    assert 8 <= cartpole["baselines"]["held"] <= 11 and Image.open(tmp_path / "out.png").width > 100
+
+
 def test_benchmark_training(script, run):
     module = script("benchmark_training", WARM_UP_STEPS=40, SQUARE_SIDE=100)
     arguments = "--presets data-efficient --threads 1 --turns 2 --steps 4 --contenders rainbow pfrl tianshou"

@@ -90,7 +90,7 @@ def _draw_returns(policy: Policy, stack: np.ndarray, height: int) -> np.ndarray:
         label(f"{name} {values[action]:.2f}", 6, floor, colour)
         for atom, share in enumerate(probabilities[action] / probabilities.max()):
             panel[floor - int(share * (row_height - 4)) - 1 : floor, edges[atom] : edges[atom + 1]] = colour
-    label("clipped, discounted return", 6, height - 5, _PLAIN)
+    label("discounted return", 6, height - 5, _PLAIN)
     label(f"{support[0]:g}", _LABEL_WIDTH, height - 5, _PLAIN)
     label(f"{support[-1]:g}", _PANEL_WIDTH - 28, height - 5, _PLAIN)
     return panel

@@ -103,21 +103,7 @@ def test_a_run_on_a_users_task_goes_on_as_it_would_have(tmp_path, monkeypatch, c
     if "--wrappers" in words:  # whose tips had counted toward the best score
         assert rainbow.load_policy(run / "best.safetensors").header.step == 100
     assert "hilly" not in (run / "run.json").read_text()
-    command(
-        "train",
-        *code,
-        "--init-from",
-        run,
-        "--preset",
-        "paper",
-        "--learning-starts",
-        8,
-        "--steps",
-        16,
-        "--run-dir",
-        tmp_path / "warm",
-        "--dry-run",
-    )
+    command("train", *code, "--init-from", run, "--run-dir", tmp_path / "warm", "--dry-run")
     assert "step 110" in command("train", *code, "--run-dir", run, "--steps", 110)
 
 
