@@ -106,7 +106,7 @@ def profile(config, steps):
         env.reset(seed=0)
         emulator = median_seconds(lambda: env.step(0), repeats=200)
         flops = dense_flops_per_step(backend.learner.online, config)
-        patches = backend._patches
+        patches = backend._torsos.obs
         return {
             "stages_ms": {stage: round(seconds / steps * 1000, 2) for stage, seconds in spent.most_common()},
             "distinct_patch_share": [round(c / m, 2) for c, m in zip(patches.counts, patches.most, strict=True)],

@@ -102,7 +102,7 @@ def test_the_tutorial_shows_the_plan_that_is_printed(tmp_path, monkeypatch, comm
 @pytest.mark.slow
 def test_the_tutorial_shows_evaluations_as_they_are_printed(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
-    shorter = "--steps 20k --num-envs 50 --workers 0 --update-period-steps 1000 --hidden-units 8 --device cpu"
+    shorter = "--steps 32k --num-envs 50 --workers 0 --update-period-steps 1000 --hidden-units 8 --device cpu"
     assert_printed(blocks("tutorial.md", "text")[1], command(*tutorial_commands()[0], *shorter.split()))
 
 

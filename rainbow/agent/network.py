@@ -98,9 +98,8 @@ class Network(nn.Module):
 
     @property
     def head_range(self) -> tuple[float, float]:
-        """In the head's units: where an adaptive range puts the returns. A head with no atoms gets Atari's range."""
-        ends = self.settings if self.settings.is_categorical else NetworkSettings
-        return ends.value_min, ends.value_max
+        """In the head's units: where an adaptive range puts the returns. With no atoms, they are of a new output's size."""
+        return (self.settings.value_min, self.settings.value_max) if self.settings.is_categorical else (-1.0, 1.0)
 
     @property
     def _streams(self) -> list[Stream | Dense]:

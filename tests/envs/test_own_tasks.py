@@ -139,10 +139,10 @@ def test_where_one_copy_can_be_open_one_trains_and_is_evaluated_afterwards(tmp_p
 def test_what_belongs_to_a_process_strands_no_run(tmp_path, command, monkeypatch):
     monkeypatch.setenv("WALK_TOKEN", "the first token")
     train(tmp_path / "1", StampedWalk)
-    pid, later, strftime = os.getpid(), time.time() + 3e5, time.strftime
+    pid, later, strftime = os.getppid(), time.time() + 3e5, time.strftime
     with monkeypatch.context() as patch:
         patch.setenv("WALK_TOKEN", "another token")
-        patch.setattr(os, "getpid", lambda: pid + 1)
+        patch.setattr(os, "getpid", lambda: pid)  # of another process that exists
         patch.setattr(time, "time", lambda: later)
         patch.setattr(time, "strftime", lambda text, *_: strftime(text, time.localtime(later)))
         patch.setattr(StampedWalk, "note", 5)
