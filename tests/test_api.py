@@ -21,6 +21,7 @@ def process_state():
     return generators, torch.get_num_threads(), signal.getsignal(signal.SIGINT)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [TINY, VECTORS, VECTORS | parts.ALL], ids=["atari", "vector", "own-parts"])
 def test_no_global_generator_or_setting_is_touched(tmp_path, settings):
     before = process_state()
@@ -31,6 +32,7 @@ def test_no_global_generator_or_setting_is_touched(tmp_path, settings):
     assert process_state() == before
 
 
+@pytest.mark.slow
 def test_keywords_mirror_the_flags(tiny_run, tmp_path, command):
     command("train", *flags(TINY), "--run-dir", tmp_path)
     result = rainbow.train(**TINY, run_dir=tmp_path, quiet=True)

@@ -137,6 +137,7 @@ def test_btr_holds_beta_where_its_page_says():
     assert "β stays at 0.2," in page("recipes/btr.md")
 
 
+@pytest.mark.slow
 def test_the_example_files_are_read(tmp_path, command):
     def saved(name, language):
         (tmp_path / name).write_text(blocks(name, language)[0])

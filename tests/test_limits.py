@@ -63,6 +63,7 @@ def test_a_huge_sweep_is_refused(tmp_path, refusal):
     assert "10,000,000 runs, and the limit is 100,000" in line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "named"),
     [

@@ -68,6 +68,7 @@ def test_imports_point_down(layer):
     assert not (ours | {name[0] for name in names}) & BANNED.get(layer, set())
 
 
+@pytest.mark.slow
 def test_a_leading_underscore_means_this_module_only():
     def is_private(name):
         return name.startswith("_") and not name.endswith("__")
@@ -83,6 +84,7 @@ def test_a_leading_underscore_means_this_module_only():
     assert [name for name in imports("") if is_private(name[-1])] == []
 
 
+@pytest.mark.slow
 def test_studies_and_run_folders_load_no_torch():
     paths = [path for layer in ("study", "runs") for path in (ROOT / "rainbow" / layer).glob("[a-z]*.py")]
     assert "torch" not in loaded_by("import " + ", ".join(f"rainbow.{path.parent.name}.{path.stem}" for path in paths))
@@ -93,6 +95,7 @@ def test_help_loads_nothing_heavy():
     assert "usage:" in loaded and not loaded & {"torch", "numpy", "numba", "gymnasium"}
 
 
+@pytest.mark.slow
 def test_the_interface_loads_no_torch_until_it_is_used():
     assert "torch" not in loaded_by(
         "import rainbow, rainbow.replay; rainbow.train, rainbow.load_policy, rainbow.evaluate"

@@ -39,6 +39,7 @@ def last_evaluation(run):
     return read_lines(run / "evaluations.jsonl")[-1]
 
 
+@pytest.mark.slow
 def test_the_published_runs_give_the_published_tables(tmp_path, command):
     def tables(folder):
         return {path.name: path.read_text(encoding="utf-8") for path in folder.glob("*.tex")}

@@ -89,6 +89,7 @@ def test_training_spares_foreign_files(tmp_path, refusal, name, text):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [(name, text)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["a.gif", "a.webm", "a.mp4", pytest.param("a.onnx", marks=pytest.mark.slow)])
 def test_a_named_output_replaces_only_an_earlier_one(tiny_run, tmp_path, command, refusal, name):
     path = tmp_path / name
@@ -127,6 +128,7 @@ def stopped_and_whole(tmp_path_factory):
     return root
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
 def test_a_lost_record_is_rebuilt(stopped_and_whole, tmp_path, command, damage):
     root = shutil.copytree(stopped_and_whole, tmp_path / "runs")

@@ -13,6 +13,7 @@ from tests.agent.builders import plain_backend, random_batch, same_state, update
 VECTOR = (3,)
 
 
+@pytest.mark.slow
 def test_an_auxiliary_loss_is_weighted_like_rainbows_and_moves_no_priority():
     def own(network):
         return parts.Giving(lambda networks, batch: batch.features.sum(1))
@@ -67,6 +68,7 @@ def test_images_reach_a_torso_as_floats_in_the_unit_range():
     assert torch.equal(network(stacks), network.head(stacks.flatten(1) / 255))
 
 
+@pytest.mark.slow
 def test_an_own_optimizer_gets_the_learning_rate_and_the_clipped_gradient():
     backend = plain_backend(VECTOR, optimizer=torch.optim.SGD, max_gradient_norm=0.01, learning_rate=2.0)
     before = torch.nn.utils.parameters_to_vector(backend.learner.online.parameters())

@@ -169,6 +169,7 @@ def slow_loss(learner, fractions, obs, action, total, discount, next_obs):
     return loss, abs(targets.mean() - q(now)[action]) if kind == "qr-dqn" else priority
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "head",
     [{}, {"quantiles": 4}, {"distributional": False}, {"head": "qr-dqn", "quantiles": 4}, {"head": "hl-gauss"}],
@@ -203,6 +204,7 @@ def test_hl_gauss_keeps_the_mean_of_its_target():
     assert target[1, 24:27].tolist() == pytest.approx([0.2297, 0.4950, 0.2297], abs=1e-4)  # Φ at ±2/3 and ±2
 
 
+@pytest.mark.slow
 def test_the_support_is_saved_and_is_what_every_backend_reads(tmp_path):
     """Networks that are given another support learn and play as ones that were made with it."""
     made = plain_backend(value_min=-3.0, value_max=5.0)

@@ -64,6 +64,7 @@ def test_the_fake_graph_catches_planted_hazards(hazard):
         hazard(values)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
     backend, traces = plain_backend(**changes), []
@@ -77,6 +78,7 @@ def test_every_update_is_the_same_operations_with_no_host_in_them(changes):
     assert traces[0] == traces[1] and "_fused_adam_" in dict(traces[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", VARIANTS, ids=str)
 def test_the_update_needs_no_values_and_no_tensor_on_the_host(changes, monkeypatch):
     monkeypatch.setattr("rainbow.agent.noise.Noise.go_to", lambda *_: None)
@@ -113,6 +115,7 @@ def test_two_updates_under_way_give_what_the_plain_learner_gives(fake_cuda):
     assert same_state(backend, plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", VARIANTS[4:], ids=str)
 def test_a_recipe_is_captured_and_draws_what_the_plain_backend_draws(fake_cuda, changes):
     backend, plain = cuda_backend(**changes), plain_backend(**changes)
@@ -130,6 +133,7 @@ def test_a_users_parts_give_what_they_give_on_the_plain_backend():
     assert same_state(backend, plain)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("storage", ["raw", "compressed", "device"])
 @pytest.mark.parametrize("own_parts", [{}, parts.ALL], ids=["built in", "own parts"])
 def test_every_store_feeds_the_path_what_the_plain_backend_gets(storage, own_parts):

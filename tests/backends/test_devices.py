@@ -35,6 +35,7 @@ def unusable_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("built_for", "cause"), [(None, "without CUDA"), ("13.0", "too new for driver 470.82")])
 def test_a_gpu_that_torch_cannot_use_is_named(unusable_gpu, tmp_path, monkeypatch, refusal, built_for, cause):
     monkeypatch.setattr(torch.version, "cuda", built_for)

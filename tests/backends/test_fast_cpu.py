@@ -50,6 +50,7 @@ def assert_close_states(fast, plain, start):
         assert np.linalg.norm(actual[name] - expected) <= 1e-3 * np.linalg.norm(expected - start[name]), name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("torso", TORSOS)
 @pytest.mark.parametrize("changes", [{}, {"priority_signal": "kl", "max_gradient_norm": 0.05, "atoms": 11}], ids=str)
 def test_follows_the_plain_learner_across_target_copies(torso, changes):
@@ -66,6 +67,7 @@ def test_follows_the_plain_learner_across_target_copies(torso, changes):
     assert_close_states(fast, plain, start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(IMPLEMENTED))
 def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
     changes = {"target_period_updates": 2} | {name: OTHER_VALUES[name]}
@@ -76,6 +78,7 @@ def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
     assert_close_states(fast, plain, start)
 
 
+@pytest.mark.slow
 def test_follows_the_plain_learner_with_shifts_and_a_moving_target_that_acts():
     changes = {"augmentation": "shift", "act_with_target": True, "target_period_updates": 1, "target_rate": 0.05}
     changes |= {"shift_pixels": 2}
@@ -110,6 +113,7 @@ def test_weight_decay_spares_the_biases_as_the_plain_learner_does():
     assert_close_states(fast, plain, start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("torso", TORSOS)
 @pytest.mark.parametrize("screens", ["noise", "blank"])
 def test_screens_where_nothing_or_everything_repeats(torso, screens):
@@ -182,6 +186,7 @@ def test_patches_share_a_number_exactly_when_they_are_equal(size, stride):
     assert numbers.ravel().tolist() == expected and len(corners) == len(seen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_row_kernels_equal_numpy(seed):
     generator = np.random.default_rng(seed)

@@ -66,12 +66,14 @@ def assert_twins(layout, updates, num_envs=3, **changes):
     assert_close_states(fast, plain, start)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LAYOUTS)
 @pytest.mark.parametrize("changes", [{}, AS_AUTO, AS_AUTO | {"history": 3, "batch_size": 37}], ids=["as paper", 1, 3])
 def test_follows_the_plain_learner_across_a_target_copy(name, changes):
     assert_twins(LAYOUTS[name], 10, **changes | {"learning_rate": 2.5e-4})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(IMPLEMENTED))
 def test_follows_the_plain_learner_on_vectors_in_each_setting_that_it_lists(name):
     assert_twins(LAYOUTS["masked vector"], 3, **AS_AUTO | {"target_period_updates": 2, name: OTHER_VALUES[name]})

@@ -126,6 +126,7 @@ def shrunk(preset):
     return replace(config, **{name: min(getattr(config, name), value) for name, value in most.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", presets())
 def test_every_preset_trains_on_graphs_as_it_does_eagerly(fake_cuda, monkeypatch, preset):
     config = shrunk(preset)

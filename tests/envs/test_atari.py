@@ -29,6 +29,7 @@ def test_passes_gymnasiums_checker():
     check_env(AtariEnv("pong", sticky_actions=0.25, render_mode="rgb_array"), skip_render_check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["space_invaders", "ms_pacman", "breakout", "road_runner"])
 def test_frames_equal_gymnasiums_byte_for_byte(game):
     ours, raw = AtariEnv(game, noop_max_frames=1), ale_py.AtariEnv(game, frameskip=1, repeat_action_probability=0)
@@ -56,6 +57,7 @@ def test_kaixhin_preprocessing_resizes_before_it_pools():
         assert np.array_equal(env.step(1)[0], np.maximum(screens[2], screens[3]))
 
 
+@pytest.mark.slow
 def test_lost_lives_do_not_end_the_game_and_rewards_are_raw():
     env = AtariEnv("space_invaders")
     env.reset(seed=0)
@@ -84,6 +86,7 @@ def test_fire_on_reset_serves_the_ball(fire):
     assert any(env.step(0)[4]["life_lost"] for _ in range(150)) == fire
 
 
+@pytest.mark.slow
 def test_sticky_actions_change_play():
     def frames(sticky_actions):
         env = AtariEnv("pong", sticky_actions=sticky_actions)
@@ -93,6 +96,7 @@ def test_sticky_actions_change_play():
     assert frames(0.25) == frames(0.25) != frames(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["qbert", "space_invaders", "pong", "seaquest"])
 @pytest.mark.parametrize("steps_before", [0, 137])
 def test_a_restored_game_goes_on_exactly(game, steps_before):
@@ -103,6 +107,7 @@ def test_a_restored_game_goes_on_exactly(game, steps_before):
     assert list(play(fresh, 300, seed=1)) == list(play(env, 300, seed=1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["qbert", "space_invaders", "jamesbond"])
 def test_a_seeded_game_does_not_depend_on_earlier_ones(game):
     used, fresh = AtariEnv(game), AtariEnv(game)

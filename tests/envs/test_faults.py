@@ -146,6 +146,7 @@ class Failing(Cue):
         return observation * np.nan if self.resets == 150 else observation, info
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("workers", [0, 1])
 @pytest.mark.parametrize("raises", [False, True])
 def test_a_failure_saves_and_the_run_goes_on(tmp_path, raises, workers):
@@ -170,6 +171,7 @@ def registered(monkeypatch):
     return spec.id
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [{"workers": 1}, {"eval_episodes": 3000, "eval_every": 20, "eval_processes": 1}])
 def test_the_command_shows_the_traceback_of_an_id_that_the_script_registered(tmp_path, capsys, registered, where):
     settings = BRIEF | {"steps": 200 if "workers" in where else 100} | where

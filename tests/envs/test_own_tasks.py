@@ -20,6 +20,7 @@ from tests.training.test_resume import stop_at
 WALK, BONUS, TWICE = id_of(Walk), "tests.envs.tasks:Bonus", "tests.envs.tasks:Twice"
 
 
+@pytest.mark.slow
 def test_only_atari_is_clipped_unless_asked(command):
     for preset in presets():
         assert not resolve({"env": "CartPole-v1", "preset": preset, "sticky_actions": 0.0}).config.clip_rewards
@@ -28,11 +29,13 @@ def test_only_atari_is_clipped_unless_asked(command):
     assert "rewards clipped" in command(*plan, "--clip-rewards") and "clipped" not in command(*plan)
 
 
+@pytest.mark.slow
 def test_an_even_chance_of_six_beats_a_sure_one(tmp_path):
     settings = LEARN | {"preset": "paper", "value_min": -8, "value_max": 8, "history": 1}
     assert train(tmp_path, Wager, settings, learning_rate=3e-3).evaluation["mean"] == pytest.approx(3, abs=0.9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrappers", [BONUS, TWICE, f"{TWICE} {BONUS}"])
 def test_the_score_is_of_the_rewards_beneath_the_wrappers(tmp_path, wrappers):
     assert train(tmp_path, WALK, wrappers=wrappers).evaluation["mean"] == 7
@@ -174,6 +177,7 @@ def test_an_environment_in_place_of_a_function_is_told_so():
         rainbow.train(env=gymnasium.make("CartPole-v1"))
 
 
+@pytest.mark.slow
 def test_ataris_ram_is_a_vector(command):
     plan = command("train", "--env", "ALE/Pong-v5", "--env-kwargs", '{"obs_type": "ram"}', *flags(BRIEF), "--dry-run")
     assert "vector, float32 128" in plan

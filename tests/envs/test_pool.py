@@ -30,6 +30,7 @@ def play(pool, steps):
         yield seen, pool.collect().copy()
 
 
+@pytest.mark.slow
 def test_a_worker_is_busy_until_it_has_played_its_step():
     with started(2, workers=2) as pool:
         held = psutil.Process(pool._workers[0]._process.pid)
@@ -112,6 +113,7 @@ def test_a_scripts_own_environment_reaches_workers_from_a_multiprocessing_child(
     subprocess.run([sys.executable, tmp_path / "script.py"], check=True)
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_an_error():
     with started(2, workers=2) as pool, pytest.raises(RunFailure, match="died"):
         pool._workers[1]._process.kill()

@@ -39,6 +39,7 @@ def source(env, **settings):
     return EnvSource(EnvSettings(env="own", **settings), env)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "settings", "kind", "seen"),
     [
@@ -71,6 +72,7 @@ def test_what_the_network_sees(tmp_path, capsys, space, settings, kind, seen):
     assert f"reads      {kind}, " in said and f"the network sees {'×'.join(map(str, seen))}," in said
 
 
+@pytest.mark.slow
 def test_a_wrappers_stack_is_not_stacked_again_nor_taken_for_colours(tmp_path):
     def stacked():
         return FrameStackObservation(sampled(Box(0, 255, (40, 40), np.uint8))(), 3)
@@ -140,6 +142,7 @@ LEARNED = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", LEARNED)
 def test_it_is_learned(tmp_path, case):
     env, settings = LEARNED[case]
@@ -156,6 +159,7 @@ def dict_torso(shapes):
     return Boards()
 
 
+@pytest.mark.slow
 def test_a_dict_goes_through_a_users_parts_the_policy_and_export(tmp_path, command):
     import onnxruntime
 
@@ -172,6 +176,7 @@ def test_a_dict_goes_through_a_users_parts_the_policy_and_export(tmp_path, comma
         policy.act(arrays[0])
 
 
+@pytest.mark.slow
 def test_a_policy_gives_the_environments_own_actions(tmp_path):
     cues = np.eye(3, dtype=np.float32)
     train(tmp_path, partial(Cue, Box(0, 1, (3,)), cues.__getitem__, actions=3, start=-1), LEARN)
@@ -221,6 +226,7 @@ def test_masks_bind_the_bootstrap_action(double):
     np.testing.assert_allclose(priorities, np.abs(errors), atol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "reads"),
     [
@@ -253,6 +259,7 @@ def test_a_sweep_takes_environments(tmp_path, command):
     assert "CartPole-v1, Acrobot-v1" in said and "2 to start" in said
 
 
+@pytest.mark.slow
 def test_atari_flavours(command, refusal):
     def screen(**options):
         env = AtariEnv("freeway", **options)

@@ -47,6 +47,7 @@ def test_the_protocol_binds_the_baselines():
     assert measure_baselines(levers(env_kwargs='{"masked": true}'), epsilon=0)["held"] == 40
 
 
+@pytest.mark.slow
 def test_random_play_is_what_a_wholly_random_evaluation_scores(tiny_run):
     evaluation = rainbow.evaluate(
         tiny_run, epsilon=1, episodes=3, max_episode_frames=900, seed=5, threads=1, quiet=True

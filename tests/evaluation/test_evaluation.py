@@ -27,6 +27,7 @@ def evaluate(command):
     return lambda *arguments: json.loads(command("evaluate", "--json", "--threads", 1, *arguments))
 
 
+@pytest.mark.slow
 def test_needs_only_the_policy_file(tiny_run, tmp_path, evaluate):
     result = evaluate(shutil.copy(tiny_run / "policy.safetensors", tmp_path), "--episodes", 3, "--epsilon", 1)
     scores = result["scores"]
@@ -42,17 +43,20 @@ def test_repeats_the_evaluation_made_in_training(tiny_run, evaluate):
     assert again | {"frames": 1600} == logged | {"baselines": None, "beats_baselines": None}
 
 
+@pytest.mark.slow
 def test_games_are_whole_unless_the_cap_cuts_them(tiny_run, evaluate):
     result = evaluate(tiny_run, "--episodes", 2, "--epsilon", 1, "--max-episode-frames", "108k", "--no-baselines")
     assert result["truncated"] == 0 and result["frames_played"] > 2000 and min(result["scores"]) >= 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", [["--seed", 1], ["--epsilon", 0.5], ["--sticky-actions", 0.9]], ids=str)
 def test_each_option_changes_the_games(tiny_run, evaluate, option):
     base = [tiny_run, "--episodes", 3, "--epsilon", 0.2, "--max-episode-frames", 1200, "--no-baselines"]
     assert evaluate(*base)["scores"] != evaluate(*base, *option)["scores"]
 
 
+@pytest.mark.slow
 def test_noise_changes_the_games(tmp_path, evaluate):
     rainbow.train(**TINY | {"noise_sigma": 3, "steps": 104, "eval_episodes": 0}, run_dir=tmp_path, quiet=True)
     base = [tmp_path, "--episodes", 3, "--epsilon", 0, "--max-episode-frames", 1200, "--no-baselines"]
@@ -83,6 +87,7 @@ def test_training_uses_the_budget_along_the_way_and_the_final_count(countdown):
     assert along["frames_played"] >= along["protocol"]["frame_budget"] == 200 and len(final["scores"]) == 7
 
 
+@pytest.mark.slow
 def test_python_gives_what_the_command_gives(tiny_run, evaluate):
     keywords = {"episodes": 2, "seed": 3, "epsilon": 0.5, "noise": True, "sticky_actions": 0, "max_episode_frames": 600}
     assert rainbow.evaluate(str(tiny_run), **keywords, threads=1) == evaluate(tiny_run, *flags(keywords))
@@ -105,6 +110,7 @@ def test_a_step_picks_among_the_policies_that_were_kept(tmp_path, monkeypatch, e
     assert "the steps that it has are: 100, 200" in refusal("evaluate", tmp_path, "--step", 150)
 
 
+@pytest.mark.slow
 def test_the_text_report(tiny_run, command):
     said = command("evaluate", tiny_run, "--episodes", 2, "--threads", 1)
     assert all(part in said for part in ("±", "human-normalized", "random play 148", "2 cut by", "epsilon 0.001"))
@@ -147,6 +153,7 @@ def test_bad_options_are_refused(tiny_run, refusal, option):
     assert option[0].lstrip("-") in refusal("evaluate", tiny_run, *option)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "last_line"),
     [  # two games of 500 frames, which their no-op starts stagger: the second is within a step of its end

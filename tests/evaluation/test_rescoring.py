@@ -32,6 +32,7 @@ def snapshots(run_dir):
     return {step: weights(path) for step, path in RunFolder(run_dir).snapshot_files().items()}
 
 
+@pytest.mark.slow
 def test_snapshots_are_the_policies_of_their_steps_and_change_nothing(original, tmp_path):
     stop_at(50, tmp_path, **VECTORS)
     kept = snapshots(original / "a")
@@ -61,6 +62,7 @@ def test_any_kept_step_is_played_and_another_gets_the_list(original, refusal):
         assert "the steps that it has are: 50, 100, 150, 200" in refusal("evaluate", path, "--step", 75)
 
 
+@pytest.mark.slow
 def test_a_study_is_scored_again_beside_its_own_scores(study, command):
     before = contents(study)
     said = command("evaluate", study, "--epsilon", 0.5, "--episodes", 3, "--save", "Shaky", "--threads", 1)
@@ -75,6 +77,7 @@ def test_a_study_is_scored_again_beside_its_own_scores(study, command):
     assert (study / "out" / "curves.csv").read_text().count("evaluation,CartPole-v1,full,") == 4
 
 
+@pytest.mark.slow
 def test_scoring_continues_where_it_was_stopped(study, tmp_path, monkeypatch):
     whole = shutil.copytree(study, tmp_path / "whole")
     rainbow.evaluate(whole, save="again", threads=1, quiet=True)
@@ -124,6 +127,7 @@ def test_bad_input_is_refused(original, tmp_path, refusal):
     assert "for Atari games" in refusal("train", "--env", "CartPole-v1", "--eval-sticky-actions", 0.25)
 
 
+@pytest.mark.slow
 def test_evaluations_in_training_may_have_their_own_sticky_actions(tiny_run, tmp_path):
     run = rainbow.train(**TINY, eval_sticky_actions=0.9, run_dir=tmp_path, quiet=True)
     protocol = run.evaluation["protocol"]

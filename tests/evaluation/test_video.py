@@ -22,6 +22,7 @@ def record(command, run, path, *options):
     return json.loads(command("evaluate", run, "--json", "--max-episode-frames", 200, "--video", path, *options))
 
 
+@pytest.mark.slow
 def test_a_gif_holds_every_screen_exactly(tiny_run, tmp_path, command, screens):
     result = record(command, tiny_run, tmp_path / "partie été.gif")
     with Image.open(tmp_path / "partie été.gif") as gif:
@@ -30,6 +31,7 @@ def test_a_gif_holds_every_screen_exactly(tiny_run, tmp_path, command, screens):
     assert result == json.loads(command("evaluate", tiny_run, "--json", "--max-episode-frames", 200, "--episodes", 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "codec"), [("game.webm", "VP80"), ("take:1.MP4", "h264")])
 def test_a_film_shows_the_game_in_a_common_codec(tiny_run, tmp_path, monkeypatch, command, screens, name, codec):
     monkeypatch.chdir(tmp_path)

@@ -38,6 +38,7 @@ def test_the_policy_that_the_first_release_shipped_gives_its_q_values():
     assert policy.q_values(STACKS) == pytest.approx(np.array(expected["q_values"]), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_an_interrupted_run_goes_on_as_it_would_have(stored, expected, command):
     run = stored / "run"
     saved_by = json.loads((run / "run.json").read_text())["versions"]["ale-py"]
@@ -71,6 +72,7 @@ def test_a_replay_gives_its_next_batch(stored, expected):
         assert getattr(batch, name) == pytest.approx(np.array(values))
 
 
+@pytest.mark.slow
 def test_a_finished_sweep_is_read_and_its_run_extended(stored, command):
     (run,) = (stored / "sweep").glob("*/*seed1")
     score = read_lines(run / "evaluations.jsonl")[-1]["mean"]
@@ -80,6 +82,7 @@ def test_a_finished_sweep_is_read_and_its_run_extended(stored, command):
     assert "Continuing from step 100" in command(*arguments, "--steps", 160)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("again", ["the same command", "the folder alone", "without run.json"])
 @pytest.mark.parametrize("name", ["board-28302a8", "board-3019f7e", "iqn-3019f7e"])
 def test_a_run_on_a_users_task_goes_on_as_it_would_have(tmp_path, monkeypatch, command, name, again):

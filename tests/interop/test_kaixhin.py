@@ -76,6 +76,7 @@ def test_other_atoms_and_another_range(importing, command, tmp_path):
     assert rainbow.load_policy(tmp_path).q_values(STACKS) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["data-efficient", "release 1.3"])
 def test_evaluation_and_a_warm_start_carry_the_weights_and_preprocessing(importing, command, tmp_path, layout):
     command(*importing(dummy_weights(layout)))

@@ -94,6 +94,7 @@ def test_wandb_is_told_to_take_an_evaluation_that_comes_after_later_metrics(tmp_
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("failing", ["__init__", "log", "finish"])
 def test_a_tracker_that_fails_costs_one_warning(tmp_path, monkeypatch, capsys, failing):

@@ -16,6 +16,7 @@ def small_blocks(monkeypatch):
     monkeypatch.setattr("rainbow.replay.frames._LEAST_BLOCK_BYTES", 100)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_every_store_gives_back_what_was_written(seed):
     generator = np.random.default_rng(seed)

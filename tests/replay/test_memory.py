@@ -32,6 +32,7 @@ def with_losses(*losses, **options):
     return memory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_agrees_with_the_reference_over_several_wraps(seed):
     generator = np.random.default_rng(seed)

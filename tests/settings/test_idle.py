@@ -16,6 +16,7 @@ from tests.runs import TINY, VECTORS, flags, weights
 EVERYTHING_OFF = {"priority": False, "multi_step": False, "distributional": False, "dueling": False}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "need"),
     [
@@ -39,6 +40,7 @@ def test_a_setting_that_cannot_act_is_refused(refusal, tmp_path, words, need):
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.slow
 def test_what_is_called_idle_leaves_the_weights_alone(tmp_path):
     """All at once, each at another value, by way of a run's own config.toml, which may repeat them."""
     rainbow.train(**{k: v for k, v in VECTORS.items() if k != "n_step"}, **EVERYTHING_OFF, run_dir=tmp_path / "one")

@@ -82,6 +82,7 @@ def test_one_seed_has_no_interval(compare, scores):
     assert result["differences"]["b"]["probability_of_improvement"] == {"value": 1} | NO_INTERVAL
 
 
+@pytest.mark.slow
 def test_no_shared_game_and_a_single_variant(command, scores, tmp_path):
     disjoint = scores(a={"pong": [1, 2]}, b={"alien": [1, 2]})
     assert "no game that every variant has" in command("compare", disjoint, "--out", tmp_path / "report")
@@ -129,6 +130,7 @@ def test_bad_input_is_refused(study, tmp_path, refusal):
     assert "no finished run" in refusal("compare", write_run(tmp_path, status="interrupted", step=5))
 
 
+@pytest.mark.slow
 def test_the_report_is_whole_offline_and_repeatable(study, tmp_path, command, compare):
     write_manifest(study, [])
     verdict = command("compare", study, "--baseline", "no-priority").splitlines()[0]
@@ -162,6 +164,7 @@ def test_another_mode_has_no_human_score(tmp_path, compare):
     assert result["aggregated_games"] == [] and list(result["scores"]) == ["pong, mode 1"]
 
 
+@pytest.mark.slow
 def test_names_stay_text(scores, tmp_path, command):
     name = r"=<b>$\x$_100%&"
     command("compare", scores(**{name: {"pong": [1, 2], "@game": [1]}, "a": {"pong": [3, 4]}}), "--out", tmp_path)
@@ -171,6 +174,7 @@ def test_names_stay_text(scores, tmp_path, command):
     assert r"=\textless{}b\textgreater{}\$\textbackslash{}x\$\_100\%\&" in (tmp_path / "games.tex").read_text()
 
 
+@pytest.mark.slow
 def test_names_read_back_from_our_own_runs_csv(tmp_path, command, compare):
     names = ["+aug", "-noise", "=x", "@y", "'+aug", "'quoted'", "-1", "#2", 'a,"b"', "β₁→L²"]
     for score, name in enumerate(names):
@@ -187,6 +191,7 @@ def test_small_and_huge_scores_keep_their_digits(scores, command):
     assert all(text in said for text in ("0.02 ± 0.0141 (2)", "1.04 (1)", "1.5e+30 (1)", " 0.0 (1)"))
 
 
+@pytest.mark.slow
 def test_a_report_overwrites_only_an_earlier_report(study, tmp_path, command, refusal):
     (tmp_path / "games.csv").write_text("mine")
     assert "would overwrite" in refusal("compare", study, "--out", tmp_path)

@@ -55,6 +55,7 @@ def test_a_bad_grid_is_refused(tmp_path, refusal, text, cause):
     assert cause in refusal("sweep", sweep_file(tmp_path, text), "--out", tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_the_score_is_shown_against_each_setting(tmp_path, command):
     for (n, atoms), score in {(10, 11): 1, (10, 21): 3, (5, 11): 6, (5, 21): 10}.items():
         write_run(tmp_path, f"n-step={n},atoms={atoms}", score, env="CartPole-v1", n_step=n, atoms=atoms)
@@ -80,6 +81,7 @@ def write_log(path, steps, speed):
     path.write_text("".join(json.dumps(line) + "\n" for line in lines))
 
 
+@pytest.mark.slow
 def test_curves_csv_has_the_plotted_points(tmp_path, command):
     for seed, speed in ((1, 100), (2, 25)):
         write_log(write_run(tmp_path, score=seed, seed=seed) / "metrics.jsonl", range(1000, 100_001, 1000), speed)
@@ -105,6 +107,7 @@ def test_the_scores_over_the_priorities_make_a_curve(tmp_path, evaluations, labe
     assert (scores.get_ylabel(), len(scores.lines[0].get_xdata())) == (label, points)
 
 
+@pytest.mark.slow
 def test_a_long_log_is_sampled_evenly_and_whole_lines_only(tmp_path):
     write_log(tmp_path / "log", range(1, 50_001), 1)
     every, sample = records.read_lines(tmp_path / "log"), records.sample_lines(tmp_path / "log", {})
@@ -113,6 +116,7 @@ def test_a_long_log_is_sampled_evenly_and_whole_lines_only(tmp_path):
     assert (steps[0], steps[-1]) == (1, 50_000) and {(step - 1) // 1000 for step in steps} == set(range(50))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("lines", [100, 1500])
 def test_a_log_with_500_actions_keeps_its_curves(tmp_path, lines):
     shares = {f"action_share/{action}": 0.001953125 for action in range(500)}

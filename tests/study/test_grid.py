@@ -44,6 +44,7 @@ def test_each_built_in_variant_is_what_its_name_says():
     assert not any(getattr(configs[list(VARIANTS).index("dqn")], switch) for switch in SWITCHES)
 
 
+@pytest.mark.slow
 def test_suites_and_shipped_sweeps():
     assert [len(Grid([suite, "pong"]).jobs()) for suite in ("atari100k", "atari57")] == [26, 57]
     shipped = {path.stem: len(read_sweep_file(path).jobs()) for path in (presets_folder() / "sweeps").glob("*.toml")}

@@ -49,6 +49,7 @@ def test_a_sampled_p_value_is_a_little_above_the_exact_one(shift):
     assert exact <= statistics.permutation_p(ours + shift, theirs) <= exact + 0.025
 
 
+@pytest.mark.slow
 def test_the_bootstrap_equals_a_slow_loop():
     generator = np.random.default_rng(0)
     sample = [generator.normal(100 * game, 1, 8) for game in range(3)]
@@ -58,6 +59,7 @@ def test_the_bootstrap_equals_a_slow_loop():
         assert resampled.estimate(index)[1:] == pytest.approx(bounds, abs=0.06)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("games", "seeds"), [(1, 5), (3, 3), (26, 5)])
 def test_one_distribution_is_called_different_at_most_one_time_in_twenty(games, seeds):
     generator, trials = np.random.default_rng(0), 600

@@ -54,6 +54,7 @@ def test_it_chooses_by_the_kind_of_observation(space, kind, history):
     assert fitted(sampled(space), hidden_units=7).hidden_units == 7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("length", "cap"), [(0, 1000), (20, 10_000), (3000, 10_000), (8760, 108_000)])
 def test_only_an_episode_that_never_ends_gets_a_short_cap(length, cap):
     assert fitted(partial(Corridor, length)).max_episode_frames == cap

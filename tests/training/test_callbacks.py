@@ -37,6 +37,7 @@ def test_events_are_what_the_logs_hold(tmp_path):
     assert events[-1].values == {"run_dir": tmp_path, "policy": tmp_path / "policy.safetensors"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "stops"), [("metrics", [20, 40, 60, 80, 100, 120, 140, 160, 180, 200]), ("evaluation", [100, 200])]
 )
@@ -65,6 +66,7 @@ def test_only_false_stops(tmp_path, answer, steps):
     assert train(tmp_path, lambda event: answer).steps == steps
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "step", "error", "status"),
     [

@@ -31,6 +31,7 @@ def last_metrics(run_dir):
     return read_lines(run_dir / "metrics.jsonl")[-1]
 
 
+@pytest.mark.slow
 def test_the_folder_alone_continues_a_run(tiny_run, tmp_path, command):
     stop_at(130, tmp_path)
     command("train", "--run-dir", tmp_path)
@@ -80,6 +81,7 @@ def test_leaving_a_choice_out_is_asking_for_another_run(tmp_path, choice):
         train(tmp_path, preset=choice.get("preset", VECTORS["preset"]))
 
 
+@pytest.mark.slow
 def test_closures_of_one_name_are_two_runs(tmp_path, refusal):
     def with_momentum(momentum):
         return lambda parameters, rate: torch.optim.SGD(parameters, rate, momentum=momentum)
@@ -177,6 +179,7 @@ def test_a_killed_emulator_worker_loses_no_step(tmp_path, monkeypatch, moment):
     assert train(tmp_path, settings, workers=0).steps == 400
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", [VECTORS, TINY], ids=["plain", "fast-cpu"])
 def test_a_finished_run_frees_its_replay_and_learner_at_once(tmp_path, monkeypatch, settings):
     held, start = [], Trainer._start_episodes

@@ -92,6 +92,7 @@ def laggards(monkeypatch):
     monkeypatch.setattr(backlog, "_SECONDS_BETWEEN_LOOKS", 0)
 
 
+@pytest.mark.slow
 def test_results_come_in_order_and_the_backlog_is_bounded(laggards, in_line, tmp_path):
     events = []
     train(tmp_path, 2, events.append)
@@ -107,6 +108,7 @@ def test_results_come_in_order_and_the_backlog_is_bounded(laggards, in_line, tmp
     assert rainbow.load_policy(tmp_path / "best.safetensors").header.step == best["step"]
 
 
+@pytest.mark.slow
 def test_what_a_kill_leaves_at_any_write_resumes_to_the_same_end(laggards, in_line, tmp_path, monkeypatch):
     copies = []
 
@@ -129,6 +131,7 @@ def test_what_a_kill_leaves_at_any_write_resumes_to_the_same_end(laggards, in_li
         assert by_series(folder) == in_line, number
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("processes_after", [0, 1])
 def test_false_stops_before_the_next_result_and_no_event_is_lost(laggards, in_line, tmp_path, processes_after):
     seen = []
@@ -144,6 +147,7 @@ def test_false_stops_before_the_next_result_and_no_event_is_lost(laggards, in_li
     assert seen == DUE and by_series(tmp_path) == in_line
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [ValueError, rainbow.Interrupted])
 def test_a_stop_among_the_last_results_loses_and_repeats_none(laggards, in_line, tmp_path, monkeypatch, ending):
     seen = []

@@ -35,6 +35,7 @@ def test_each_head_solves_the_pixel_game(tmp_path, head):
     assert rainbow.train(**settings, run_dir=tmp_path, quiet=True).evaluation["mean"] >= 0.95
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", [*({"head": head} for head in HEADS), {"reward_bonus": RND}], ids=str)
 def test_each_resumes_bit_for_bit(tmp_path, part):
     train(tmp_path / "whole", **part)
@@ -43,6 +44,7 @@ def test_each_resumes_bit_for_bit(tmp_path, part):
     assert outcome(tmp_path / "stopped") == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("head", "older_flags"), [("categorical", {}), ("scalar", {"distributional": False}), ("iqn", {"quantiles": 32})]
 )
@@ -64,6 +66,7 @@ def test_a_head_overrides_the_presets_and_names_the_variant(settings, kind, name
     assert (config.head_kind, variant_name(config)) == (kind, name)
 
 
+@pytest.mark.slow
 def test_a_users_head_is_named_again_to_play_and_to_start_from(tmp_path, command, refusal):
     run = train(tmp_path / "run", head=own_head.Gaussian).run_dir
     assert f"add --head {OWN} " in refusal("evaluate", run)
@@ -136,6 +139,7 @@ def test_a_faulty_one_is_refused_by_name_before_any_work(tmp_path, settings, cau
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_bonus_is_learned_from_and_never_scored(tmp_path):
     half = bonus_giving(lambda inputs: (torch.full((len(inputs),), 0.5), torch.zeros(len(inputs))))
     settings = LEARN | {"steps": 600, "learning_rate": 1e-2, "eval_episodes": 2}

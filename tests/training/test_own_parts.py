@@ -41,6 +41,7 @@ def stopped(tmp_path):
     return train(tmp_path / "stopped", **VECTORS, **ALL, callbacks=stop_at(100)).run_dir
 
 
+@pytest.mark.slow
 def test_a_run_with_all_four_resumes_bit_for_bit_from_the_command_line(whole, tmp_path, command):
     for step in (150, 200, 350):
         train(tmp_path, **TINY, **ALL, callbacks=stop_at(step))
@@ -51,6 +52,7 @@ def test_a_run_with_all_four_resumes_bit_for_bit_from_the_command_line(whole, tm
     assert f"rainbow evaluate {tmp_path} --torso {TORSO}\n" in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize(
     "own",
@@ -65,6 +67,7 @@ def test_each_part_alone_has_an_effect_and_resumes(tmp_path, own, device):
     assert resumed["policy"] != weights(train(tmp_path / "without", **settings).run_dir)
 
 
+@pytest.mark.slow
 def test_a_fused_optimizer_resumes_on_channels_last_weights(tmp_path):
     settings = TINY | {"steps": 200, "optimizer": partial(torch.optim.Adam, fused=True)}
     train(tmp_path / "parts", **settings, callbacks=stop_at(150))
@@ -73,6 +76,7 @@ def test_a_fused_optimizer_resumes_on_channels_last_weights(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_evaluating_changes_no_weight_and_no_statistic(whole, tmp_path):
     assert weights(train(tmp_path, **TINY | {"eval_episodes": 0}, **ALL).run_dir) == weights(whole)
 
@@ -91,6 +95,7 @@ def test_a_module_that_is_handed_out_every_time_stays_as_it_was(tmp_path):
     assert not np.array_equal(read_policy_file(tmp_path).weights["torso.1.weight"], before.detach())
 
 
+@pytest.mark.slow
 def test_the_policy_plays_in_eval_mode_as_it_did_in_training(whole, command):
     logged = read_lines(whole / "evaluations.jsonl")[-1]
     seed = logged["protocol"]["seed"]
@@ -115,6 +120,7 @@ def test_video_export_and_compare(whole, tiny_run, tmp_path, command):
     assert full == "full" and own.startswith("torso-tests.parts.noisy_torso-auxiliary-loss-")
 
 
+@pytest.mark.slow
 def test_a_stored_file_never_imports_the_code_that_it_names(tmp_path, monkeypatch, command, refusal):
     monkeypatch.chdir(tmp_path)
     Path("their_idea.py").write_text("from tests.parts import flat_torso as torso\n")
@@ -147,6 +153,7 @@ def test_a_name_that_cannot_be_imported_is_not_offered_as_a_flag(tmp_path, refus
     assert "add --torso MODULE:FUNCTION " in refusal("evaluate", tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("setting", "name", "cause"),
     [
@@ -188,6 +195,7 @@ def test_another_torso_does_not_fit_the_policy(stopped, tiny_run, refusal):
     assert "has the built-in torso" in refusal("evaluate", tiny_run, *wider)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "edited", "cause"),
     [

@@ -134,6 +134,7 @@ def test_auto_compresses_when_raw_frames_would_crowd_memory(limits, command):
     assert "1,000,000 transitions, compressed: 0." in command(*PAPER, "--dry-run")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "extra", "parts"),
     [
@@ -176,6 +177,7 @@ def test_a_gpu_that_would_wait_gets_a_hint(gpu_with, command):
     assert "--num-envs" not in command(*gpu_with(80e9), "--num-envs", "8")
 
 
+@pytest.mark.slow
 def test_a_small_gpu_evaluates_in_line_and_a_full_one_is_refused(gpu_with, command, refusal):
     assert "in line, as memory is short" in command(*gpu_with(2e9))
     assert "4.00 GB is free: use --replay-storage raw" in refusal(*gpu_with(4e9), "--replay-storage", "device")

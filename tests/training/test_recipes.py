@@ -80,11 +80,13 @@ def assert_resumes_bit_for_bit(folder, settings):
     assert outcome(folder / "stopped") == outcome(folder / "whole")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preset", SCALED_DOWN)
 def test_each_preset_resumes_bit_for_bit_across_resets(tmp_path, preset):
     assert_resumes_bit_for_bit(tmp_path, settings_of(preset))
 
 
+@pytest.mark.slow
 def test_the_fast_path_resumes_with_shifts_resets_and_a_target_that_acts(tmp_path):
     small = {"game": "pong", "device": "cpu", "threads": 1, "workers": 0, "num_envs": 4, "max_episode_frames": 100}
     network = {"torso": "small", "hidden_units": 8, "replay_capacity": 1000, "eval_frames": 0}

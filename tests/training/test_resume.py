@@ -111,6 +111,7 @@ def test_many_environments_resume_with_other_workers_and_storage(tmp_path, comma
     assert outcome(tmp_path / "parts") == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_machine_and_evaluation_settings_may_change(tiny_run, stopped, command):
     changes = {"threads": 2, "workers": 0, "replay_storage": "compressed", "eval_episodes": 2, "checkpoint_every": 5}
     command(*train(stopped, **changes))
@@ -146,6 +147,7 @@ def test_a_folder_with_someone_elses_files_is_left_alone(tmp_path, refusal):
     assert contents(tmp_path) == {tmp_path / "metrics.jsonl": b"mine"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keep_replay", [True, False])
 def test_more_steps_extend_a_finished_run(tmp_path, command, keep_replay):
     assert ("replay was dropped" in command(*train(tmp_path, keep_replay=keep_replay))) != keep_replay
@@ -157,6 +159,7 @@ def test_more_steps_extend_a_finished_run(tmp_path, command, keep_replay):
     assert (lines[-1]["updates"], lines[-1]["beta"]) == (125, 1)
 
 
+@pytest.mark.slow
 def test_schedules_that_scale_with_the_run_resume(tmp_path, command):
     settings = VECTORS | {"learning_rate_decay": 0.9, "epsilon_greedy": True, "epsilon_decay_share": 1}
     stop_at(133, tmp_path / "parts", **settings)
@@ -171,6 +174,7 @@ def test_disk_use_is_bounded(stopped):
     assert first_ids == [70, 140, 210, 280]  # the checkpoint at step 280 holds the transitions from 130
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["checkpoint-*", "frames-*"])
 @pytest.mark.parametrize("damage", [flip_a_bit, Path.unlink, lambda path: path.write_bytes(path.read_bytes()[:99])])
 def test_a_damaged_newest_checkpoint_costs_one_interval(tiny_run, stopped, command, pattern, damage):
@@ -179,6 +183,7 @@ def test_a_damaged_newest_checkpoint_costs_one_interval(tiny_run, stopped, comma
     assert outcome(stopped) == outcome(tiny_run)
 
 
+@pytest.mark.slow
 def test_a_damaged_first_checkpoint_costs_one_interval(tiny_run, tmp_path, command):
     stop_at(60, tmp_path)
     flip_a_bit(next((tmp_path / "resume").glob("checkpoint-*")))
@@ -198,6 +203,7 @@ def test_a_run_without_its_checkpoints_is_not_restarted(stopped, refusal):
     assert "checkpoints in resume/ are gone" in refusal(*train(stopped))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("full_at", ["frames", "checkpoint"])
 def test_a_full_disk_costs_one_interval(tiny_run, stopped, command, refusal, monkeypatch, full_at):
     before, write_bytes = contents(stopped / "resume"), Path.write_bytes
@@ -257,6 +263,7 @@ def test_newer_formats_get_a_clear_message(stopped, refusal, monkeypatch):
     assert "newer release (run format 99" in refusal(*train(stopped))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("env", "repeatable"), [("CartPole-v1", True), ("tests.games:Unrepeatable-v0", False)])
 def test_a_gymnasium_episode_is_continued_if_it_can_be(tmp_path, command, env, repeatable):
     settings = {name: TINY[name] for name in TINY if name not in ("game", "sticky_actions")} | {"env": env}

@@ -24,6 +24,7 @@ def share(monkeypatch):
     return on
 
 
+@pytest.mark.slow
 def test_the_cluster_is_sized_to_the_machine(share):
     assert share(cores=8, gigabytes=500) == (8, 1, -1, 0, "raw")
     assert share(cores=8, gigabytes=500, threads=4) == (2, 4, -1, 0, "raw")
@@ -35,11 +36,13 @@ def test_the_cluster_is_sized_to_the_machine(share):
         share(cores=8, gigabytes=32, jobs=8, replay_storage="raw")
 
 
+@pytest.mark.slow
 def test_frames_go_on_the_gpu_only_if_those_of_all_its_jobs_fit(share):
     assert share(cores=32, gigabytes=500, gpus=2, gpu_gigabytes=40)[::4] == (4, "device")
     assert share(cores=32, gigabytes=500, gpus=2, gpu_gigabytes=40, jobs=6)[::4] == (6, "raw")
 
 
+@pytest.mark.slow
 def test_evaluation_processes_come_out_of_a_jobs_share(share):
     assert share(cores=32, gigabytes=500, gpus=2, num_envs=16) == (4, 1, 5, 2, "raw")
     assert share(cores=8, gigabytes=500, eval_processes=3) == (2, 1, -1, 3, "raw")

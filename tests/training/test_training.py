@@ -125,10 +125,12 @@ def test_each_setting_changes_the_weights(unchanged, tmp_path, name):
     assert means(trained(tmp_path / "after", **TEN_UPDATES | context | {name: value})) != means(unchanged(**context))
 
 
+@pytest.mark.slow
 def test_plain_dqn_trains(brief, tmp_path):
     assert means(trained(tmp_path, **BRIEF | dict.fromkeys(SWITCHES, False))) != means(brief)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change", [{}, {"eval_episodes": 1, "eval_noise": True}, {"replay_storage": "compressed"}], ids=str
 )
@@ -142,6 +144,7 @@ def test_deterministic_cuda_repeats(tmp_path):
     assert trained(tmp_path / "one", **settings) == trained(tmp_path / "two", **settings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("num_envs", [1, 3, 7])
 def test_the_budget_does_not_depend_on_the_environments(tmp_path, monkeypatch, num_envs):
     betas, sample = [], ReplayMemory.sample_into
@@ -175,6 +178,7 @@ def test_a_device_that_runs_ahead_samples_with_priorities_one_update_old(tmp_pat
     assert "".join(calls) == "ssususuu" * 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("clip_rewards", "stored"), [(True, 1), (False, 5)])
 def test_rewards_are_clipped_for_learning_only(tmp_path, monkeypatch, clip_rewards, stored):
     rewards, add = set(), ReplayMemory.add
@@ -218,6 +222,7 @@ def test_metrics_are_plain_numbers_in_both_logs(tiny_run):
     )
 
 
+@pytest.mark.slow
 def test_the_run_folder_repeats_the_run(tiny_run, tmp_path, command):
     command("train", "--config", tiny_run / "config.toml", "--run-dir", tmp_path)
     assert outcome(tmp_path) == outcome(tiny_run)
@@ -236,6 +241,7 @@ def test_best_is_the_policy_with_the_best_evaluation(tmp_path, monkeypatch):
     assert [rainbow.load_policy(tmp_path / name).header.step for name in ("best.safetensors", "")] == [220, 230]
 
 
+@pytest.mark.slow
 def test_output_that_is_no_terminal_gets_plain_lines(tmp_path, command, monkeypatch):
     monkeypatch.setattr("rainbow.runs.progress._SECONDS_BETWEEN_LINES", 0)
     monkeypatch.setattr("rainbow.evaluation.evaluator._SECONDS_BETWEEN_LINES", 0)

@@ -26,6 +26,7 @@ def paying(factor):
     return lambda: TransformReward(gymnasium.make("CartPole-v1"), lambda reward: factor * reward)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["categorical", "hl-gauss", "qr-dqn", "scalar"])
 def test_rewards_times_a_power_of_two_give_the_same_weights(tmp_path, head):
     def learned(factor):
@@ -66,6 +67,7 @@ def test_every_preset_adapts_with_an_env_unless_a_range_is_given(preset):
     assert not to_config({"game": "pong", "preset": preset}).adaptive_range
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changes", [{}, {"fast_path": False}, {"memory": "gru", "history": 3}])
 def test_a_run_resumes_bit_for_bit(tmp_path, changes):
     settings = SHORT | changes | {"env": "CartPole-v1", "batch_size": 8}
