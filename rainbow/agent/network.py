@@ -98,7 +98,7 @@ class Network(nn.Module):
 
     @property
     def head_range(self) -> tuple[float, float]:
-        """In the head's units: where an adaptive range puts the returns. With no atoms, they are of a new output's size."""
+        """In the head's units: where an adaptive range puts the returns. Without atoms, near new outputs."""
         return (self.settings.value_min, self.settings.value_max) if self.settings.is_categorical else (-1.0, 1.0)
 
     @property
