@@ -115,3 +115,17 @@ def test_saved_evaluations_and_baselines_of_version_1_are_found_again(tmp_path, 
     assert "random play" in command("evaluate", sweep, "--save", "again", "--episodes", 2)
     assert len(read_lines(next(sweep.rglob("again.jsonl")))) == 1
     assert len(json.loads(next(sweep.rglob("baselines.json")).read_text())["entries"]) == 1
+
+
+def test_a_run_of_version_2_with_units_memory_and_masks_goes_on_as_it_would_have(tmp_path, monkeypatch, command):
+    stored = Path(__file__).with_name("auto")
+    monkeypatch.syspath_prepend(stored)
+    run, expected = (
+        shutil.copytree(stored / "run", tmp_path / "run"),
+        json.loads((stored / "expected.json").read_text()),
+    )
+    stacks = {"previous_action_and_reward": np.ones((1, 2, 7)), "observation": np.full((1, 2, 2), 5200)}
+    assert rainbow.load_policy(run).q_values(stacks) == pytest.approx(np.array(expected["q_values"]), abs=0.01)
+    said = command("train", "--env", "stored_auto:Dials-v0", "--run-dir", run)
+    assert "Continuing from step 120" in said and "restart" not in said
+    assert rainbow.load_policy(run).q_values(stacks) == pytest.approx(np.array(expected["final_q_values"]), abs=0.1)
