@@ -12,7 +12,9 @@ from rainbow.envs.published import human_normalized, published_scores
 from rainbow.runs.baseline_file import stored_baselines
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
+from rainbow.runs.request import safe_name
 from rainbow.settings.presets import preset_settings
+from rainbow.settings.resolve import to_config
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
@@ -204,12 +206,24 @@ def test_the_results_page_shows_every_minatar_run(game):
     assert row[5:] == [f"{score:.1f}" for score in measured_baselines(runs[0])]
 
 
-@pytest.mark.parametrize("study", ["taxi", "lava", "lava-first-try"])
-def test_the_results_page_shows_every_run_with_masks_or_lava(study):
-    (row,) = [row for row in table_rows("Taxi and MiniGrid") if row[0] == f"[{study}]({study})"]
-    runs = sorted(RESULTS.glob(f"{study}/*/*"))
-    assert row[2] == ", ".join(f"{last_evaluation(run)['mean']:.2f}" for run in runs)
-    assert row[3:] == [f"{score:.2f}" for score in measured_baselines(runs[0])]
+def test_the_results_page_shows_every_run_of_auto():
+    rows = {row[0].strip("`"): row[1:] for row in table_rows("`auto`")[2:]}
+    assert {safe_name(task) for task in rows} == {run.parent.name for run in runs_of("auto/*/*")}
+    for task, cells in rows.items():
+        pattern = f"auto/{safe_name(task)}/auto-full"
+        scores, runs = final_scores(pattern), runs_of(pattern)
+        shown = [float(cell.strip("*").replace(",", "")) for cell in cells[:-1]]
+        minutes = round(np.median([training_minutes(run) for run in runs]), 1)
+        figures = [*scores, np.median(scores), minutes, *measured_baselines(runs[0])]
+        decimals = [len(cell.strip("*").partition(".")[2]) for cell in cells[:-1]]
+        assert shown == [round(float(figure), places) for figure, places in zip(figures, decimals, strict=True)]
+
+
+def test_the_published_runs_of_auto_have_its_settings_of_today():
+    for run in runs_of("auto/*/*"):
+        config = RunFolder(run).read_config()
+        basis = {name: getattr(config, name) for name in ("env", "seed", "preset_kind", "max_episode_frames")}
+        assert config == to_config(basis)
 
 
 def read_json(name):
@@ -341,7 +355,17 @@ def memory_figures():
     return f"{least:.2f} {most:.2f} {len(megabytes)} {full['replay_gb'] * 1e6 / full['step']:.1f}"
 
 
+def auto_figures():
+    tasks = ("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "LunarLander-v3")
+    scores = [final_scores(f"auto/{task}/*") for task in tasks]
+    (seeds,) = {len(each) for each in scores}
+    zoo = {row[0].strip("`"): float(row[-1] or "nan") for row in table_rows("`auto`")[2:]}  # in no run file
+    figures = [*map(np.median, scores), *map(zoo.get, tasks)]
+    return f"{length_steps('auto/CartPole-v1/*') / 1e3:g}k {seeds} " + " ".join(f"{figure:.0f}" for figure in figures)
+
+
 HEADLINES = {
+    "`auto`": auto_figures,
     "Pong": pong_figures,
     "Space Invaders": space_invaders_figures,
     "Breakout": breakout_figures,
