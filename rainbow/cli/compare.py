@@ -29,7 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--step", metavar="N", help="score every run at this step, whatever its length")
     parser.add_argument("--evaluation", metavar="NAME", help="use the scores that rainbow evaluate --save NAME stored")
     parser.add_argument("--baselines", action="store_true", help="measure random play and held actions where missing")
-    parser.add_argument("--published", nargs="+", default=[], metavar="METHOD", help="der, drq, spr, bbf or bbf-rr2")
+    parser.add_argument(
+        "--published",
+        nargs="+",
+        default=[],
+        metavar="METHOD",
+        help="at 100k steps: der, drq, spr, bbf or bbf-rr2; from 1M frames, Dopamine's: dqn, rainbow or iqn",
+    )
     parser.add_argument("--x-axis", choices=("steps", "frames", "hours"), default="steps", help="of the curves")
     parser.add_argument("--out", type=Path, metavar="DIR", help="where to write the report (for a sweep: DIR/report)")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")

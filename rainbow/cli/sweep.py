@@ -26,7 +26,10 @@ _EXAMPLES = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "rainbow sweep [FILE.toml] [--games GAME ...] --out DIR [options]"
     parser.add_argument(
-        "file", nargs="?", type=Path, help="a sweep file, or a shipped one: pong-priorities, no-priority or ablations"
+        "file",
+        nargs="?",
+        type=Path,
+        help="a sweep file, or a shipped one: atari-10, atari-100k, pong-priorities, no-priority or ablations",
     )
     parser.add_argument("--games", nargs="+", metavar="GAME", help="Atari games, or the suites atari100k and atari57")
     parser.add_argument("--envs", nargs="+", metavar="ID", help="Gymnasium environments")

@@ -23,7 +23,7 @@ import cloudpickle
 from rainbow.envs.faults import pack_error
 from rainbow.errors import BadInput, EnvFault, EnvRaised, RunFailure
 
-_CLOSE_SECONDS = 2
+_CLOSE_SECONDS, _POLL_SECONDS = 2, 1
 
 
 def child_environment() -> dict[str, str]:
@@ -86,8 +86,10 @@ class Child:
         return RunFailure(f"{self._name} (process {self._process.pid}) died with code {self._process.poll()}")
 
 
-def in_processes(tasks: list[Callable[[], Any]], count: int) -> Iterator[tuple[int, Any]]:
-    """Each task's index and result, as it ends. With a `count` of 1, they run here."""
+def in_processes(
+    tasks: list[Callable[[], Any]], count: int, while_waiting: Callable[[], None] = lambda: None
+) -> Iterator[tuple[int, Any]]:
+    """Each task's index and result, as it ends. With a `count` of 1, they run here. `while_waiting` may raise."""
     if count <= 1 or os.name != "posix":
         yield from ((index, task()) for index, task in enumerate(tasks))
         return
@@ -102,7 +104,8 @@ def in_processes(tasks: list[Callable[[], Any]], count: int) -> Iterator[tuple[i
                 (index, task), child = waiting.popleft(), idle.pop()
                 child.send(pickle_code(task))
                 busy[child.connection] = child, index
-            for connection in wait(busy):
+            while_waiting()
+            for connection in wait(busy, _POLL_SECONDS):
                 child, index = busy.pop(connection)
                 idle.append(child)
                 yield index, child.receive()

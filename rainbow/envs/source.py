@@ -9,13 +9,14 @@ from functools import cached_property
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from rainbow.envs.adapter import GymnasiumAdapter
 from rainbow.envs.atari import FRAME_SHAPE, AtariEnv
 from rainbow.envs.bare import Made, RewardTally
 from rainbow.envs.faults import users_code
-from rainbow.envs.inspection import TRIAL_STEPS, Spaces, inspect_env
+from rainbow.envs.inspection import TRIAL_STEPS, Spaces, inspect_env, keeping_global_generators
 from rainbow.envs.previous import WithPrevious
 from rainbow.errors import BadInput
 from rainbow.layout import Layout
@@ -36,6 +37,7 @@ class EnvSource:
     factory: EnvFactory | None = None
     inspected: dict[EnvSettings, Spaces] = field(default_factory=dict, compare=False, repr=False)
     specs: dict[str, EnvSpec | str] = field(default_factory=dict, compare=False, repr=False)  # by id
+    episode_lengths: dict[tuple[EnvSettings, int], int | None] = field(default_factory=dict, compare=False, repr=False)
 
     def with_settings(self, settings: EnvSettings) -> "EnvSource":
         """A source that shares what this one has found out, so that no environment is tried out twice."""
@@ -70,6 +72,24 @@ class EnvSource:
             return inspect_env(self._make_own, self.settings)
         with closing(self._make_game()) as game:
             return Spaces(Layout.plain(FRAME_SHAPE), game.action_names)
+
+    def random_episode_steps(self, most_steps: int) -> int | None:
+        """The length of one episode of random play, or None if it lasts longer than `most_steps`."""
+        key = self.settings, most_steps
+        if key not in self.episode_lengths:
+            self.episode_lengths[key] = self._play_at_random(most_steps)
+        return self.episode_lengths[key]
+
+    def _play_at_random(self, most_steps: int) -> int | None:
+        spaces, generator = self.spaces, np.random.default_rng(0)
+        with keeping_global_generators(), closing(self.make()) as env:
+            frame, _ = env.reset(seed=0)
+            for step in range(1, most_steps + 1):
+                action = spaces.layout.random_action(frame[None], spaces.action_count, generator)
+                frame, _, terminated, truncated, _ = env.step(action)
+                if terminated or truncated:
+                    return step
+        return None
 
     @property
     def task(self) -> Task:

@@ -1,18 +1,26 @@
 """What no learning scores: random play, and the best single action held for a whole game."""
 
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from contextlib import closing
+from functools import partial
+from itertools import product, takewhile
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
+from rainbow.envs.process import in_processes
 from rainbow.envs.source import Env, EnvSource
 from rainbow.seeds import derive_seed
 
 _USUAL_EPISODES, _MOST_EPISODES = 10, 30
 _FINALISTS = 3
 _MOST_ACTIONS = 64  # with more, holding one is no strategy, and trying each would take too long
+_SECONDS_ALONE = 3
+_SHARES_A_PROCESS = 4  # games differ widely in length, and each share makes an environment
+
+Game = tuple[int | None, int]  # the held action, or None for random play, and the episode's number
 
 
 def baseline_episodes(evaluated_episodes: int) -> int:
@@ -25,25 +33,47 @@ def measure_baselines(
     epsilon: float,
     episodes: int = _USUAL_EPISODES,
     seed: int = 0,
-    before_game: Callable[[], None] = lambda: None,
+    check: Callable[[], None] = lambda: None,
+    processes: int = 1,
 ) -> dict[str, Any]:
-    """Each action is held for one game, and the best three for all. The games are an evaluation's with `seed`."""
+    """Each action is held for one game, and the best three for all. The games are an evaluation's with `seed`.
+
+    `check` is called often, and may raise. The number of processes changes no result.
+    """
     names = source.spaces.action_names
+    actions = range(len(names) if len(names) <= _MOST_ACTIONS else 0)
+    play = partial(_play_all, source, epsilon, seed, check, 1 if source.task.one_copy else processes)
+    scores = play([*product(actions, [0]), *product([None], range(episodes))])
+    finalists = sorted(actions, key=lambda action: -scores[action, 0])[:_FINALISTS]
+    scores |= play([*product(finalists, range(1, episodes))])
+    means = {action: fmean(scores[action, number] for number in range(episodes)) for action in (*finalists, None)}
+    best = max(finalists, key=means.__getitem__, default=None)
+    held, held_action = (None, None) if best is None else (means[best], names[best])
+    return {"episodes": episodes, "random": means[None], "held": held, "held_action": held_action}
+
+
+def _play_all(
+    source: EnvSource, epsilon: float, seed: int, check: Callable[[], None], processes: int, games: list[Game]
+) -> dict[Game, float]:
+    """Starts here, so that a quick task never waits for processes to start."""
+    deadline = time.monotonic() + _SECONDS_ALONE
+
+    def goes_on_alone() -> bool:
+        check()
+        return processes == 1 or time.monotonic() < deadline
+
+    scores = _play_some(source, epsilon, seed, takewhile(lambda _: goes_on_alone(), games))
+    if left := games[len(scores) :]:
+        count = min(len(left), _SHARES_A_PROCESS * processes)
+        shares = [partial(_play_some, source, epsilon, seed, left[first::count]) for first in range(count)]
+        for _, share in in_processes(list(shares), min(processes, count), check):
+            scores |= share
+    return scores
+
+
+def _play_some(source: EnvSource, epsilon: float, seed: int, games: Iterable[Game]) -> dict[Game, float]:
     with closing(source.make()) as env:
-
-        def score(action: int | None, number: int) -> float:
-            before_game()
-            return _play(source, env, action, epsilon, seed, number)
-
-        first = {action: score(action, 0) for action in range(len(names)) if len(names) <= _MOST_ACTIONS}
-        finalists = sorted(first, key=lambda action: -first[action])[:_FINALISTS]
-        held = {
-            names[action]: fmean([first[action], *(score(action, number) for number in range(1, episodes))])
-            for action in finalists
-        }
-        random = fmean(score(None, number) for number in range(episodes))
-    best = max(held, key=held.__getitem__, default=None)
-    return {"episodes": episodes, "random": random, "held": None if best is None else held[best], "held_action": best}
+        return {(held, number): _play(source, env, held, epsilon, seed, number) for held, number in games}
 
 
 def _play(source: EnvSource, env: Env, held: int | None, epsilon: float, seed: int, number: int) -> float:

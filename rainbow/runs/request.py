@@ -10,7 +10,7 @@ from typing import NamedTuple
 from rainbow.agent.policy_file import read_policy_file
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput
-from rainbow.runs.fitting import FITTED, fitted_settings
+from rainbow.runs.fitting import FITTED, episode_cap, fitted_settings
 from rainbow.runs.folder import RunFolder
 from rainbow.settings.config import FIELDS, READING, Config, EnvSettings
 from rainbow.settings.field import flag_name
@@ -83,6 +83,9 @@ def settle(request: Request) -> Request:
     if folder.has_begun():
         return _with_stored_settings(request, folder.read_config(), is_bare=False)
     given = merge(*request.layers).keys()
+    if "max_episode_frames" not in given:  # only for a new run, as this may play thousands of steps
+        cap = episode_cap(request.config, request.source)
+        request = request._replace(config=replace(request.config, max_episode_frames=cap))
     moved = (moved_settings(request.config) - (set(FITTED) - given)) | ({"preset"} & given)
     return _checked(request._replace(moved=frozenset(moved)))
 

@@ -1,4 +1,4 @@
-"""Giving runs the baselines that they lack. Each game and protocol is measured once."""
+"""Giving runs the baselines that they lack. Each game and protocol is measured once, on all cores."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -8,6 +8,7 @@ from rainbow.envs.source import EnvSource
 from rainbow.evaluation.baselines import baseline_episodes, measure_baselines
 from rainbow.runs.baseline_file import rules_of, store_baselines, stored_baselines
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.machine import available_cores
 from rainbow.runs.records import Record
 from rainbow.runs.sameness import check_environment
 from rainbow.runs.scoring import counts_wrappers_rewards
@@ -16,7 +17,7 @@ from rainbow.settings.keywords import digests_of, has_digests
 
 
 def add_baselines(
-    runs: Iterable[tuple[RunFolder, Record]], say: Callable[[str], None], before_game: Callable[[], None] = lambda: None
+    runs: Iterable[tuple[RunFolder, Record]], say: Callable[[str], None], check: Callable[[], None] = lambda: None
 ) -> None:
     """`runs` has each run's folder and the protocol of its score. This imports any code that their settings name."""
     known: dict[tuple[str, str], Record] = {}
@@ -42,5 +43,7 @@ def add_baselines(
             check_environment(folder, source, "its baselines need the one that it was trained on")
             say(f"Measuring random play and the held actions on {trained.task}.")
             episodes = baseline_episodes(protocol.get("episodes", 0))
-            known[key] = measure_baselines(source, protocol["epsilon"], episodes, before_game=before_game)
+            known[key] = measure_baselines(
+                source, protocol["epsilon"], episodes, check=check, processes=available_cores()
+            )
         store_baselines(folder, protocol, known[key])

@@ -1,8 +1,9 @@
 """`rainbow status` in words: progress, time left, and what looks wrong with a run."""
 
-from collections import Counter
+import heapq
+from collections import Counter, defaultdict
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 
 from rainbow.runs.finding import STATES, RunStatus, find_runs
 from rainbow.runs.folder import RunFolder
@@ -13,6 +14,7 @@ from rainbow.settings.variants import variant_name
 
 _RECENT_LINES = 10
 _NEARLY_ALL = 0.9
+_YOUNG_SHARE = 0.1  # of a run
 
 
 def describe_folder(root: Path) -> str:
@@ -25,19 +27,34 @@ def describe_folder(root: Path) -> str:
     return "\n".join([*rows, "", summary(runs)])
 
 
-def summary(runs: list[RunStatus]) -> str:
+def summary(runs: list[RunStatus], at_once: int = 0) -> str:
+    """`at_once` is a sweep's number of jobs, which holds also between the end of one and the start of the next."""
     counts = Counter(run.state for run in runs)
     text = f"{len(runs)} run(s): " + ", ".join(f"{counts[state]} {state}" for state in STATES if counts[state])
     if counts["done"] == len(runs):
         return text
     text += f"; {sum(run.step for run in runs) / max(1, sum(run.steps for run in runs)):.0%} of the steps"
-    speeds = [run.steps_per_second for run in runs if run.steps_per_second]
-    to_do = [run for run in runs if run.state != "failed"]
-    left = [(run.steps - run.step) / (run.steps_per_second or fmean(speeds)) for run in to_do] if speeds else []
-    if any(left):
-        seconds = max(*left, sum(left) / max(1, counts["running"]))
-        text += f"; about {duration(seconds)} left" + ("" if counts["running"] else " at one run at a time")
+    at_once = max(at_once, counts["running"])
+    if seconds := _seconds_left(runs, at_once or 1):
+        text += f"; about {duration(seconds)} left" + ("" if at_once else " at one run at a time")
     return text
+
+
+def _seconds_left(runs: list[RunStatus], at_once: int) -> float:
+    """Each waiting run takes the first place that comes free. A young run's own speed says less than its peers'."""
+    timed = [(run, run.steps_per_second) for run in runs if run.steps_per_second]
+    speeds = {run.path: speed for run, speed in timed if run.step >= _YOUNG_SHARE * run.steps}
+    if not (speeds := speeds or {run.path: speed for run, speed in timed}):
+        return 0
+    by_task = defaultdict(list)
+    for path, speed in speeds.items():
+        by_task[path.parent].append(speed)
+    usual = {task: harmonic_mean(each) for task, each in by_task.items()}
+    overall, ends = harmonic_mean(list(usual.values())), [0.0] * at_once
+    for run in sorted((run for run in runs if run.state != "failed"), key=lambda run: run.state != "running"):
+        speed = speeds.get(run.path) or usual.get(run.path.parent, overall)
+        heapq.heapreplace(ends, ends[0] + (run.steps - run.step) / speed)
+    return max(ends)
 
 
 def diagnose(

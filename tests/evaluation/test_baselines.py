@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 import rainbow
 from rainbow.envs.source import EnvSource
+from rainbow.evaluation import baselines
 from rainbow.evaluation.baselines import measure_baselines
 from rainbow.settings.config import EnvSettings
 from tests.runs import VECTORS
@@ -39,6 +40,14 @@ def levers(**changes):
 def test_the_best_held_action_and_random_play():
     measured = measure_baselines(levers(), epsilon=0, episodes=100)
     assert measured == {"episodes": 100, "random": pytest.approx(40, abs=3), "held": 140, "held_action": "3"}
+
+
+@pytest.mark.slow
+def test_more_processes_give_the_same_baselines(monkeypatch):
+    alone = measure_baselines(levers(), epsilon=0.5)
+    monkeypatch.setattr(baselines, "_SECONDS_ALONE", 0)
+    monkeypatch.setattr(baselines, "_play", None)  # here, but not in the other processes
+    assert measure_baselines(levers(), epsilon=0.5, processes=2) == alone
 
 
 def test_the_protocol_binds_the_baselines():

@@ -141,5 +141,30 @@ def test_published_means_are_left_out_with_the_reason(tmp_path, compare, change,
     assert result["published"] == {} and reason in result["notes"][-1]
 
 
+@pytest.mark.parametrize(("frames", "where"), [(6, "at 6M frames."), (8, "at 8M frames, interpolated linearly.")])
+def test_dopamines_agents_stand_at_our_own_number_of_frames(tmp_path, compare, frames, where):
+    for game in ("breakout", "defender"):  # Dopamine lacks the second
+        write_run(tmp_path, game=game, steps=frames * 250_000, sticky_actions=0.25)
+    result = compare(tmp_path, "--published", "iqn", "der")
+    at_6, at_10 = 49.8, 102.7
+    expected = at_6 + (at_10 - at_6) * (frames - 6) / 4
+    assert list(result["published"]) == ["iqn"]
+    assert result["published"]["iqn"]["scores"] == {"breakout": pytest.approx(expected)}
+    notes = " ".join(result["notes"])
+    assert where in notes and "also differs" not in notes and "der are left out" in notes
+
+
+def test_a_protocol_that_is_not_dopamines_is_named(tmp_path, command):
+    said = command("compare", write_run(tmp_path, steps=250_000), "--published", "dqn", "rainbow")
+    assert "Rainbow (Dopamine)" in said
+    assert "Our training also differs from Dopamine's: sticky-actions 0.0 against 0.25." in " ".join(said.split())
+
+
+def test_dopamines_agents_need_a_length_that_they_cover(tmp_path, compare):
+    assert "ours is 0.4M" in compare(write_run(tmp_path), "--published", "dqn")["notes"][-1]
+    scores = write_scores(tmp_path / "scores.csv", ours={"pong": [1]})
+    assert "need run folders" in compare(scores, "--published", "dqn")["notes"][-1]
+
+
 def test_an_unknown_method_is_refused(tmp_path, refusal):
     assert "did you mean spr?" in refusal("compare", write_run(tmp_path), "--published", "sprr")

@@ -1,6 +1,10 @@
+from pathlib import Path
+
 import pytest
 
+from rainbow.runs.finding import RunStatus
 from rainbow.runs.folder import RunFolder
+from rainbow.study.status import summary
 from rainbow.study.sweeps.folders import write_manifest
 from rainbow.study.sweeps.grid import Grid
 from tests.study.builders import write_run
@@ -26,6 +30,21 @@ def test_a_sweep_shows_every_state_and_the_time_left(tmp_path, command):
     assert (
         total == "6 run(s): 1 done, 1 running, 1 interrupted, 2 failed, 1 missing; 33% of the steps; about 37 min left"
     )
+
+
+@pytest.mark.parametrize(
+    "second",
+    [("missing", 0, None), ("running", 0, None), ("running", 60, 1000)],
+    ids=["not begun", "starting", "just after its warm-up"],
+)
+def test_the_time_left_does_not_jump_as_one_job_follows_another(second):
+    def run(name, state, step, speed):
+        return RunStatus(Path(name), state, step, 60_000, speed)
+
+    runs = [run("slow/1", "done", 60_000, 50), run("slow/2", *second)]
+    runs += [run("quick/1", "running", 30_000, 100), run("quick/2", "missing", 0, None)]
+    # One place takes 20 minutes for slow/2, and the other 5 and then 10.
+    assert summary(runs, at_once=2).endswith("about 20 min left")
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,15 @@ import json
 import re
 from functools import partial
 
+import gymnasium
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict
 
 import rainbow
 from rainbow.envs.inspection import Spaces
+from rainbow.envs.source import EnvSource
 from rainbow.layout import Input, Layout
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.remarks import what_next
@@ -58,6 +61,18 @@ def test_it_chooses_by_the_kind_of_observation(space, kind, history):
 @pytest.mark.parametrize(("length", "cap"), [(0, 1000), (20, 10_000), (3000, 10_000), (8760, 108_000)])
 def test_only_an_episode_that_never_ends_gets_a_short_cap(length, cap):
     assert fitted(partial(Corridor, length)).max_episode_frames == cap
+
+
+def test_the_cap_is_tried_out_once_for_a_sweep_and_not_again_for_a_run_that_has_begun(tmp_path, monkeypatch):
+    trials = []
+    monkeypatch.setattr(EnvSource, "_play_at_random", lambda _, steps: trials.append(steps))
+    monkeypatch.setitem(gymnasium.registry, "Corridor-v0", EnvSpec("Corridor-v0", Corridor))
+    jobs = Grid(envs=["Corridor-v0"], variants=["full", "no-priority"], seeds=2).jobs()
+    assert {job.config.max_episode_frames for job in jobs} == {1000} and trials == [15_000]
+    write_run(tmp_path, env="Corridor-v0", preset="auto", max_episode_frames=1000).rename(run := tmp_path / "run")
+    RunFolder(run).update_record(moved=[])
+    config = resolve({"env": "Corridor-v0", "n_step": 3, "run_dir": str(run)}).config
+    assert config.max_episode_frames == 1000 and trials == [15_000]
 
 
 def test_a_time_limit_or_a_given_cap_is_kept():

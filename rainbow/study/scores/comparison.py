@@ -49,8 +49,8 @@ class Comparison:
         self.notes = gathered.notes + self._notes_on_games(shared) + self._warnings()
         self.published: dict[str, dict[str, float]] = {}
         if methods:
-            self.published, note = beside_ours(methods, self.results, shared, selection.best)
-            self.notes.append(note)
+            self.published, notes = beside_ours(methods, self.results, shared, selection.best)
+            self.notes += notes
 
         self._resampled = {
             name: statistics.bootstrap(statistics.aggregates, self.normalized(name), name)

@@ -73,16 +73,19 @@ class Dispatcher:
         self._warned: set[str] = set()
         self.failures: dict[Job, str] = {}
 
-    def run(self, jobs: list[Job], keep_going: Callable[[], bool]) -> None:
-        """Returns once no job is running: when all have ended, or `keep_going` says no and they are saved."""
-        waiting, had_workers = deque(jobs), True
+    def run(self, jobs: list[Job], keep_going: Callable[[int], bool]) -> None:
+        """Returns once no job is running: when all have ended, or `keep_going` says no and they are saved.
+
+        That is called with the number of jobs that can run at once.
+        """
+        waiting, had_workers, at_once = deque(jobs), True, 0
         try:
-            while (waiting or self._under_way) and keep_going():
+            while (waiting or self._under_way) and keep_going(at_once):
                 threads = self._count_threads()
                 if had_workers and not threads:
                     self._say("Waiting for a Dask worker.")
-                had_workers = bool(threads)
-                while waiting and len(self._under_way) < min(threads, self._most_jobs or threads):
+                had_workers, at_once = bool(threads), min(threads, self._most_jobs or threads)
+                while waiting and len(self._under_way) < at_once:
                     self._submit(waiting.popleft())
                 time.sleep(_POLL_SECONDS)
                 for future in [future for future in self._under_way if future.done()]:

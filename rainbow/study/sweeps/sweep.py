@@ -89,10 +89,10 @@ def _run(
 
     say, shown_at = Progress().say, time.monotonic()
 
-    def keep_going() -> bool:
+    def keep_going(at_once: int) -> bool:
         nonlocal shown_at
         if time.monotonic() - shown_at >= _SECONDS_BETWEEN_LINES:
-            say(_summary(jobs, out))
+            say(_summary(jobs, out, at_once))
             shown_at = time.monotonic()
         return not stop.signal_number
 
@@ -116,8 +116,8 @@ def _measure_baselines(jobs: list[Job], out: Path, stop: StopRequest) -> None:
     add_baselines(scored, Progress().say, leave_if_stopped)
 
 
-def _summary(jobs: list[Job], out: Path) -> str:
-    return summary([run_status(out / job.path, job.config.steps) for job in jobs])
+def _summary(jobs: list[Job], out: Path, at_once: int = 0) -> str:
+    return summary([run_status(out / job.path, job.config.steps) for job in jobs], at_once)
 
 
 def _describe_plan(jobs: list[Job], states: list[RunState], place: str, out: Path) -> str:
