@@ -17,6 +17,7 @@ _VALUES = {
     "observation": "grid",
     "image_size": 40,
     "memory": "gru",
+    "precision": "bf16",
     "preset_kind": "grid",
     "repeat_share": 1.0,
     "seed": 2,

@@ -36,9 +36,10 @@ def rainbow_loss(networks: Networks, batch: TensorBatch, extras: Extras, rule: T
     batch = extras.prepare(online, batch)
 
     with torch.no_grad():
-        next_outputs = target.head(target.torso(batch.next_obs), networks.target_noise, in_update=True)  # Z′(s′, ·)
-        next_features = [online.torso(batch.next_obs)] if double else []
-    features = online.torso.train()(batch.obs)  # only a pass that is learned from has dropout or moves BatchNorm
+        target_features = networks.features(target.torso, batch.next_obs)
+        next_outputs = target.head(target_features, networks.target_noise, in_update=True)  # Z′(s′, ·)
+        next_features = [networks.features(online.torso, batch.next_obs)] if double else []
+    features = networks.features(online.torso.train(), batch.obs)  # only this pass has dropout or moves BatchNorm
     # s and s′ go through the streams together, so that the noisy weights are formed once.
     both = torch.cat([features, *next_features]) if double else features
     outputs = online.head(both, networks.online_noise, in_update=True)  # Z(s, ·), and below them any Z(s′, ·)
@@ -134,7 +135,7 @@ class Learner:
 
     def networks(self) -> Networks:
         factors = noise_factors(self.noise.normals)
-        return Networks(self.online, self.target, factors[ONLINE], factors[TARGET])
+        return Networks(self.online, self.target, factors[ONLINE], factors[TARGET], self.settings.precision)
 
     def copy_network(self) -> Network:
         """The network that acts, as it stands, for use that must not change training."""

@@ -14,6 +14,7 @@ from rainbow.agent.nets.layers import Dense, noise_factors
 from rainbow.agent.nets.normalisation import MinMax
 from rainbow.agent.nets.torsos import built_in_torso, own_torso
 from rainbow.agent.nets.units import ValueScale
+from rainbow.agent.precision import bfloat16
 from rainbow.layout import Layout
 from rainbow.seeds import derive_seed
 from rainbow.settings.algorithm import LearnerSettings, NetworkSettings
@@ -174,6 +175,14 @@ class Networks(NamedTuple):
     target: Network
     online_noise: Tensor  # as `Network.head` takes it
     target_noise: Tensor
+    precision: str
+
+    def features(self, torso: nn.Module, inputs: Inputs) -> Tensor:
+        """A torso's pass in an update. It has most of the arithmetic, and all after it stays in float32."""
+        if self.precision == "float32":
+            return torso(inputs)
+        with bfloat16(self.online.device):
+            return torso(inputs).float()
 
     def in_head_units(self, returns: Tensor, discounts: Tensor) -> tuple[Tensor, Tensor]:
         online, target = self.online.value_scale, self.target.value_scale

@@ -1,4 +1,4 @@
-"""Whether CUDA may round products to TensorFloat-32, which moves a policy's Q-values."""
+"""Where products may be rounded to TensorFloat-32 or bfloat16, which moves a policy's Q-values."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
@@ -10,6 +10,13 @@ import torch
 def full_precision(device: torch.device) -> AbstractContextManager[None]:
     """float32 with no rounding to TF32, which is torch's default for convolutions on CUDA."""
     return cuda_precision("ieee") if device.type == "cuda" else nullcontext()
+
+
+def bfloat16(device: torch.device, enabled: bool = True) -> AbstractContextManager[Any]:
+    """Products in bfloat16, from float32 weights. Their rounded copies are not cached, or a graph would freeze them."""
+    if device.type not in ("cpu", "cuda"):
+        return nullcontext()
+    return torch.autocast(device.type, torch.bfloat16, enabled, cache_enabled=False)
 
 
 @contextmanager

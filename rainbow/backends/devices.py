@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from llvmlite.binding import get_host_cpu_features
 
 from rainbow.agent.precision import cuda_precision
 from rainbow.backends.idle_gpu import why_the_gpu_is_idle
@@ -31,6 +32,21 @@ def find_device(name: str) -> torch.device:
     if name not in ("cpu", "mps"):
         raise BadInput(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
     return torch.device(name)
+
+
+def check_precision(precision: str, device: torch.device) -> None:
+    """Hardware with no bfloat16 products of its own emulates them, which is slower than float32."""
+    if precision == "bf16" and not _multiplies_bfloat16(device):
+        raise BadInput(
+            f"--precision bf16 would be slower than float32 on this {describe_device(device)}: it needs a CPU with "
+            "AMX or AVX-512 BF16, or an NVIDIA GPU of compute capability 8 or more"
+        )
+
+
+def _multiplies_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device.type == "cpu" and bool(get_host_cpu_features().get("avx512bf16"))  # every CPU with AMX has it
 
 
 def describe_device(device: torch.device) -> str:

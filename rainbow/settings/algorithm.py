@@ -147,6 +147,12 @@ class LearnerSettings:
     tf32: bool = setting(
         False, "let CUDA round products to TensorFloat-32, which changes the numbers", needs=[need.CUDA]
     )
+    precision: str = setting(
+        "float32",
+        "of the torso's products in an update; bf16 changes the numbers",
+        choices=("float32", "bf16"),
+        needs=[need.IMAGES_OR_OWN],
+    )
 
     @property
     def rate_varies(self) -> bool:

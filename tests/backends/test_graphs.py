@@ -85,6 +85,15 @@ def test_a_capture_that_breaks_eager_updates_too_stops_at_once(monkeypatch, dama
         backend.switch_to_graphs()
 
 
+@pytest.mark.slow
+def test_a_graph_in_bfloat16_follows_the_weights(fake_cuda):
+    backend, plain = cuda_backend(precision="bf16"), plain_backend(precision="bf16")
+    for each in (backend, plain):
+        for seed in range(2):
+            update(each, random_batch(seed))
+    assert backend.name == "cuda-graphs" and same_state(backend, plain)
+
+
 class Cycle:
     def __init__(self):
         self.itself = self

@@ -115,7 +115,8 @@ def unchanged(tmp_path_factory):
         if not field.metadata["resumable"] and name != "preset_kind"  # which only chooses other settings
     ],
 )
-def test_each_setting_changes_the_weights(unchanged, tmp_path, name):
+def test_each_setting_changes_the_weights(unchanged, tmp_path, name, monkeypatch):
+    monkeypatch.setattr("rainbow.backends.devices._multiplies_bfloat16", lambda _: True)
     context = CONTEXTS.get(name, {"device": "cuda", "deterministic": True} if name == "tf32" else {})
     value = OTHER_VALUES[name]
     if name == "init_from":

@@ -43,7 +43,8 @@ class SelfPrediction(nn.Module):
             predicted.append(maps.flatten(1))
         predictions = self.predictor(online.hidden(torch.stack(predicted, 1)))
         with torch.no_grad():
-            seen = target.hidden(target.torso(batch.future_obs.flatten(0, 1))).view_as(predictions)
+            later_features = networks.features(target.torso, batch.future_obs.flatten(0, 1))
+            seen = target.hidden(later_features).view_as(predictions)
         distances = (_direction(predictions) - _direction(seen)).square().sum(-1)
         return self._weight * (distances * batch.future_mask).mean(1)
 

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from rainbow.agent.nets.layers import Convolution
+from rainbow.agent.precision import bfloat16
 
 _LEAST_RANGE = 1e-5
 _FIRST_POWER_ITERATIONS = 15
@@ -46,8 +47,9 @@ class SpectralConvolution(Convolution):
 
     def kernels(self) -> Tensor:
         matrix = self.weight.flatten(1)
-        right_vector = functional.normalize(self.left_vector @ matrix.detach(), dim=0)
-        stretched = matrix @ right_vector
+        with bfloat16(matrix.device, enabled=False):
+            right_vector = functional.normalize(self.left_vector @ matrix.detach(), dim=0)
+            stretched = matrix @ right_vector
         singular_value = stretched.norm()
         if self.training:
             self.left_vector.copy_((stretched / singular_value).detach())

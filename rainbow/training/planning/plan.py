@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from rainbow.backends.choice import choose_backend
-from rainbow.backends.devices import describe_device, find_device, free_device_memory
+from rainbow.backends.devices import check_precision, describe_device, find_device, free_device_memory
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.evaluation.processes import pack_code
@@ -120,6 +120,8 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
     if one_copy := source.spaces.one_copy:
         config = replace(config, num_envs=1, workers=0, eval_every=0, eval_processes=0)
     device, cores = find_device(config.device), machine.available_cores()
+    if not folder.has_begun():  # a run under way must go on wherever it is moved to
+        check_precision(config.precision, device)
     reads_images = "image" in source.spaces.layout.kinds
     threads = config.threads or (machine.default_threads() if reads_images else 1)
     ram_limit = machine.available_memory()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from rainbow.backends.devices import find_device
+from rainbow.backends.devices import check_precision, find_device
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.runs import machine
@@ -47,6 +47,8 @@ class Share:
 def share_machine(configs: list[Config], wanted_jobs: int | None) -> Share:
     cores, ram = machine.available_cores(), machine.available_memory()
     device = find_device(configs[0].device)
+    for precision in {config.precision for config in configs}:
+        check_precision(precision, device)
     gpus = torch.cuda.device_count() if device.type == "cuda" and ":" not in configs[0].device else 0
     jobs = max(1, cores // max(map(_least_cores, configs)))
     if device.type == "cuda":
