@@ -8,10 +8,10 @@ import cv2
 import gymnasium
 import numpy as np
 
+from rainbow.envs.resizing import FRAME_SHAPE, Resizer
 from rainbow.settings.config import ATARI_ACTION_REPEAT, EnvSettings
 from rainbow.settings.games import find_game, implied_sticky_actions, rom_path
 
-FRAME_SHAPE = (84, 84)
 _NOOP, _FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE
 
 
@@ -63,6 +63,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._actions = self._ale.getLegalActionSet() if full_action_space else self._ale.getMinimalActionSet()
         self._fire_on_reset = fire_on_reset and _FIRE in self._ale.getMinimalActionSet()
         self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
+        self._resize = Resizer()
         self._earlier_colours: np.ndarray | int = 0
         self._held_action = _NOOP
         self._lives = 0
@@ -172,7 +173,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
             return np.max([cv2.resize(each, FRAME_SHAPE, interpolation=cv2.INTER_LINEAR) for each in screens], axis=0)
         if pooled:
             np.maximum(earlier, screen, out=screen)
-        return cv2.resize(screen, FRAME_SHAPE, interpolation=cv2.INTER_AREA)
+        return self._resize(screen)
 
     def _info(self, life_lost: bool) -> dict[str, Any]:
         return {"life_lost": life_lost, "lives": self._lives, "episode_frames": self._episode_frames}

@@ -186,6 +186,21 @@ def test_patches_share_a_number_exactly_when_they_are_equal(size, stride):
     assert numbers.ravel().tolist() == expected and len(corners) == len(seen)
 
 
+@pytest.mark.parametrize("size", [4, 5])
+@pytest.mark.parametrize("kind", ["sprites", "noise", "black"])
+def test_blocks_share_a_number_exactly_when_they_are_equal(size, kind):
+    generator = np.random.default_rng(size)
+    stacks = random_stacks(generator, 5) * np.uint8(kind != "black")
+    stacks = generator.integers(256, size=stacks.shape, dtype=np.uint8) if kind == "noise" else stacks
+    grid = np.ascontiguousarray(stacks.transpose(0, 2, 3, 1)).view(np.uint32)[..., 0]
+    windows = np.lib.stride_tricks.sliding_window_view(grid, (size, size), (1, 2))[:, ::size, ::size]
+    numbers, seen = np.full(windows.shape[:3], 7, np.uint32), {}
+    pixels = np.empty((numbers.size, size * size), np.uint32)
+    count = patches._number_blocks(stacks, tuple(range(size)), numbers, pixels)
+    expected = [seen.setdefault(window.tobytes(), len(seen)) for window in windows.reshape(-1, size, size)]
+    assert numbers.ravel().tolist() == expected and pixels[:count].tobytes() == b"".join(seen)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_row_kernels_equal_numpy(seed):

@@ -7,6 +7,7 @@ from gymnasium.utils.env_checker import check_env
 
 from rainbow.envs.atari import AtariEnv, spare_consoles
 from rainbow.envs.published import human_normalized, published_scores
+from rainbow.envs.resizing import Resizer
 from rainbow.errors import BadInput
 from rainbow.settings.games import find_game, implied_sticky_actions
 
@@ -43,6 +44,17 @@ def test_frames_equal_gymnasiums_byte_for_byte(game):
         if outcome[1]:
             break  # Gymnasium's last frame is stale
         assert np.array_equal(frame, expected_frame)
+
+
+@pytest.mark.parametrize("height", [210, 250])
+def test_resizing_only_what_changed_gives_the_bytes_of_resizing_it_all(height):
+    generator, resize, screen = np.random.default_rng(0), Resizer(), np.zeros((height, 160), np.uint8)
+    for share in generator.choice([0, 0.01, 0.1, 0.5, 1], 200):
+        rows = generator.random(height) < share
+        screen[rows] = generator.integers(256, size=(rows.sum(), 160))
+        frame = resize(screen)
+        assert np.array_equal(frame, cv2.resize(screen, (84, 84), interpolation=cv2.INTER_AREA))
+        frame[:] = 0  # it is the caller's
 
 
 def test_kaixhin_preprocessing_resizes_before_it_pools():

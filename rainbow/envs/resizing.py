@@ -1,0 +1,27 @@
+"""Shrinking a game's screens, most of which is as it was a step before."""
+
+import cv2
+import numpy as np
+
+FRAME_SHAPE = (84, 84)
+_USUAL_SCREEN = (210, 160)
+_BANDS = 42  # of 5 rows of a usual screen, which make 2 rows of a frame and share none with the next band
+
+
+class Resizer:
+    """Gives the bytes of `cv2.resize` by area, and runs it only on the bands that differ from the last screen."""
+
+    def __init__(self) -> None:
+        self._screen = np.zeros((_BANDS, _USUAL_SCREEN[0] * _USUAL_SCREEN[1] // _BANDS // 8), np.uint64)
+        self._frame = np.zeros((_BANDS, FRAME_SHAPE[0] // _BANDS, FRAME_SHAPE[1]), np.uint8)
+
+    def __call__(self, screen: np.ndarray) -> np.ndarray:
+        if screen.shape != _USUAL_SCREEN:
+            return cv2.resize(screen, FRAME_SHAPE, interpolation=cv2.INTER_AREA)
+        bands = screen.reshape(_BANDS, -1).view(np.uint64)
+        (changed,) = (bands != self._screen).any(1).nonzero()
+        if len(changed):
+            self._screen[changed] = taken = bands[changed]
+            rows, size = taken.view(np.uint8).reshape(-1, _USUAL_SCREEN[1]), (FRAME_SHAPE[1], 2 * len(changed))
+            self._frame[changed] = cv2.resize(rows, size, interpolation=cv2.INTER_AREA).reshape(len(changed), 2, -1)
+        return self._frame.reshape(FRAME_SHAPE).copy()
