@@ -11,12 +11,12 @@ from rainbow.evaluation import saved
 from rainbow.runs.request import resolve, with_config_file
 from rainbow.settings.config import PARTS
 from rainbow.settings.files import read_layer
-from rainbow.settings.parts import GivenPart, load_given_parts, name_of
+from rainbow.settings.parts import GivenPart, name_of
 from rainbow.training.events import Callback, Callbacks
 from rainbow.training.launch import OwnCode, TrainResult, launch
 
 if TYPE_CHECKING:
-    from rainbow.agent.policy import Policy
+    from rainbow.evaluation.player import LoadedPolicy
 
 __all__ = ["evaluate", "load_policy", "train"]
 
@@ -55,9 +55,8 @@ def train(
 
 def load_policy(
     path: str | os.PathLike, device: str = "cpu", *, torso: GivenPart = None, head: GivenPart = None
-) -> "Policy":
-    """The policy in a file, or a run folder's latest. No environment is made, and no code is run but what is given."""
-    from rainbow.agent.policy import read_policy
-    from rainbow.backends.devices import find_device
+) -> "LoadedPolicy":
+    """A file's, a run's latest or a shipped agent's. No environment is made, and no code is run but what is given."""
+    from rainbow.evaluation.player import load
 
-    return read_policy(Path(path), find_device(device), load_given_parts({"torso": torso, "head": head}))
+    return load(Path(path), device, {"torso": torso, "head": head})

@@ -56,6 +56,12 @@ class Layout:
         own = self.inputs if self.is_dict else (replace(self.inputs[0], key="observation"),)
         return replace(self, inputs=(Input("vector", (action_count + 1,), "float32", key=PREVIOUS), *own))
 
+    def without_previous(self, is_dict: bool) -> "Layout":
+        """The reverse of `with_previous`, given whether the observations are a Dict."""
+        if not self.has_previous:
+            return self
+        return replace(self, inputs=self.inputs[1:] if is_dict else (replace(self.inputs[1], key=None),))
+
     @property
     def has_previous(self) -> bool:
         return self.inputs[0].key == PREVIOUS

@@ -1,4 +1,5 @@
 import gc
+import math
 import os
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 
 import rainbow
 from rainbow.cli.main import main
+from rainbow.training.planning import timing
 from tests.runs import TINY
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -13,6 +15,7 @@ os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", MLFLOW_DISABLE_TELEMETRY="true")
 torch.set_num_threads(1)
 os.fsync = os.fstat  # no test cuts the power, so none waits for the disk; a bad descriptor is still an error
+timing._STEPS_WORTH_TIMING = math.inf  # plans are not timed, but in test_minutes.py
 gc.set_threshold(50_000)  # at Python's 700, the collector keeps walking through all that the libraries hold
 
 

@@ -17,6 +17,7 @@ _VALUES = {
     "observation": "grid",
     "image_size": 40,
     "memory": "gru",
+    "log_info": "lives",
     "precision": "bf16",
     "preset_kind": "grid",
     "repeat_share": 1.0,

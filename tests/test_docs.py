@@ -60,6 +60,13 @@ def test_the_page_on_environments_runs(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_the_page_on_playing_runs():
+    names = {}
+    exec("\n".join(blocks("playing.md", "python")), names)
+    assert names["score"] == names["agent"]["mean"] == 500 and names["rule"]["beats_baselines"]
+
+
+@pytest.mark.slow
 def test_the_walk_from_a_grid_to_a_paper_runs(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     Path("grid.toml").write_text(blocks("studies.md", "toml")[1])
@@ -80,8 +87,22 @@ def test_the_walk_from_a_grid_to_a_paper_runs(tmp_path, monkeypatch, command):
     assert "best held action" in command("compare", "grid")  # which the sweep measured
 
 
-def tutorial_commands():
-    return [line.split() for line in re.findall(r"^    rainbow (.*)", page("tutorial.md"), re.MULTILINE)]
+def tutorial_commands(start="## 3."):
+    text = page("tutorial.md").partition(start)[2]
+    return [line.split() for line in re.findall(r"^    rainbow (.*)", text, re.MULTILINE)]
+
+
+@pytest.mark.slow
+def test_the_tutorial_starts_with_watching_and_goes_on_to_a_timed_run(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setattr("rainbow.training.planning.timing.steps_in", lambda minutes, *_: int(80 * minutes))
+    watch, train, follow, plot = tutorial_commands("## 1.")[:4]
+    cheaper = "--learning-starts 100 --num-envs 2 --workers 0 --hidden-units 8 --no-fast-path --eval-episodes 0"
+    assert "400 steps" in command(*train, *cheaper.split(), "--device", "cpu")
+    for playing in (watch, follow):
+        assert "game 1: score" in command(*playing, "--episodes", 1, "--max-episode-frames", 40)
+    assert "plot.png" in command(*plot)
 
 
 def assert_printed(block, printed):

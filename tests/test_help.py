@@ -87,8 +87,8 @@ def test_the_examples_work(page, command, tmp_path, monkeypatch):
 
 def test_the_first_commands_lead_from_one_to_the_next(page, command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    training, evaluation = examples(page("--help"))
-    assert evaluation[1] in command(*training, "--dry-run")
+    playing, training, evaluation = examples(page("--help"))
+    assert playing[1] in command(playing[0]) and evaluation[1] in command(*training, "--dry-run")
 
 
 @pytest.mark.slow

@@ -12,9 +12,7 @@ from rainbow.envs.published import human_normalized, published_scores
 from rainbow.runs.baseline_file import stored_baselines
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import read_lines
-from rainbow.runs.request import safe_name
 from rainbow.settings.presets import preset_settings
-from rainbow.settings.resolve import to_config
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
@@ -204,26 +202,6 @@ def test_the_results_page_shows_every_minatar_run(game):
     assert row[2] == f"**{np.mean(training):.1f}**"
     assert row[4] == ", ".join(f"{last_evaluation(run)['mean']:.1f}" for run in runs)
     assert row[5:] == [f"{score:.1f}" for score in measured_baselines(runs[0])]
-
-
-def test_the_results_page_shows_every_run_of_auto():
-    rows = {row[0].strip("`"): row[1:] for row in table_rows("`auto`")[2:]}
-    assert {safe_name(task) for task in rows} == {run.parent.name for run in runs_of("auto/*/*")}
-    for task, cells in rows.items():
-        pattern = f"auto/{safe_name(task)}/auto-full"
-        scores, runs = final_scores(pattern), runs_of(pattern)
-        shown = [float(cell.strip("*").replace(",", "")) for cell in cells[:-1]]
-        minutes = round(np.median([training_minutes(run) for run in runs]), 1)
-        figures = [*scores, np.median(scores), minutes, *measured_baselines(runs[0])]
-        decimals = [len(cell.strip("*").partition(".")[2]) for cell in cells[:-1]]
-        assert shown == [round(float(figure), places) for figure, places in zip(figures, decimals, strict=True)]
-
-
-def test_the_published_runs_of_auto_have_its_settings_of_today():
-    for run in runs_of("auto/*/*"):
-        config = RunFolder(run).read_config()
-        basis = {name: getattr(config, name) for name in ("env", "seed", "preset_kind", "max_episode_frames")}
-        assert config == to_config(basis)
 
 
 def read_json(name):

@@ -31,7 +31,7 @@ class Policy:
     def q_values(self, stacks: Stacks) -> np.ndarray:
         """float32 [N, actions], with the noise off."""
         with full_precision(self.device):
-            return self.network.q_values(self._outputs(self._packed(stacks))).cpu().numpy()
+            return self.network.q_values(self.outputs(self._packed(stacks))).cpu().numpy()
 
     def act(self, stacks: Stacks, masks: ArrayLike | None = None) -> np.ndarray:
         """int64 [N, ...]: the environment's actions of highest Q-value, of those that `masks` [N, actions] allow."""
@@ -61,14 +61,11 @@ class Policy:
         with torch.no_grad(), full_precision(self.device):
             return best_actions(network, tensor, noise).cpu().numpy()
 
-    def distributions(self, stacks: np.ndarray) -> np.ndarray:
-        """[N, actions, atoms]"""
-        with full_precision(self.device):
-            return self._outputs(stacks).softmax(-1).cpu().numpy()
-
     @torch.no_grad()
-    def _outputs(self, stacks: np.ndarray) -> torch.Tensor:
-        return self.network(torch.from_numpy(np.require(stacks, requirements=["C", "W"])).to(self.device))
+    def outputs(self, stacks: np.ndarray) -> torch.Tensor:
+        """[N, actions, outputs], with the noise off."""
+        with full_precision(self.device):
+            return self.network(torch.from_numpy(np.require(stacks, requirements=["C", "W"])).to(self.device))
 
     def _packed(self, stacks: Stacks) -> np.ndarray:
         layout = self.network.layout

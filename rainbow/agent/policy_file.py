@@ -1,6 +1,7 @@
 """A policy file: a network's weights, and all that is needed to play with them. Reading one loads no torch."""
 
 import json
+import re
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,9 +16,11 @@ from rainbow.settings.algorithm import NetworkSettings
 from rainbow.settings.config import FIELDS, EnvSettings, EvaluationSettings
 from rainbow.settings.files import read_layer
 from rainbow.settings.keywords import with_digests
+from rainbow.settings.names import among, name_key
 from rainbow.settings.parts import is_code
 
 POLICY_NAME = "policy.safetensors"
+SHIPPED_FOLDER = Path(__file__).with_name("shipped")
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,9 @@ class PolicyHeader:
     step: int = 0
     eval_epsilon: float = EvaluationSettings.eval_epsilon
     eval_noise: bool = EvaluationSettings.eval_noise
+    preset: str = ""
+    score: float | None = None  # the mean of an evaluation of this network, if it has had one
+    spaces: str = ""  # with --env: its observations' and actions', as JSON
 
     @cached_property
     def own_actions(self) -> np.ndarray:
@@ -52,9 +58,39 @@ def write_policy_file(path: Path, header: PolicyHeader, weights: Arrays) -> None
     write_archive(path, "policy", contents, weights)
 
 
+def slimmed(weights: Arrays) -> Arrays:
+    """A quarter of the size: matrices in half precision, and of each σ only its mean size."""
+
+    def slim(name: str, array: np.ndarray) -> np.ndarray:
+        if name.endswith("_sigma"):
+            return np.asarray(np.abs(array).mean())
+        return array.astype(np.float16) if name.endswith(".weight") and array.ndim > 1 else array
+
+    return {name: slim(name, array) for name, array in weights.items()}
+
+
+def shipped_agents() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(SHIPPED_FOLDER.glob("*.safetensors"))}
+
+
+def find_policy(path: Path) -> Path:
+    """The file that `path` stands for: itself, a run folder's latest policy, or else a shipped agent of that name."""
+    if path.exists() or len(path.parts) != 1 or path.suffix == ".safetensors":
+        return path / POLICY_NAME if path.is_dir() else path
+    agents, wanted = shipped_agents(), re.sub(r"-v\d+$|[\W_]", "", name_key(path.name))
+    return next((file for name, file in agents.items() if name.replace("_", "") == wanted), path)
+
+
+def missing_policy(path: Path) -> DamagedFile:
+    is_a_name = len(path.parts) == 1 and path.suffix != ".safetensors"
+    agents = f", and is no shipped agent {among(path.name, shipped_agents())}" if is_a_name else ""
+    return DamagedFile(f"{path} is missing{agents}")
+
+
 def read_policy_file(path: Path) -> PolicyFile:
-    """`path` is the file, or a run folder, which stands for its latest policy."""
-    path = path / POLICY_NAME if path.is_dir() else path
+    """`path` is anything that `find_policy` takes."""
+    if not (path := find_policy(path)).exists():
+        raise missing_policy(path)
     contents, weights = read_archive(path, "policy")
     try:
         contents = _upgraded_header(contents)
@@ -75,7 +111,22 @@ def read_policy_file(path: Path) -> PolicyFile:
         raise DamagedFile(f"{path} has a header that this release cannot read: {error}") from error
     if lacking:
         raise BadInput(f"{path} has the {lacking[0]}, which this release lacks: upgrade rainbow-dqn")
-    return PolicyFile(header, upgraded_weights(weights))
+    return PolicyFile(header, _at_full_size(upgraded_weights(weights)))
+
+
+def _at_full_size(weights: Arrays) -> Arrays:
+    """The shapes and types that `slimmed` took away."""
+
+    def full(name: str, array: np.ndarray) -> np.ndarray:
+        if (
+            name.endswith("_sigma")
+            and not array.ndim
+            and (mean := weights.get(name.removesuffix("_sigma"))) is not None
+        ):
+            return np.full(mean.shape, array)
+        return array.astype(np.float32) if array.dtype == np.float16 else array
+
+    return {name: full(name, array) for name, array in weights.items()}
 
 
 def upgraded_weights(weights: Arrays) -> Arrays:
@@ -102,4 +153,8 @@ def _check_values(header: PolicyHeader) -> None:
     sides = [side for each in header.layout.inputs for side in each.shape]
     if not (header.action_names and all(isinstance(count, int) and count > 0 for count in [*sides, header.step + 1])):
         raise BadInput("its shapes, actions or step are not counts")
+    if not (isinstance(header.preset, str) and isinstance(header.spaces, str)):
+        raise BadInput("its preset or spaces are not text")
+    if not isinstance(header.score, int | float | None):
+        raise BadInput("its score is not a number")
     header.layout.check_size(header.network.history)

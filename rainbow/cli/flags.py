@@ -26,6 +26,7 @@ def add_setting_flags(parser: argparse.ArgumentParser, usual: Collection[str], l
     for name in usual:
         add_flag(parser, FIELDS[name])
     parser.add_argument("--frames", action=_Setting, metavar="N", help="length in frames, instead of --steps")
+    parser.add_argument("--minutes", action=_Setting, metavar="N", help="length in minutes on this machine, likewise")
     parser.add_argument("--config", type=Path, metavar="FILE", help="TOML settings: over the preset, under the flags")
     if "run_dir" not in leave_out:
         default = "results/runs/GAME/PRESET-VARIANT-seedN"
@@ -49,7 +50,7 @@ def add_flag(section: "argparse._ActionsContainer", field: Field) -> argparse.Ac
         )
     shown = "" if default == "" else f" [{default}]"
     metavar = about["unit"] or "|".join(about["choices"])
-    options |= {"nargs": "+"} if field.name == "wrappers" else {}
+    options |= {"nargs": "+"} if field.name in ("wrappers", "log_info") else {}
     return section.add_argument(f"--{name}", metavar=metavar, help=explanation + shown, **options)
 
 

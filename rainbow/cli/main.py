@@ -10,15 +10,17 @@ from contextlib import suppress
 from typing import NoReturn
 
 import rainbow
-from rainbow.cli import compare, evaluate, export, import_weights, status, sweep, train
+from rainbow.cli import compare, evaluate, export, import_weights, play, plot, status, sweep, train
 from rainbow.cli.last_resort import ending_at_a_second_ctrl_c
 from rainbow.errors import BadInput, EnvRaised, Interrupted, RunFailure, suggestion
 
 COMMANDS = {
     "train": train,
+    "play": play,
     "evaluate": evaluate,
     "sweep": sweep,
     "status": status,
+    "plot": plot,
     "compare": compare,
     "import": import_weights,
     "export": export,
@@ -26,6 +28,7 @@ COMMANDS = {
 _SYNONYMS = {"--out": "--run-dir", "--gamma": "--discount", "--lr": "--learning-rate", "--total-timesteps": "--steps"}
 _FIRST_COMMANDS = """\
 to start:
+  rainbow play pong
   rainbow train --game pong --preset fast --steps 300k
   rainbow evaluate results/runs/pong/fast-full-seed1 --video pong.mp4
 

@@ -1,6 +1,7 @@
 """Train games × variants × seeds. The same command skips what is finished and continues the rest."""
 
 import argparse
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,10 +10,11 @@ from typing import TYPE_CHECKING
 from rainbow.cli.flags import add_setting_flags, given_layers
 from rainbow.cli.layered_help import add_layered_help
 from rainbow.errors import BadInput
-from rainbow.settings.config import Config
+from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.values import read_count
 
 if TYPE_CHECKING:
+    from rainbow.study.sweeps.grid import Job
     from rainbow.study.sweeps.sweep import Placement
 
 _MANY_GAMES = 10
@@ -53,6 +55,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from rainbow.runs.request import refuse_stored_code
+    from rainbow.settings.resolve import merge
     from rainbow.study.sweeps.grid import Grid, read_sweep_file
     from rainbow.study.sweeps.sweep import sweep
 
@@ -72,7 +75,30 @@ def run(options: argparse.Namespace) -> None:
     grid.seeds = grid.seeds if options.seeds is None else read_count("seeds", options.seeds, least=1)
     most_jobs = None if options.jobs is None else read_count("jobs", options.jobs, least=1)
     place, out = partial(_place, scheduler=options.scheduler), options.out.expanduser()
-    sweep(grid.jobs(out), out, place, most_jobs, options.scheduler, options.dry_run, options.baselines)
+    jobs = grid.jobs(out)
+    if minutes := merge(*grid.settings).get("minutes"):
+        grid.settings.append({"steps": _steps_in(minutes, jobs, partial(place, most_jobs=most_jobs))})
+        jobs = grid.jobs(out)
+    sweep(jobs, out, place, most_jobs, options.scheduler, options.dry_run, options.baselines)
+
+
+def _steps_in(minutes: float, jobs: list["Job"], place: Callable[[list[Config]], "Placement"]) -> int:
+    """One length for every run, so that they can be compared: what the slowest variant makes of the first task."""
+    from rainbow.runs.folder import RunFolder
+    from rainbow.runs.progress import Progress
+    from rainbow.runs.remarks import length_is_settled
+    from rainbow.settings.parts import load_parts
+    from rainbow.training.planning.timing import steps_in
+
+    if begun := next((job for job in jobs if job.request.minutes and RunFolder(job.request.run_dir).has_begun()), None):
+        Progress().say(length_is_settled(begun.config.steps))
+        return begun.config.steps
+    first, lengths = jobs[0].config, []
+    for job, config in zip(jobs, place([job.config for job in jobs]).configs, strict=True):
+        if job.request.minutes and (config.task, config.seed) == (first.task, first.seed):
+            source = job.request.source.with_settings(config.only(EnvSettings))
+            lengths.append(steps_in(minutes, config, source, load_parts(config)))
+    return min(lengths, default=first.steps)
 
 
 def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) -> "Placement":

@@ -29,6 +29,13 @@ def unpack(result: Any, length: int) -> tuple:
     return tuple(result)
 
 
+def allowed_actions(actions: Actions, given: Any) -> np.ndarray:
+    mask = actions.to_mask(given)
+    if not mask.any():
+        raise Misfit(f"an {MASK} that allows nothing; allow an action, or end the episode")
+    return mask
+
+
 def mask_finder(env: gymnasium.Env, actions: Actions, settings: EnvSettings) -> Callable[[Any, Mapping[str, Any]], Any]:
     """A function from an observation and its info to the action mask, or to None if the environment gives none."""
     space, keys, method = env.observation_space, [MASK], None
@@ -55,7 +62,8 @@ class GymnasiumAdapter:
     """Observations become frames as `layout` says, and actions count from 0. All that is returned is checked.
 
     Environments have no common way to save themselves, so each episode gets a seed of its own, and is restored
-    by playing its actions again. A step's `info` has `bare_reward`, which is what counts toward the score.
+    by playing its actions again. A step's `info` has `bare_reward`, which is what counts toward the score, and the
+    environment's `own` info.
     """
 
     def __init__(self, made: Made, settings: EnvSettings, layout: Layout) -> None:
@@ -87,7 +95,7 @@ class GymnasiumAdapter:
             raise self._fault(f"step {len(self._played)}", misfit) from None
         self._reward_checksum = zlib.crc32(np.float64(reward).tobytes(), self._reward_checksum)
         bare_reward = self._tally.take(reward) if self._tally else reward
-        info = {"life_lost": False, "episode_frames": len(self._played), "bare_reward": bare_reward}
+        info = {"life_lost": False, "episode_frames": len(self._played), "bare_reward": bare_reward, "own": info}
         return frame, reward, bool(terminated), bool(truncated), info
 
     def render(self) -> Any:
@@ -139,6 +147,7 @@ class GymnasiumAdapter:
 
     def _observe(self, observation: Any, info: dict[str, Any], has_ended: bool = False) -> np.ndarray:
         frame = self._to_frame(observation, self._mask(self._find_mask(observation, info), has_ended))
+        self.observation = observation  # as it was given
         self._checksum = zlib.crc32(frame.tobytes(), self._checksum)
         return frame
 
@@ -147,14 +156,9 @@ class GymnasiumAdapter:
             if given is not None and self._settings.observation != "basic":
                 raise Misfit(f"an {MASK}, though it gave none at first; give one from every reset too")
             return True
-        if has_ended and given is None:
+        if has_ended and (given is None or not self._actions.to_mask(given).any()):  # nothing is played from here
             return True
-        mask = self._actions.to_mask(given)
-        if not mask.any():
-            if has_ended:  # nothing is played from here
-                return True
-            raise Misfit(f"an {MASK} that allows nothing; allow an action, or end the episode")
-        return mask
+        return allowed_actions(self._actions, given)
 
     def _fault(self, moment: str, misfit: Misfit) -> EnvFault:
         return EnvFault(

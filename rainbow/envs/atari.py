@@ -4,11 +4,10 @@ from functools import lru_cache
 from typing import Any
 
 import ale_py
-import cv2
 import gymnasium
 import numpy as np
 
-from rainbow.envs.resizing import FRAME_SHAPE, Resizer
+from rainbow.envs.screens import FRAME_SHAPE, Preprocessor
 from rainbow.settings.config import ATARI_ACTION_REPEAT, EnvSettings
 from rainbow.settings.games import find_game, implied_sticky_actions, rom_path
 
@@ -51,7 +50,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self.render_mode = render_mode
         self._noop_max_frames = noop_max_frames
         self._max_episode_frames = max_episode_frames
-        self._preprocessing = preprocessing
+        self._preprocess = Preprocessor(preprocessing)
 
         self._spares = spare_consoles(find_game(game), mode, difficulty)
         if self._spares:
@@ -63,7 +62,6 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._actions = self._ale.getLegalActionSet() if full_action_space else self._ale.getMinimalActionSet()
         self._fire_on_reset = fire_on_reset and _FIRE in self._ale.getMinimalActionSet()
         self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
-        self._resize = Resizer()
         self._earlier_colours: np.ndarray | int = 0
         self._held_action = _NOOP
         self._lives = 0
@@ -163,17 +161,11 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._ale.reset_game()
 
     def _observe(self, pooled: bool) -> np.ndarray:
-        """The screen; if `pooled`, its maximum with the one before, since sprites flicker on alternate frames."""
         earlier, screen = self._screens
         self._ale.getScreenGrayscale(screen)
         if not pooled:
             self._earlier_colours = 0
-        if self._preprocessing == "kaixhin":
-            screens = [earlier, screen] if pooled else [screen]
-            return np.max([cv2.resize(each, FRAME_SHAPE, interpolation=cv2.INTER_LINEAR) for each in screens], axis=0)
-        if pooled:
-            np.maximum(earlier, screen, out=screen)
-        return self._resize(screen)
+        return self._preprocess(screen, earlier if pooled else None)
 
     def _info(self, life_lost: bool) -> dict[str, Any]:
         return {"life_lost": life_lost, "lives": self._lives, "episode_frames": self._episode_frames}

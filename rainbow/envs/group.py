@@ -10,7 +10,7 @@ from rainbow.envs.source import EnvSource
 IDLE = -1  # the action of an environment that sits a step out
 
 
-def table_dtype(spaces: Spaces) -> np.dtype:
+def table_dtype(spaces: Spaces, info_names: tuple[str, ...] = ()) -> np.dtype:
     """One row for each environment. When an episode ends, `frame` is already the first of the next."""
     frame = (spaces.frame_dtype, spaces.frame_shape)
     return np.dtype(
@@ -22,6 +22,7 @@ def table_dtype(spaces: Spaces) -> np.dtype:
             ("terminated", np.bool_),
             ("truncated", np.bool_),
             ("life_lost", np.bool_),
+            ("info", np.float64, (len(info_names),)),  # NaN where the step's info has no such number
             ("frame", *frame),
             ("final_frame", *frame),
         ],
@@ -30,11 +31,13 @@ def table_dtype(spaces: Spaces) -> np.dtype:
 
 
 class EnvGroup:
-    def __init__(self, source: EnvSource, table: np.ndarray, rows: range, render: bool = False) -> None:
+    def __init__(
+        self, source: EnvSource, table: np.ndarray, rows: range, render: bool = False, info_names: tuple[str, ...] = ()
+    ) -> None:
         self.envs = {row: source.make(render) for row in rows}
         self._scores = dict.fromkeys(rows, 0.0)
-        self._table = table
-        self._figures = table[list(table.dtype.names or ())[:-2]]  # a view of all but the frames
+        self._table, self._info_names = table, info_names
+        self._figures = table[list(table.dtype.names or ())[:-3]]  # a view of all but the info and the frames
 
     def reset(self, seeds: dict[int, int]) -> None:
         for row in self.envs.keys() & seeds.keys():
@@ -57,6 +60,8 @@ class EnvGroup:
                 info["life_lost"],
             )
             self._figures[row] = figures
+            if self._info_names:
+                table["info"][row] = [_number(info.get("own", info).get(name)) for name in self._info_names]
             table["final_frame" if terminated or truncated else "frame"][row] = frame
             if terminated or truncated:
                 self._start_episode(row, None)
@@ -81,3 +86,8 @@ class EnvGroup:
     def _start_episode(self, row: int, seed: int | None) -> None:
         self._table["frame"][row] = self.envs[row].reset(seed=seed)[0]
         self._scores[row] = 0.0
+
+
+def _number(value: Any) -> float:
+    is_number = isinstance(value, int | float | np.generic | np.ndarray) and np.size(value) == 1
+    return float(np.asarray(value).item()) if is_number and np.asarray(value).dtype.kind in "buif" else np.nan

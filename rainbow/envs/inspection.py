@@ -19,6 +19,7 @@ from rainbow.envs.faults import users_code
 from rainbow.envs.identity import describe
 from rainbow.envs.observations import Misfit
 from rainbow.envs.reading import choose_layout, is_text, layers, leaves
+from rainbow.envs.stored_spaces import store_spaces
 from rainbow.errors import BadInput, EnvFault, EnvRaised
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings
@@ -39,6 +40,7 @@ class Spaces(NamedTuple):
     shares_state: bool = False  # another can be open, but changes how it plays
     has_time_limit: bool = False
     ends_soon: bool = False  # an episode ended within a trial
+    stored: str = ""  # Gymnasium's own spaces, for a policy file
 
     @property
     def action_count(self) -> int:
@@ -167,6 +169,7 @@ def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
         shared,
         has_time_limit,
         first.episodes > 0,
+        store_spaces(made.env),
     )
 
 

@@ -19,9 +19,17 @@ class EnvPool:
     Each environment has its own generator, so the number of workers changes nothing but the speed.
     """
 
-    def __init__(self, source: EnvSource, count: int, history: int, workers: int = 0, render: bool = False) -> None:
+    def __init__(
+        self,
+        source: EnvSource,
+        count: int,
+        history: int,
+        workers: int = 0,
+        render: bool = False,
+        info_names: tuple[str, ...] = (),
+    ) -> None:
         spaces = source.spaces
-        dtype = table_dtype(spaces)
+        dtype = table_dtype(spaces, info_names)
         self.stacks = np.zeros((count, history, *spaces.frame_shape), spaces.frame_dtype)
         self._local: EnvGroup | None = None
         self._workers: list[Worker] = []
@@ -30,11 +38,11 @@ class EnvPool:
                 file.truncate(count * dtype.itemsize)
                 self._table = np.frombuffer(mmap.mmap(file.fileno(), 0), dtype)
                 self._workers = [
-                    Worker(source, file.fileno(), range(first, count, workers)) for first in range(workers)
+                    Worker(source, file.fileno(), range(first, count, workers), info_names) for first in range(workers)
                 ]
         else:
             self._table = np.zeros(count, dtype)
-            self._local = EnvGroup(source, self._table, range(count), render)
+            self._local = EnvGroup(source, self._table, range(count), render, info_names)
 
     def reset(self, seeds: dict[int, int]) -> None:
         """Start a new episode in each of these rows, from its seed."""
@@ -67,6 +75,12 @@ class EnvPool:
         self.stacks[self._table["terminated"] | self._table["truncated"]] = 0
         self.stacks[:, -1] = self._table["frame"]
         return self._table
+
+    def score_so_far(self) -> float | None:
+        """Of the first environment's episode, or None before its first step. For pools that play episodes out."""
+        outcome = self._table[0]
+        is_new = outcome["terminated"] or outcome["truncated"] or not outcome["episode_frames"]
+        return None if is_new else outcome["score"].item()
 
     def render(self) -> Any:
         """The first environment's screen, in a pool made with `render` and no workers."""

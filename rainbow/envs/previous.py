@@ -18,14 +18,15 @@ class WithPrevious:
 
     def reset(self, *, seed: int | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         frame, info = self._env.reset(seed=seed)
-        return _joined(np.zeros(self._action_count + 1, np.float32), frame), info
+        return with_previous(frame, None, 0.0, self._action_count), info
 
     def step(self, action: int) -> tuple[np.ndarray, Any, bool, bool, dict[str, Any]]:
         frame, reward, terminated, truncated, info = self._env.step(action)
-        previous = np.zeros(self._action_count + 1, np.float32)
+        return with_previous(frame, action, reward, self._action_count), reward, terminated, truncated, info
+
+
+def with_previous(frame: np.ndarray, action: int | None, reward: float, action_count: int) -> np.ndarray:
+    previous = np.zeros(action_count + 1, np.float32)
+    if action is not None:
         previous[action], previous[-1] = 1, reward
-        return _joined(previous, frame), reward, terminated, truncated, info
-
-
-def _joined(previous: np.ndarray, frame: np.ndarray) -> np.ndarray:
     return np.concatenate([previous.view(np.uint8), frame.reshape(-1).view(np.uint8)])

@@ -18,7 +18,7 @@ from rainbow.envs.bare import Made, RewardTally
 from rainbow.envs.faults import users_code
 from rainbow.envs.inspection import TRIAL_STEPS, Spaces, inspect_env, keeping_global_generators
 from rainbow.envs.previous import WithPrevious
-from rainbow.envs.resizing import FRAME_SHAPE
+from rainbow.envs.screens import FRAME_SHAPE
 from rainbow.errors import BadInput
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings, off_default

@@ -18,8 +18,9 @@ from rainbow.errors import EnvFault, EnvRaised, RunFailure
 class Worker(Child):
     """Send it the name of a method of `EnvGroup`, and the arguments."""
 
-    def __init__(self, source: EnvSource, table_descriptor: int, rows: range) -> None:
-        super().__init__("an environment worker", partial(_serve, source, table_descriptor, rows), (table_descriptor,))
+    def __init__(self, source: EnvSource, table_descriptor: int, rows: range, info_names: tuple[str, ...]) -> None:
+        serve = partial(_serve, source, table_descriptor, rows, info_names)
+        super().__init__("an environment worker", serve, (table_descriptor,))
 
     def send(self, *message: Any) -> None:
         with suppress(OSError):  # it has died, which `receive` reports
@@ -33,10 +34,12 @@ class Worker(Child):
             raise EnvFault(str(failure)) from None
 
 
-def _serve(source: EnvSource, table_descriptor: int, rows: range, connection: Connection) -> None:
+def _serve(
+    source: EnvSource, table_descriptor: int, rows: range, info_names: tuple[str, ...], connection: Connection
+) -> None:
     cv2.setNumThreads(1)
-    table = np.frombuffer(mmap.mmap(table_descriptor, 0), table_dtype(source.spaces))
-    with closing(EnvGroup(source, table, rows)) as group:
+    table = np.frombuffer(mmap.mmap(table_descriptor, 0), table_dtype(source.spaces, info_names))
+    with closing(EnvGroup(source, table, rows, info_names=info_names)) as group:
         while True:
             command, *arguments = connection.recv()
             try:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from statistics import fmean, stdev
 
 import numpy as np
 
@@ -10,7 +9,6 @@ from rainbow.agent.policy import Policy
 from rainbow.agent.seeding import Seeding
 from rainbow.envs.group import IDLE
 from rainbow.envs.pool import EnvPool
-from rainbow.envs.published import human_normalized, published_scores
 from rainbow.envs.source import EnvSource
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.records import Record
@@ -27,6 +25,15 @@ def _how_far(protocol: Protocol, episodes: int, frames: int) -> str:
     return f"evaluating: {episodes} of {protocol.episodes} game(s) finished, {frames:,} frames played"
 
 
+def episodes_at_once(source: EnvSource, protocol: Protocol) -> int:
+    if source.spaces.one_copy:
+        return 1
+    # Under a budget, few enough that the episodes still in play when it runs out cannot much more than double it.
+    wanted = protocol.frame_budget // source.settings.max_episode_frames
+    most = _MOST_GAMES_AT_ONCE if source.settings.game else _MOST_COPIES_OF_AN_ENV
+    return max(1, min(most, wanted if protocol.frame_budget else protocol.episodes))
+
+
 class Evaluator:
     """Every episode that starts is played to its end and counted, so short ones are not favoured."""
 
@@ -37,7 +44,7 @@ class Evaluator:
     def evaluate(
         self, policy: Policy, protocol: Protocol, before_step: Callable[[EnvPool], None] | None = None
     ) -> Record:
-        rows, spaces = self._episodes_at_once(protocol), self._source.spaces
+        rows, spaces = 1 if self._render else episodes_at_once(self._source, protocol), self._source.spaces
         pool = self._pool_with(rows, policy.header.network.history)
         noise_generator = np.random.default_rng(derive_seed(protocol.seed, "noise"))
         own_parts = policy.header.network.own_parts  # which may draw numbers even in eval mode
@@ -54,7 +61,8 @@ class Evaluator:
                     pool.reset({row: derive_seed(protocol.seed, "game", number)})
                     playing[row] = number, np.random.default_rng(derive_seed(protocol.seed, "epsilon", number))
             if not playing:
-                return self._report(protocol, [finished[number] for number in sorted(finished)], finished_frames)
+                episodes = [finished[number] for number in sorted(finished)]
+                return protocol.report(self._source.settings, episodes, finished_frames)
 
             if time.monotonic() - said_at >= _SECONDS_BETWEEN_LINES:
                 self._say(_how_far(protocol, len(finished), finished_frames + frames.sum()))
@@ -83,32 +91,8 @@ class Evaluator:
             self._pool.close()
             self._pool = None
 
-    def _episodes_at_once(self, protocol: Protocol) -> int:
-        if self._render or self._source.spaces.one_copy:
-            return 1
-        # Under a budget, few enough that the episodes still in play when it runs out cannot much more than double it.
-        wanted = protocol.frame_budget // self._source.settings.max_episode_frames
-        most = _MOST_GAMES_AT_ONCE if self._source.settings.game else _MOST_COPIES_OF_AN_ENV
-        return max(1, min(most, wanted if protocol.frame_budget else protocol.episodes))
-
     def _pool_with(self, rows: int, history: int) -> EnvPool:
         if self._pool is None or len(self._pool.stacks) < rows:  # kept, as loading a ROM costs hundreds of steps
             self.close()
             self._pool = EnvPool(self._source, rows, history, self._workers, self._render)
         return self._pool
-
-    def _report(self, protocol: Protocol, episodes: list[tuple[float, bool]], frames: int) -> Record:
-        env, scores = self._source.settings, [score for score, _ in episodes]
-        usual_game = env.flavour if env.game else ""
-        reference = published_scores().get(usual_game)
-        return {
-            "game": env.task,
-            "scores": scores,
-            "mean": fmean(scores),
-            "std": stdev(scores) if len(scores) > 1 else None,
-            "human_normalized": human_normalized(usual_game, fmean(scores)),
-            "random_score": reference.random if reference else None,
-            "truncated": sum(truncated for _, truncated in episodes),
-            "frames_played": frames,
-            "protocol": protocol.as_recorded(env),
-        }

@@ -5,19 +5,25 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from rainbow.agent.policy_file import read_policy_file
+from rainbow.agent.policy_file import PolicyHeader, find_policy
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput
 from rainbow.evaluation.baselines import baseline_episodes, measure_baselines
 from rainbow.evaluation.protocol import Protocol
 from rainbow.layout import Layout
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
+from rainbow.runs.sameness import environment_difference
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import Layer
 from rainbow.settings.keywords import digests_of, has_digests
 from rainbow.settings.parts import GivenPart, how_to_name, is_code, load_given_parts
+
+if TYPE_CHECKING:
+    from rainbow.agent.policy import Policy
 
 _SECONDS_BETWEEN_LINES = 20
 
@@ -52,9 +58,8 @@ class Asked:
             )
         return settings
 
-    def source(self, file: Path) -> EnvSource:
-        header = read_policy_file(file).header
-        source = EnvSource(self.env(_with_texts(header.env, run_of(file))), self.factory)
+    def source(self, header: PolicyHeader, run: RunFolder | None) -> EnvSource:
+        source = EnvSource(self.env(_with_texts(header.env, run)), self.factory)
         trained_on = _describe(header.layout, len(header.action_names))
         given_now = _describe(source.spaces.layout, source.spaces.action_count)
         if trained_on != given_now:
@@ -64,8 +69,19 @@ class Asked:
 
 def run_of(policy: Path) -> RunFolder | None:
     """The run that a policy file or snapshot is in, or that is itself given."""
-    places = [policy, policy.parent, *([policy.parent.parent] if policy.parent.name == "snapshots" else [])]
+    policy = find_policy(policy)
+    places = [policy.parent, *([policy.parent.parent] if policy.parent.name == "snapshots" else [])]
     return next((folder for folder in map(RunFolder, places) if folder.config.exists() and folder.holds_run()), None)
+
+
+def warned_source(asked: Asked, header: PolicyHeader, run: RunFolder | None) -> EnvSource:
+    """Where a policy is to play. Warns of whatever differs from its training."""
+    source = asked.source(header, run)
+    fact = environment_difference(run, source) if run else ""
+    edited = fact and f"the environment is not the one that the policy was trained on ({fact})"
+    for warning in filter(None, [*source.spaces.warnings, other_wrappers(header.env, source.settings), edited]):
+        Progress().warn(warning)
+    return source
 
 
 def other_wrappers(trained: EnvSettings, played: EnvSettings) -> str:
@@ -84,7 +100,7 @@ def _with_texts(env: EnvSettings, run: RunFolder | None) -> EnvSettings:
 
 
 def play(
-    file: Path,
+    given: "Path | Policy",
     source: EnvSource,
     protocol: Protocol,
     asked: Asked,
@@ -99,10 +115,10 @@ def play(
     from rainbow.evaluation.evaluator import Evaluator
     from rainbow.evaluation.video import recording
 
-    device = find_device(asked.settings.get("device", "auto"))
+    device = find_device(asked.settings.get("device", "auto")) if isinstance(given, Path) else given.device
     with ExitStack() as resources:
         resources.enter_context(torch_set_up(device, threads=1))  # the emulators need the cores more
-        policy = read_policy(file, device, load_given_parts(asked.parts))
+        policy = read_policy(given, device, load_given_parts(asked.parts)) if isinstance(given, Path) else given
         record = resources.enter_context(recording(video, source, policy, distributions)) if video else None
         evaluator = resources.enter_context(closing(Evaluator(source, say, workers, bool(video))))
         return {"step": policy.header.step} | evaluator.evaluate(policy, protocol, record)

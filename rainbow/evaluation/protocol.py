@@ -1,7 +1,9 @@
-"""How an evaluation is played, beside the rules of its environment."""
+"""How an evaluation is played, beside the rules of its environment, and the record that it leaves."""
 
 from dataclasses import asdict, dataclass
+from statistics import fmean, stdev
 
+from rainbow.envs.published import human_normalized, published_scores
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import BARE_REWARDS
 from rainbow.settings.config import EnvSettings
@@ -18,3 +20,19 @@ class Protocol:
 
     def as_recorded(self, env: EnvSettings) -> Record:
         return asdict(self) | with_digests(env.rules) | ({BARE_REWARDS: True} if env.wrappers else {})
+
+    def report(self, env: EnvSettings, episodes: list[tuple[float, bool]], frames: int) -> Record:
+        """`episodes` has each one's score, and whether a cap cut it."""
+        scores, usual_game = [score for score, _ in episodes], env.flavour if env.game else ""
+        reference = published_scores().get(usual_game)
+        return {
+            "game": env.task,
+            "scores": scores,
+            "mean": fmean(scores),
+            "std": stdev(scores) if len(scores) > 1 else None,
+            "human_normalized": human_normalized(usual_game, fmean(scores)),
+            "random_score": reference.random if reference else None,
+            "truncated": sum(truncated for _, truncated in episodes),
+            "frames_played": frames,
+            "protocol": self.as_recorded(env),
+        }

@@ -12,7 +12,7 @@ from rainbow.archive import write_atomically
 from rainbow.envs.process import in_processes
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
-from rainbow.evaluation.playing import Asked, other_wrappers, play, play_baselines
+from rainbow.evaluation.playing import Asked, other_wrappers, play, play_baselines, run_of
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs import machine
 from rainbow.runs.baseline_file import beats, store_baselines, stored_baselines
@@ -158,12 +158,16 @@ def _count_processes(asked: Asked, tasks: int) -> int:
     return min(tasks, asked.settings.get("threads") or (1 if has_functions else most))
 
 
+def _source(file: Path, asked: Asked) -> EnvSource:
+    return asked.source(read_policy_file(file).header, run_of(file))
+
+
 def _play(file: Path, protocol: Protocol, asked: Asked) -> Record:
-    return play(file, asked.source(file), protocol, asked, say=lambda line: None)
+    return play(file, _source(file, asked), protocol, asked, say=lambda line: None)
 
 
 def _play_baselines(file: Path, protocol: Protocol, asked: Asked) -> Record:
-    return play_baselines(asked.source(file), protocol, say=lambda line: None)
+    return play_baselines(_source(file, asked), protocol, say=lambda line: None)
 
 
 def _keep_evaluation(run: _Run, save: str | None, say: Callable[[str], None], evaluation: Record) -> None:

@@ -1,29 +1,32 @@
-"""Evaluating saved policies, for `rainbow evaluate` and `rainbow.evaluate`."""
+"""Evaluating saved policies and hand-written rules, for `rainbow evaluate` and `rainbow.evaluate`."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rainbow.agent.policy_file import read_policy_file
 from rainbow.envs.source import EnvFactory, factory_name
 from rainbow.errors import BadInput
-from rainbow.evaluation.playing import Asked, other_wrappers, play, play_baselines, run_of
+from rainbow.evaluation.playing import Asked, play, play_baselines, run_of, warned_source
 from rainbow.evaluation.rescoring import ALL, not_kept, rescore, with_baselines
+from rainbow.evaluation.rules import Rule, play_rule, rule_source
 from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder, evaluation_name
 from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
-from rainbow.runs.sameness import environment_difference
 from rainbow.settings.files import read_layer
 from rainbow.settings.parts import GivenPart
 from rainbow.settings.values import read_count
+
+if TYPE_CHECKING:
+    from rainbow.evaluation.player import LoadedPolicy
 
 _DEFAULT_EPISODES = 10
 
 
 def evaluate(
-    path: str | os.PathLike,
+    path: "str | os.PathLike | LoadedPolicy | Rule",
     *,
     episodes: int | str | None = None,
     frames: int | str | None = None,
@@ -48,9 +51,10 @@ def evaluate(
 ) -> Record:
     """Play whole games with a policy file, a run or a folder of runs. Keywords mirror the flags of `rainbow evaluate`.
 
+    In place of a path it takes a loaded policy or, with `env`, a function from an observation to an action.
     Returns what `--json` prints. `env`, `torso` and `head` may also be functions. Raises `BadInput` before any game.
     """
-    root, say = Path(path), Progress(quiet).say
+    say = Progress(quiet).say
     factory = env if callable(env) else None
     settings = {
         "env": factory_name(factory) if factory else env,
@@ -71,23 +75,39 @@ def evaluate(
         raise BadInput("--distributions draws into a video, so it needs --video FILE")
     save = None if save is None else evaluation_name(save)
     step = _read_step(step, default=ALL if save else None)
-    if save or step == ALL or _holds_several_runs(root):
-        if video:
-            raise BadInput("--video records one policy, so it cannot go with --save, --step all or a folder of runs")
-        return rescore(root, asked, step, save, baselines, say)
+    for_files = {"save": save, "step": step, "torso": torso, "head": head, "device": settings["device"]}
+    policy: Path | LoadedPolicy
+    if isinstance(path, str | os.PathLike):
+        root = Path(path)
+        if save or step == ALL or _holds_several_runs(root):
+            if video:
+                raise BadInput(
+                    "--video records one policy, so it cannot go with --save, --step all or a folder of runs"
+                )
+            return rescore(root, asked, step, save, baselines, say)
+        policy = root if step is None else _policy_at(root, int(step))
+        header, run = read_policy_file(policy).header, run_of(policy)
+    elif callable(path):
+        _refuse_idle("a function", **for_files, video=video, noise=noise)
+        source, protocol = rule_source(asked), asked.protocol(epsilon=0.0, noise=False)
+        evaluation = play_rule(path, source, protocol)
+        return with_baselines(evaluation, play_baselines(source, protocol, say) if baselines else None)
+    elif hasattr(path, "player"):
+        _refuse_idle("a loaded policy", **for_files)
+        policy, header, run = path, path.header, path.run
+    else:
+        raise BadInput(f"evaluate takes a path, a policy from load_policy or a function, not {path!r:.100}")
 
-    file = root if step is None else _policy_at(root, int(step))
-    header = read_policy_file(file).header
-    source, protocol = asked.source(file), asked.protocol(header.eval_epsilon, header.eval_noise)
-    run = run_of(file)
-    fact = environment_difference(run, source) if run else ""
-    edited = fact and f"the environment is not the one that the policy was trained on ({fact})"
-    for warning in filter(None, [*source.spaces.warnings, other_wrappers(header.env, source.settings), edited]):
-        Progress().warn(warning)
+    source, protocol = warned_source(asked, header, run), asked.protocol(header.eval_epsilon, header.eval_noise)
     cores = given.get("threads") or machine.default_threads()
     workers = cores if cores > 1 and source.settings.game and not video and os.name == "posix" else 0
-    evaluation = play(file, source, protocol, asked, say, workers, Path(video) if video else None, distributions)
+    evaluation = play(policy, source, protocol, asked, say, workers, Path(video) if video else None, distributions)
     return with_baselines(evaluation, play_baselines(source, protocol, say) if baselines else None)
+
+
+def _refuse_idle(what: str, **keywords: object) -> None:
+    if given := [name for name, value in keywords.items() if value is not None]:
+        raise BadInput(f"{given[0]} cannot act on {what}; leave it out")
 
 
 def _holds_several_runs(path: Path) -> bool:

@@ -6,7 +6,6 @@ from fractions import Fraction
 from pathlib import Path
 
 import av
-import cv2
 import gymnasium
 import numpy as np
 from PIL import GifImagePlugin, Image, ImageChops
@@ -16,6 +15,7 @@ from rainbow.archive import check_destination, replacing
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
+from rainbow.evaluation.dashboard import Dashboard, enlarged
 
 # H.264 and VP8, each at a steady quality (crf). VP8 also needs a ceiling of bits a second, and telling to hurry.
 _CODECS = {".mp4": ("libx264", {"crf": "18"}), ".webm": ("libvpx", {"crf": "10", "b": "4M", "deadline": "realtime"})}
@@ -23,9 +23,6 @@ _CODECS = {".mp4": ("libx264", {"crf": "18"}), ".webm": ("libvpx", {"crf": "10",
 # which a user's edited copy would inherit.
 _MARK = b"Recorded by rainbow evaluate"
 _SKIPPED_HEADERS = {".webm": bytes([0xEC, 0x80 | len(_MARK)]), ".mp4": (8 + len(_MARK)).to_bytes(4) + b"free"}
-_LEAST_HEIGHT = 400  # pixels, for legible labels and for codecs that halve the colour resolution
-_PANEL_WIDTH, _LABEL_WIDTH, _AXIS_HEIGHT = 340, 150, 20
-_PLAIN, _CHOSEN = (150, 150, 150), (255, 196, 60)
 
 
 @contextmanager
@@ -37,20 +34,17 @@ def recording(
     if suffix not in (*_CODECS, ".gif"):
         raise BadInput(f"a video's name must end in .webm, .mp4 or .gif, not {path.name!r}")
     check_destination(path, _MARK)
-    if distributions and not policy.header.network.is_categorical:
-        raise BadInput("--distributions needs a distributional policy with atoms, and this one has none")
-    frames_per_second = _frame_rate(source)
+    frames_per_second, dashboard = frame_rate(source), Dashboard(policy)
     with replacing(path) as partial, ExitStack() as writers:
         writer: _Gif | _Film | None = None
 
         def record(pool: EnvPool) -> None:
             nonlocal writer
-            picture = np.asarray(pool.render(), np.uint8)
-            if distributions or suffix != ".gif":
-                zoom = -(-_LEAST_HEIGHT // len(picture))
-                picture = picture.repeat(zoom, 0).repeat(zoom, 1)
             if distributions:
-                picture = np.hstack([picture, _draw_returns(policy, pool.stacks[:1], len(picture))])
+                dashboard.observe(pool)
+                picture = dashboard.draw()
+            else:
+                picture = np.asarray(pool.render(), np.uint8) if suffix == ".gif" else enlarged(pool.render())
             if writer is None:
                 kind = _Gif if suffix == ".gif" else _Film
                 writer = kind(partial, picture, frames_per_second)
@@ -60,7 +54,7 @@ def recording(
         yield record
 
 
-def _frame_rate(source: EnvSource) -> float:
+def frame_rate(source: EnvSource) -> float:
     """Also checks that the environment can draw itself."""
     with closing(source.make(render=True)) as env:
         env.reset(seed=0)
@@ -71,29 +65,6 @@ def _frame_rate(source: EnvSource) -> float:
         if np.ndim(picture) != 3:
             raise BadInput(f"{source.settings.task} cannot be drawn: it has no rgb_array render mode")
         return env.metadata.get("render_fps") or 30
-
-
-def _draw_returns(policy: Policy, stack: np.ndarray, height: int) -> np.ndarray:
-    """One row an action: its name, its Q-value and its distribution of returns. The best is highlighted."""
-    names, support = policy.header.action_names, policy.network.support.cpu().numpy()
-    probabilities = policy.distributions(stack)[0]
-    values = probabilities @ support
-    panel = np.zeros((height, _PANEL_WIDTH, 3), np.uint8)
-    row_height = (height - _AXIS_HEIGHT) // len(names)
-    edges = np.linspace(_LABEL_WIDTH, _PANEL_WIDTH - 8, len(support) + 1).astype(int).tolist()
-
-    def label(text: str, x: int, y: int, colour: tuple[int, int, int]) -> None:
-        cv2.putText(panel, text, (x, y), cv2.FONT_HERSHEY_SIMPLEX, 0.35, colour)
-
-    for action, name in enumerate(names):
-        colour, floor = _CHOSEN if action == values.argmax() else _PLAIN, (action + 1) * row_height
-        label(f"{name} {values[action]:.2f}", 6, floor, colour)
-        for atom, share in enumerate(probabilities[action] / probabilities.max()):
-            panel[floor - int(share * (row_height - 4)) - 1 : floor, edges[atom] : edges[atom + 1]] = colour
-    label("discounted return", 6, height - 5, _PLAIN)
-    label(f"{support[0]:g}", _LABEL_WIDTH, height - 5, _PLAIN)
-    label(f"{support[-1]:g}", _PANEL_WIDTH - 28, height - 5, _PLAIN)
-    return panel
 
 
 class _Film:

@@ -4,7 +4,7 @@ import os
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import median
+from statistics import fmean, median
 
 from rainbow.errors import BadInput, DamagedFile
 from rainbow.runs.folder import RunFolder
@@ -24,6 +24,7 @@ class RunStatus:
     steps_per_second: float | None = None
     error: str | None = None
     config: Config | None = None
+    score: float | None = None  # of its latest training games
 
 
 def find_runs(root: Path) -> list[RunStatus]:
@@ -71,7 +72,9 @@ def run_status(path: Path, planned_steps: int = 0) -> RunStatus:
     # Warm-up is many times quicker than the rest, and says nothing about the time left.
     speeds = [line["steps_per_second"] for line in recent if "loss" in line]
     cause = record.get("error") if state == "failed" else None
-    return RunStatus(path, state, step, steps, median(speeds) if speeds else None, cause, config)
+    scores = [line["score"] for line in recent if line.get("score") is not None]
+    speed, score = median(speeds) if speeds else None, fmean(scores) if scores else None
+    return RunStatus(path, state, step, steps, speed, cause, config, score)
 
 
 def read_manifest(folder: Path) -> dict[Path, int]:

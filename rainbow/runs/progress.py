@@ -55,13 +55,13 @@ def pinned_values(config: Config, end_atom_mass: float, reward_range: Sequence[f
 
 class Progress:
     def __init__(self, quiet: bool = False) -> None:
-        self._quiet = quiet
+        self.quiet = quiet
         self._bar: tqdm | None = None
         self._scores: deque[float] = deque(maxlen=_RECENT_GAMES)
         self.start(0, 0)
 
     def say(self, message: str) -> None:
-        if not self._quiet:
+        if not self.quiet:
             with suppress(OSError):  # Ctrl-C also ends the `tee` that we write to, and must not cost the run
                 tqdm.write(message)
                 sys.stdout.flush()
@@ -73,7 +73,7 @@ class Progress:
 
     def start(self, step: int, total: int) -> None:
         self._total, self._shown_step, self._shown_at = total, step, time.monotonic()
-        if step < total and not self._quiet and sys.stdout.isatty():
+        if step < total and not self.quiet and sys.stdout.isatty():
             self._bar = tqdm(
                 total=total, initial=step, unit=" steps", unit_scale=True, dynamic_ncols=True, file=sys.stdout
             )

@@ -42,6 +42,12 @@ def what_next(config: Config, folder: RunFolder) -> str:
     return "\n".join(lines)
 
 
+def length_is_settled(steps: int) -> str:
+    return (
+        f"--minutes acts only on a first start. The length stays at {steps:,} steps, and a larger --steps extends it."
+    )
+
+
 def extension(stored: Config, config: Config) -> str:
     return (
         f"Extending the run from {stored.steps:,} to {config.steps:,} steps. β, the step size and ε keep their "

@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from rainbow.agent.policy_file import read_policy_file
+from rainbow.agent.policy_file import find_policy, missing_policy, read_policy_file
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput
 from rainbow.runs.fitting import FITTED, episode_cap, fitted_settings
@@ -33,6 +33,10 @@ class Request(NamedTuple):
     source: EnvSource  # for its factory, and for what it has found out; its settings may be any
     layers: tuple[Layer, ...] = ()  # what the user gave
     moved: frozenset[str] = frozenset()  # the settings that are the user's choice, and not the preset's
+
+    @property
+    def minutes(self) -> float | None:
+        return merge(*self.layers).get("minutes")
 
     def moved_by_hand(self) -> dict[str, int]:
         """The settings that this command moves off the preset's values, each with the last layer that gives it."""
@@ -106,6 +110,11 @@ def refuse_stored_code(path: Path, layer: Layer, flags: Layer) -> None:
         raise BadInput(f"{path} names {', '.join(unnamed.values())}; {how_to_name(unnamed)}")
 
 
+def check_origin(config: Config) -> None:
+    if config.init_from and not (file := find_policy(Path(config.init_from))).exists():
+        raise missing_policy(file)
+
+
 def run_name(config: Config) -> Path:
     return Path(safe_name(config.task)) / f"{config.preset}-{safe_name(variant_name(config))}-seed{config.seed}"
 
@@ -145,7 +154,12 @@ def _run_to_continue(folder: RunFolder, chosen: Layer) -> Config | None:
         return None
     stored = folder.read_config()
     code = named_code(asdict(stored))
-    may_change = {"run_dir", "frames", *(name for name, each in FIELDS.items() if each.metadata["resumable"])}
+    may_change = {
+        "run_dir",
+        "frames",
+        "minutes",
+        *(name for name, each in FIELDS.items() if each.metadata["resumable"]),
+    }
     may_change.remove("preset")
     describes_a_run = chosen.get("game") or (chosen.get("env") and chosen.keys() - {"game", *code} - may_change)
     if describes_a_run or chosen.get("preset", stored.preset) != stored.preset:
@@ -178,7 +192,7 @@ def _with_stored_settings(request: Request, stored: Config, is_bare: bool) -> Re
 def _inherited(chosen: Layer) -> Layer:
     """The settings that come with the weights of `init_from`. A run under way no longer needs that file."""
     origin = chosen.get("init_from")
-    if not origin or not Path(origin).exists():
+    if not origin or not find_policy(Path(origin)).exists():
         return {}
     header = read_policy_file(Path(origin)).header
     inherited = asdict(header.network) | {name: getattr(header.env, name) for name in READING}

@@ -138,6 +138,7 @@ class MachineSettings:
     compile: bool = setting(False, "torch.compile the update and acting; starting takes a minute", resumable=True)
     deterministic: bool = setting(False, "use only repeatable CUDA kernels; a CPU always does", resumable=True)
     log_every: int = setting(1000, "time between lines of metrics", "STEPS", least=1, resumable=True)
+    log_info: str = setting("", "numbers in the environment's info to log", "NAME", resumable=True)
     checkpoint_every: float = setting(300.0, "time between checkpoints", "SECONDS", least=0, resumable=True)
     keep_replay: bool = setting(False, "keep a finished run's replay on disk; off in a sweep", resumable=True)
     track: str = setting("none", "also log to a tracker", choices=("none", "wandb", "mlflow"), resumable=True)
@@ -157,6 +158,10 @@ class Config(
 
     def only(self, group: type[Group]) -> Group:
         return group(**{each.name: getattr(self, each.name) for each in fields(group)})  # type: ignore[arg-type]
+
+    @property
+    def info_names(self) -> tuple[str, ...]:
+        return tuple(filter(None, self.log_info.split(",")))
 
     @property
     def uses_epsilon(self) -> bool:

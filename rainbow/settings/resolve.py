@@ -13,6 +13,7 @@ from rainbow.settings.stored import is_whole
 _EPSILON_OF_A_TRAINED_START = 0.05
 # Under every preset. Clipping is part of the Atari protocol, and changes which action is best.
 ENV_DEFAULTS = {"clip_rewards": False, "adaptive_range": True, "standardise": True, "all_masks": True}
+_LENGTHS = ("steps", "frames", "minutes")
 _ANNEALED = ("n_step", "discount", "learning_rate")
 
 
@@ -32,6 +33,7 @@ def to_config(*layers: Layer) -> Config:
         raise BadInput(f"unknown preset {preset!r} (there are {', '.join(presets())}){suggestion(preset, presets())}")
     values: Layer = _defaults(preset, chosen) | chosen | _not_annealed(by_hand) | {"preset": preset}
     values.pop("run_dir", None)
+    values.pop("minutes", None)  # they become steps once a run has been timed
     if frames := values.pop("frames", None):
         frames_per_step = Config(**values).frames_per_step
         if frames % frames_per_step:
@@ -76,10 +78,10 @@ def _not_annealed(given: Layer) -> Layer:
 
 def _override(chosen: Layer, layer: Layer) -> None:
     """Lay `layer` over `chosen`, along with what its settings imply for those that it leaves unsaid."""
-    if "frames" in layer and "steps" in layer:
-        raise BadInput("give either steps or frames, not both")
-    if "steps" in layer:
-        chosen.pop("frames", None)
+    if len(lengths := [name for name in _LENGTHS if name in layer]) > 1:
+        raise BadInput(f"give either {lengths[0]} or {lengths[1]}, not both")
+    for name in _LENGTHS if lengths else ():
+        chosen.pop(name, None)
     if "eval_episodes" in layer:
         chosen.update(eval_frames=0, final_eval_episodes=0)
     if layer.get("eval_frames"):

@@ -18,10 +18,11 @@ from rainbow.settings.parts import is_code
 
 ALIASES = {"prior": "priority", "color": "colour"}
 # Settings that are no field of `Config`, each with a field that is read in the same way.
-EXTRA_KEYS = {"frames": "steps", "run_dir": "init_from"}
+EXTRA_KEYS = {"frames": "steps", "minutes": "max_gradient_norm", "run_dir": "init_from"}
 
 _COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?([km]?)")
 _LONGEST_KEYWORDS = 100_000  # characters
+_MOST_INFO_NAMES = 1000
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6}
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -112,6 +113,8 @@ def _read_text(name: str, field: Field, value: object) -> str:
         return _read_keywords(value)
     if field.name == "wrappers":
         return _read_wrappers(value)
+    if field.name == "log_info":
+        return _read_info_names(value)
     if field.name == "env" and hasattr(value, "step"):
         raise BadInput(
             "env is one environment, and a run opens several; pass a function, such as lambda: gym.make(...)"
@@ -150,6 +153,17 @@ def _read_keywords(value: object) -> str:
     if len(text) > _LONGEST_KEYWORDS:
         raise BadInput(f"env-kwargs has {len(text):,} characters, and the limit is {_LONGEST_KEYWORDS:,}")
     return text if keywords else ""
+
+
+def _read_info_names(value: object) -> str:
+    """Between commas, as a name may have spaces."""
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str) for item in items):
+        raise BadInput(f"log-info must be names, such as is_success, not {value!r}")
+    names = dict.fromkeys(filter(None, map(str.strip, ",".join(map(str, items)).split(","))))
+    if len(names) > _MOST_INFO_NAMES:
+        raise BadInput(f"log-info has {len(names):,} names, and the limit is {_MOST_INFO_NAMES:,}")
+    return ",".join(names)
 
 
 def _read_wrappers(value: object) -> str:

@@ -9,11 +9,13 @@ from rainbow.runs.finding import STATES, RunStatus, find_runs
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import duration, pinned_values, summarize
 from rainbow.runs.records import Record
+from rainbow.runs.scoring import score_text
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name
 
 _RECENT_LINES = 10
 _NEARLY_ALL = 0.9
+_BARS, _CURVE_BARS = "▁▂▃▄▅▆▇█", 30
 _YOUNG_SHARE = 0.1  # of a run
 
 
@@ -23,7 +25,7 @@ def describe_folder(root: Path) -> str:
         return _describe_run(runs[0])
     names = [run.path.relative_to(root).as_posix() for run in runs]
     width = max(map(len, names))
-    rows = [f"{name:<{width}}  {_progress(run)}" for name, run in zip(names, runs, strict=True)]
+    rows = [f"{name:<{width}}  {_progress(run, with_score=True)}" for name, run in zip(names, runs, strict=True)]
     return "\n".join([*rows, "", summary(runs)])
 
 
@@ -97,16 +99,30 @@ def _describe_run(run: RunStatus) -> str:
         folder = RunFolder(run.path)
         metrics, evaluations = folder.read_metrics(), folder.read_evaluations()
         lines.append(f"{config.task}, {variant_name(config)}, preset {config.preset}, seed {config.seed}")
+        lines += _recent_score(metrics)
         lines += [f"Evaluation at step {last['step']:,}: {summarize(last)}" for last in evaluations[-1:]]
         findings = diagnose(config, metrics, evaluations, (folder.read_record() or {}).get("reward_range"))
         lines += findings or ["Nothing looks wrong." if metrics else "No metrics yet."]
     return "\n".join(lines)
 
 
-def _progress(run: RunStatus) -> str:
+def _recent_score(metrics: list[Record]) -> list[str]:
+    """With a curve of the whole run, which has a bar for each equal share of the log's lines."""
+    if not (scores := [line["score"] for line in metrics if line.get("score") is not None]):
+        return []
+    count = min(len(scores), _CURVE_BARS)
+    means = [fmean(scores[len(scores) * bar // count : len(scores) * (bar + 1) // count]) for bar in range(count)]
+    low, high = min(means), max(means)
+    curve = "".join(_BARS[round((mean - low) / (high - low or 1) * (len(_BARS) - 1))] for mean in means)
+    return [f"Training score: {curve} {score_text(means[-1])} lately ({score_text(low)} to {score_text(high)} so far)"]
+
+
+def _progress(run: RunStatus, with_score: bool = False) -> str:
     parts = [run.state]
     if run.state != "missing" and run.steps:
         parts.append(f"step {run.step:,} of {run.steps:,} ({run.step / run.steps:.0%})")
+    if with_score and run.score is not None:
+        parts.append(f"recent score {score_text(run.score)}")
     if run.state in ("running", "interrupted") and run.steps_per_second:
         parts.append(f"{duration((run.steps - run.step) / run.steps_per_second)} left")
     return ", ".join(parts) + (f": {run.error}" if run.error else "")

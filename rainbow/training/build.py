@@ -55,7 +55,8 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
     resources.enter_context(torch_set_up(hardware.device, hardware.threads, config.deterministic, config.tf32))
     resources.callback(cv2.setNumThreads, cv2.getNumThreads())
     cv2.setNumThreads(1)  # a frame is too small to share out
-    envs = resources.enter_context(closing(EnvPool(source, config.num_envs, config.history, hardware.workers)))
+    pool = EnvPool(source, config.num_envs, config.history, hardware.workers, info_names=config.info_names)
+    envs = resources.enter_context(closing(pool))
     learner = build_learner(config, source.spaces, parts, hardware.device)
     frames = build_device_frames(config, source.spaces, learner) if hardware.storage == "device" else None
     has_free_core = partial(_leaves_two_cores, envs, machine.available_cores())

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput, Interrupted, RunFailure
@@ -12,15 +13,18 @@ from rainbow.interop.trackers import Tracker, check_installed
 from rainbow.runs import remarks
 from rainbow.runs.checkpoints import Checkpoints
 from rainbow.runs.folder import RunFolder
-from rainbow.runs.progress import Progress
+from rainbow.runs.progress import Progress, duration
 from rainbow.runs.records import Record
 from rainbow.runs.request import Request
 from rainbow.runs.resuming import RunState, run_state
 from rainbow.runs.sameness import check_parts, checked_source, part_facts
 from rainbow.runs.signals import StopRequest, catching_signals
 from rainbow.settings.keywords import without_texts
-from rainbow.settings.parts import load_parts
+from rainbow.settings.parts import GivenPart, load_parts
 from rainbow.training.events import Callbacks
+
+if TYPE_CHECKING:
+    from rainbow.evaluation.player import LoadedPolicy
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,24 @@ class TrainResult:
     run_dir: Path
     steps: int  # the step reached; 0 after a dry run
     evaluation: Record | None  # of the final network, as in evaluations.jsonl; None if there is none, or not yet
+    _parts: dict[str, GivenPart] = field(default_factory=dict, compare=False, repr=False)  # its own torso and head
+
+    @cached_property
+    def policy(self) -> "LoadedPolicy":
+        """The latest network, on the CPU."""
+        from rainbow.evaluation.player import load
+
+        return load(self.run_dir, "cpu", self._parts)
+
+    @property
+    def history(self) -> list[Record]:
+        """The lines of metrics.jsonl."""
+        return RunFolder(self.run_dir).read_metrics()
+
+    @property
+    def evaluations(self) -> list[Record]:
+        """The lines of evaluations.jsonl."""
+        return RunFolder(self.run_dir).read_evaluations()
 
 
 @dataclass(frozen=True)
@@ -55,13 +77,16 @@ def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainR
             progress.warn(f"{folder.record} was damaged or missing, and is rebuilt from the run's other files")
             with folder.locked():
                 folder.update_record()
+        if request.minutes and state is not RunState.NEW:
+            progress.say(remarks.length_is_settled(config.steps))
         if state is RunState.FINISHED:
             _revisit(request, dry_run, progress)
         else:
             step = _train(request, source, own, dry_run, progress, stop)
     if dry_run:
         return TrainResult(folder.path, 0, None)
-    return TrainResult(folder.path, step, folder.final_evaluation())
+    parts: dict[str, GivenPart] = {setting: own.parts.get(setting, name) for setting, name in config.own_parts.items()}
+    return TrainResult(folder.path, step, folder.final_evaluation(), parts)
 
 
 def _revisit(request: Request, dry_run: bool, progress: Progress) -> None:
@@ -83,7 +108,8 @@ def _train(
     """Returns the step reached."""
     config, folder = request.config, RunFolder(request.run_dir)
     check_installed(config)
-    origin: Record = {"moved": sorted(request.moved), "parts": part_facts(own.parts)}  # before any part is called
+    moved = request.moved | ({"steps"} if request.minutes else set())
+    origin: Record = {"moved": sorted(moved), "parts": part_facts(own.parts)}  # before any part is called
     if config.env:
         origin["environment"] = source.spaces.identity
     parts = load_parts(config, own.parts)
@@ -92,14 +118,20 @@ def _train(
     from rainbow.training.build import starting_weights
     from rainbow.training.planning.footprint import explaining_a_full_gpu
     from rainbow.training.planning.plan import make_plan
+    from rainbow.training.planning.timing import describe_time, steps_in
     from rainbow.training.run import Run
 
+    is_new, time = run_state(config, folder) is RunState.NEW, ""
     with explaining_a_full_gpu():
+        if request.minutes and is_new:
+            config = replace(config, steps=steps_in(request.minutes, config, source, parts))
+            time = f"about {duration(60 * request.minutes)}, as --minutes asks"
         plan = make_plan(config, folder, source, parts)
-    is_new = run_state(config, folder) is RunState.NEW
-    if is_new and config.init_from:
-        starting_weights(plan.config, plan.source.spaces, parts)  # a policy that does not fit is refused here
-    progress.say(plan.describe())
+        if is_new and config.init_from:
+            starting_weights(plan.config, plan.source.spaces, parts)  # a policy that does not fit is refused here
+        if not (time or progress.quiet):
+            time = describe_time(plan, 0 if is_new else (folder.read_record() or {})["step"])
+    progress.say(plan.describe(time))
     for warning in source.spaces.warnings:
         progress.warn(warning)
     warn_of_an_idle_gpu(config.device, progress.warn)

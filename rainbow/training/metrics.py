@@ -8,7 +8,8 @@ import numpy as np
 from rainbow.agent.learner import UpdateResult
 from rainbow.replay.windows import LEAST_LOSS
 
-# Every sum that is neither one of these nor an action's is a figure of the updates.
+_INFO_KINDS, _COUNT_OF = ("info/", "final_info/"), "count of "
+# Every sum that is not one of these, an action's or the info's is a figure of the updates.
 _TALLIES = ("seconds", "steps", "rewarded", "games", "score", "truncated", "updates")
 
 
@@ -18,8 +19,8 @@ def effective_sample_share(priorities: np.ndarray) -> float:
 
 
 class IntervalMetrics:
-    def __init__(self, action_names: list[str], priority_exponent: float) -> None:
-        self._action_names = action_names
+    def __init__(self, action_names: list[str], priority_exponent: float, info_names: tuple[str, ...] = ()) -> None:
+        self._action_names, self._info_names = action_names, info_names
         self._priority_exponent = priority_exponent
         self._sums: Any = Counter()
 
@@ -31,8 +32,13 @@ class IntervalMetrics:
         sums["rewarded"] += int(np.count_nonzero(outcomes["reward"]))
         for name, count in zip(self._action_names, np.bincount(outcomes["action"]).tolist(), strict=False):
             sums[name] += count
-        for row in (outcomes["terminated"] | outcomes["truncated"]).nonzero()[0]:
+        ended = outcomes["terminated"] | outcomes["truncated"]
+        for row in ended.nonzero()[0]:
             sums.update(games=1, score=outcomes["score"][row].item(), truncated=int(outcomes["truncated"][row]))
+        for name, values in zip(self._info_names, outcomes["info"].T, strict=True):
+            for kind, among in zip(_INFO_KINDS, (values, values[ended]), strict=True):
+                if len(given := among[np.isfinite(among)]):
+                    sums.update({f"{kind}{name}": given.sum().item(), f"{_COUNT_OF}{kind}{name}": len(given)})
 
     def add_update(self, result: UpdateResult[np.ndarray, float]) -> None:
         priorities = np.maximum(result.priorities, LEAST_LOSS, dtype=np.float64) ** self._priority_exponent
@@ -46,6 +52,8 @@ class IntervalMetrics:
         sums, self._sums = self._sums, Counter()
         steps = sums["steps"] or 1  # 0 if the interval's only round was lost to a failing environment
         line = {"steps_per_second": sums["steps"] / (sums["seconds"] or 1), "reward_share": sums["rewarded"] / steps}
+        for count in [name for name in sums if name.startswith(_COUNT_OF)]:
+            line[count.removeprefix(_COUNT_OF)] = sums.pop(count.removeprefix(_COUNT_OF)) / sums.pop(count)
         per_update = [name for name in sums if name not in (*_TALLIES, *self._action_names)]
         line |= {name: sums[name] / sums["updates"] for name in per_update}
         if sums["games"]:

@@ -4,6 +4,7 @@ import hashlib
 import platform
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from importlib import metadata
 
 import torch
@@ -29,6 +30,7 @@ from rainbow.training.planning.footprint import MOST_UNSAVED_STEPS
 from rainbow.training.planning.plan import Plan
 
 _RECORDED_PACKAGES = ("numpy", "numba", "ale-py", "gymnasium")
+_SECONDS_BETWEEN_POLICIES = 15  # for `rainbow play`; longer if writing them would take over 1% of the time
 
 
 class _StoppedByCallback(Exception):
@@ -64,7 +66,8 @@ class Run:
         self._evaluated_step: int = state.get("evaluated_step", 0)  # or put in the backlog
         for each in state.get("backlog", []) if self._config.eval_episodes else []:
             self._backlog.snapshots.append(PolicyFile(self._header(each["step"]), each["weights"]))
-        self._has_unsaved_evaluation = self._has_warned_of_end_atoms = False
+        self._has_unsaved_evaluation = False
+        self._not_to_warn_of: set[str] = set()
         self._best_mean: float | None = state.get("best_mean")
         self._log_lengths: dict[str, int] = state.get("log_lengths", {})
         self._has_replay: bool = state.get("has_replay", True)
@@ -87,6 +90,7 @@ class Run:
             self._folder.drop_snapshots_after(self.step)
         self._tracker.start()
         self._saved_at = time.monotonic()
+        self._policy_due_at = self._saved_at + _SECONDS_BETWEEN_POLICIES
         self._progress.start(self.step, self._config.steps)
         try:
             self._play_to_the_end()
@@ -119,6 +123,8 @@ class Run:
             scores = self._trainer.play_round()
             if self._parts_done() > parts_done:  # before any checkpoint can pass this step
                 self._keep_snapshot()
+            if time.monotonic() >= self._policy_due_at:
+                self._write_policy(self._policy())
             self._progress.advance(self.step, scores)
 
     def _refill(self) -> None:
@@ -148,10 +154,16 @@ class Run:
         self._logs.write_metrics(line)
         self._logged_step = self.step
         self._tracker.log(self.step, metric_scalars(line))
-        finding = pinned_values(self._config, line.get("end_atom_mass", 0), self._trainer.reward_range)
-        if finding and not self._has_warned_of_end_atoms:
-            self._progress.warn(finding)
-            self._has_warned_of_end_atoms = True
+        findings = {"end atoms": pinned_values(self._config, line.get("end_atom_mass", 0), self._trainer.reward_range)}
+        for name in self._config.info_names if "score" in line else []:  # some come only as an episode ends
+            if f"info/{name}" not in line:
+                findings[f"info/{name}"] = f"the environment's info has held no number named {name!r} (--log-info)"
+            else:
+                self._not_to_warn_of.add(f"info/{name}")
+        for topic, finding in findings.items():
+            if finding and topic not in self._not_to_warn_of:
+                self._progress.warn(finding)
+                self._not_to_warn_of.add(topic)
         self._callbacks.send(Event("metrics", self.step, line))
 
     def _evaluate(self) -> None:
@@ -172,7 +184,7 @@ class Run:
     def _log_evaluation(self, snapshot: PolicyFile, evaluation: Record) -> None:
         step = snapshot.header.step
         if self._best_mean is None or evaluation["mean"] > self._best_mean:
-            write_policy_file(self._folder.best, *snapshot)
+            write_policy_file(self._folder.best, replace(snapshot.header, score=evaluation["mean"]), snapshot.weights)
             self._best_mean = evaluation["mean"]
         line = {"step": step, "frames": step * self._config.frames_per_step} | evaluation
         self._logs.write_evaluation(line)
@@ -235,10 +247,18 @@ class Run:
             "log_lengths": self._logs.sync(),
         }
         self.checkpoints.save(state, trainer.memory if with_replay else None)
-        policy.save(self._folder.policy)
+        self._write_policy(policy)
         self._folder.update_record(step=self.step, has_replay=with_replay, reward_range=trainer.reward_range)
         self._has_unsaved_evaluation = False
         self._saved_at = time.monotonic()
+
+    def _write_policy(self, policy: Policy) -> None:
+        started = time.monotonic()
+        for evaluation in self._folder.read_evaluations(only_the_last=True):
+            if evaluation["step"] == self.step:
+                policy.header = replace(policy.header, score=evaluation["mean"])
+        policy.save(self._folder.policy)
+        self._policy_due_at = started + max(_SECONDS_BETWEEN_POLICIES, 100 * (time.monotonic() - started))
 
     def _policy(self) -> Policy:
         learner = self._trainer.learner
@@ -250,7 +270,7 @@ class Run:
         config, spaces, network = self._config, self._plan.source.spaces, self._trainer.learner.online
         return PolicyHeader(
             config.only(EnvSettings), network.settings, spaces.layout, tuple(spaces.action_names),
-            step, config.eval_epsilon, config.eval_noise,
+            step, config.eval_epsilon, config.eval_noise, config.preset, spaces=spaces.stored,
         )  # fmt: skip
 
     def _record_start(self, origin: Record) -> None:

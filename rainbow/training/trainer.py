@@ -48,7 +48,7 @@ class Trainer:
         self.reward_range = [0.0, 0.0]  # of all that the replay was given
         self._exploration = Exploration(config, spaces)
         self._units = Units(config, self.learner, memory)
-        self._metrics = IntervalMetrics(spaces.action_names, config.sampling_exponent)
+        self._metrics = IntervalMetrics(spaces.action_names, config.sampling_exponent, config.info_names)
         self._pending: deque[tuple[np.ndarray, PendingUpdate]] = deque()
         self._start_episodes()
 

@@ -29,7 +29,7 @@ def test_an_update_follows_the_one_in_float32_and_acting_is_unchanged(changes):
         torch.cat([tensor.grad.flatten() for tensor in each.learner.online.torso.parameters()])
         for each in (exact, rounded)
     ]
-    assert 0.95 < torch.cosine_similarity(*gradients, dim=0) and not torch.equal(*gradients)
+    assert torch.cosine_similarity(*gradients, dim=0) > 0.95 and not torch.equal(*gradients)
 
 
 def test_the_spectral_norm_is_not_rounded():

@@ -65,7 +65,7 @@ def test_precision_is_set_and_put_back_after_a_callers_own(request, tf32, wanted
     assert [each.fp32_precision for each in backends] == callers
 
 
-@pytest.mark.parametrize("method", ["q_values", "act", "choose", "distributions"])
+@pytest.mark.parametrize("method", ["q_values", "act", "choose", "outputs"])
 def test_a_policy_on_cuda_never_rounds_to_tf32(monkeypatch, method):
     def precisions():
         return {torch.backends.cuda.matmul.fp32_precision, torch.backends.cudnn.conv.fp32_precision}

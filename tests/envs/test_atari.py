@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 
 from rainbow.envs.atari import AtariEnv, spare_consoles
 from rainbow.envs.published import human_normalized, published_scores
-from rainbow.envs.resizing import Resizer
+from rainbow.envs.screens import Preprocessor
 from rainbow.errors import BadInput
 from rainbow.settings.games import find_game, implied_sticky_actions
 
@@ -48,7 +48,7 @@ def test_frames_equal_gymnasiums_byte_for_byte(game):
 
 @pytest.mark.parametrize("height", [210, 250])
 def test_resizing_only_what_changed_gives_the_bytes_of_resizing_it_all(height):
-    generator, resize, screen = np.random.default_rng(0), Resizer(), np.zeros((height, 160), np.uint8)
+    generator, resize, screen = np.random.default_rng(0), Preprocessor(), np.zeros((height, 160), np.uint8)
     for share in generator.choice([0, 0.01, 0.1, 0.5, 1], 200):
         rows = generator.random(height) < share
         screen[rows] = generator.integers(256, size=(rows.sum(), 160))

@@ -104,7 +104,7 @@ def test_a_factory_is_given_again(countdown, tmp_path):
 
 
 def test_a_step_picks_among_the_policies_that_were_kept(tmp_path, monkeypatch, evaluate, refusal):
-    monkeypatch.setattr("rainbow.evaluation.evaluator.fmean", lambda scores: 1.0)  # so the first stays the best
+    monkeypatch.setattr("rainbow.evaluation.protocol.fmean", lambda scores: 1.0)  # so the first stays the best
     rainbow.train(**VECTORS, run_dir=tmp_path, quiet=True)
     assert [evaluate(tmp_path, "--step", step)["step"] for step in (100, 200)] == [100, 200]
     assert "the steps that it has are: 100, 200" in refusal("evaluate", tmp_path, "--step", 150)

@@ -5,10 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageSequence
 
-import rainbow
 from rainbow.envs.atari import AtariEnv
 from rainbow.envs.pool import EnvPool
-from rainbow.evaluation.video import _CHOSEN, _draw_returns
 
 
 @pytest.fixture
@@ -45,21 +43,6 @@ def test_a_film_shows_the_game_in_a_common_codec(tiny_run, tmp_path, monkeypatch
     assert len(pictures) == len(screens) and pictures[0].shape == (420, 660, 3)
     assert np.abs(pictures[-1][::2, :320:2, ::-1].astype(int) - screens[-1]).mean() < 4
     assert [path.name for path in tmp_path.iterdir()] == [name]
-
-
-def test_the_panel_highlights_the_action_that_the_policy_takes(tiny_run):
-    policy = rainbow.load_policy(tiny_run)
-    stack = np.zeros((1, 4, 84, 84), np.uint8)
-    rows = np.nonzero((_draw_returns(policy, stack, 620)[:, 200] == _CHOSEN).all(-1))[0]
-    assert set(rows // 100) == set(policy.act(stack))
-
-
-def test_the_panel_takes_its_values_from_the_networks_support(tiny_run):
-    policy, stack = rainbow.load_policy(tiny_run), np.zeros((1, 4, 84, 84), np.uint8)
-    worst = policy.q_values(stack).argmin()
-    policy.network.support.neg_()
-    rows = np.nonzero((_draw_returns(policy, stack, 620)[:, 200] == _CHOSEN).all(-1))[0]
-    assert set(rows // 100) == {worst}
 
 
 def test_sprites_that_flicker_are_drawn():

@@ -62,7 +62,7 @@ def test_the_settings_that_leave_each_fast_path():
         "noisy", "dueling", "distributional", "double", "pal", "history", "first_padding", "compile", "torso_width",
         "pooled_size", "layer_norm", "spectral_norm", "min_max_features", "shared_hidden", "quantiles",
         "munchausen", "munchausen_scale", "munchausen_temperature", "spr_steps", "spr_weight",
-        "spr_batch_norm", "head",
+        "spr_batch_norm", "head", "precision",
     }  # fmt: skip
     assert path_for(Config(augmentation="shift"), "cpu") == "fast-cpu"
     torsos = [{"torso": "padded"}, {"torso": "impala"}]

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import rainbow
-from rainbow.backends.plain import PlainBackend
 from rainbow.replay import ReplayMemory
 from rainbow.runs.records import read_lines
 from rainbow.runs.request import resolve
@@ -14,7 +13,6 @@ from rainbow.settings.ingredients import WITHOUT, ingredients
 from rainbow.settings.variants import variant_name
 from rainbow.study.sweeps.grid import Grid
 from rainbow.training import build
-from rainbow.training.planning import timing
 from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due
 from tests.runs import VECTORS, outcome
 
@@ -206,17 +204,3 @@ def test_a_sweeps_own_variant_may_have_an_ablations_name():
 )
 def test_a_combination_that_makes_no_sense_is_refused(refusal, words, reason):
     assert reason in refusal("train", *words.split(), "--dry-run")
-
-
-def test_the_plan_extends_the_time_of_small_updates_to_the_whole_run(command, monkeypatch):
-    clock, sizes = [0.0], []
-
-    def pretend_update(self, batch, future):
-        sizes.append(len(batch.actions))
-        clock[0] += 0.5 + 0.25 * sizes[-1]
-        return lambda: None
-
-    monkeypatch.setattr(PlainBackend, "start_update", pretend_update)
-    monkeypatch.setattr(timing, "perf_counter", lambda: clock[0])
-    said = command("train", "--game", "pong", "--preset", "spr", "--device", "cpu", "--dry-run")
-    assert "about 19.3 days for the updates alone, at 8.5 s each" in said and max(sizes) == 8

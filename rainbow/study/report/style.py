@@ -36,7 +36,10 @@ Legend = dict[str, dict[str, Any]]  # label → the keywords of its line
 def line_style(comparison: Comparison, variant: str) -> dict[str, Any]:
     if variant == comparison.baseline and len(comparison.variants) > 1:
         return {"color": "black", "linestyle": "-"}
-    index = comparison.variants.index(variant)
+    return nth_style(comparison.variants.index(variant))
+
+
+def nth_style(index: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 

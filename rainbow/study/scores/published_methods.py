@@ -40,7 +40,8 @@ class Published(NamedTuple):
 
 def beside_ours(spellings: list[str], results: list[Result], shared_games: list[str], best: bool) -> Published:
     methods = list(dict.fromkeys(map(_find_method, spellings)))
-    means, notes = {}, []
+    means: dict[str, dict[str, float]] = {}
+    notes = []
     for family, look_up in ((_AT_100K, _at_100k), (_DOPAMINE, _of_dopamine)):
         if names := [name for name in methods if name in family]:
             found = look_up(names, [each for each in results if each.game in shared_games], best)

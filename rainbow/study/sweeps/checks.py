@@ -2,12 +2,11 @@
 
 from collections import Counter
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
-from rainbow.runs.request import Request
+from rainbow.runs.request import Request, check_origin
 from rainbow.runs.resuming import RunState, run_state
 from rainbow.runs.sameness import checked_source
 from rainbow.settings.config import Config
@@ -27,8 +26,8 @@ def check_jobs(requests: list[Request]) -> list[Checked]:
     for request in requests:
         config, folder = request.config, RunFolder(request.run_dir)
         state = run_state(config, folder, "--out")
-        if state is RunState.NEW and config.init_from and not Path(config.init_from).exists():
-            raise BadInput(f"{config.init_from} is missing")
+        if state is RunState.NEW:
+            check_origin(config)
         jobs.append(Checked(request, state, checked_source(request, state, "--out").task))
     first_seed = [job for job in jobs if job.request.config.seed == requests[0].config.seed]
     _refuse_idle_settings(first_seed)

@@ -34,6 +34,7 @@ VARIANTS: dict[str, Layer] = {
 MOST_RUNS = 100_000  # in a sweep, and in a comparison
 _DEFAULTS = {"keep_replay": False}  # the replays of many runs would fill a disk
 _SET_BY_THE_GRID = ("game", "env", "seed", "label", "run_dir")
+_ONE_FOR_ALL = "minutes are for the whole sweep, whose runs must have one length to be compared"
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,8 @@ class Grid:
         return [Job(request.config, path, request) for path, request in settled.items()]
 
     def _crossed_with_the_axes(self, variants: dict[str, Layer], out: Path) -> dict[str, Layer]:
+        if any("minutes" in each for each in (self.axes, *variants.values())):
+            raise BadInput(_ONE_FOR_ALL)
         if not self.axes:
             return variants
         for name, layer in variants.items():

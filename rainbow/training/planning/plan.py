@@ -9,7 +9,6 @@ from rainbow.errors import BadInput
 from rainbow.evaluation.processes import pack_code
 from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder
-from rainbow.runs.progress import duration
 from rainbow.settings.config import Config, off_default
 from rainbow.settings.parts import Parts, is_code
 from rainbow.settings.values import as_flag
@@ -18,10 +17,8 @@ from rainbow.training.build import Hardware
 from rainbow.training.planning.cores import EvaluationPlan, count_workers, plan_evaluation
 from rainbow.training.planning.footprint import Footprint, check_fits, estimate, gigabytes
 from rainbow.training.planning.rehearsal import rehearse, rehearse_device
-from rainbow.training.planning.timing import seconds_an_update
 
 _DAYS_OF_UPDATES_ON_A_CPU = 3_000_000
-_UPDATES_WORTH_TIMING = 5_000
 
 
 @dataclass(frozen=True)
@@ -42,7 +39,7 @@ class Plan:
             return self.source
         return EnvSource(replace(self.source.settings, sticky_actions=self.config.eval_sticky_actions))
 
-    def describe(self) -> str:
+    def describe(self, time: str = "") -> str:
         config, hardware, footprint = self.config, self.hardware, self.footprint
         backend = choose_backend(config, self.source.spaces.layout, hardware.device)
         threads = f", {hardware.threads} thread(s)" if hardware.device.type == "cpu" else ""
@@ -61,7 +58,7 @@ class Plan:
             "evaluation": self.evaluation.describe() if config.eval_episodes else "off",
             "length": f"{config.steps * config.frames_per_step:,} frames, {config.steps:,} steps, "
             f"{config.total_updates:,} updates",
-            "time": self._describe_time() if backend.name == "plain" else "",
+            "time": time,
             "replay": f"{config.replay_capacity:,} transitions, {replay}",
             "in all": f"about {gigabytes(footprint.ram_bytes)} of RAM{on_gpu} "
             f"and {gigabytes(footprint.disk_bytes)} of disk",
@@ -78,14 +75,6 @@ class Plan:
                 "--num-envs 16 makes the same updates for each step, several times as fast."
             )
         return "\n".join(lines)
-
-    def _describe_time(self) -> str:
-        config, spaces = self.config, self.source.spaces
-        is_long = config.total_updates >= _UPDATES_WORTH_TIMING and "image" in spaces.layout.kinds
-        if self.hardware.device.type != "cpu" or not is_long:
-            return ""
-        seconds = seconds_an_update(config, spaces, self.parts, self.hardware)
-        return f"about {duration(seconds * config.total_updates)} for the updates alone, at {seconds:.2g} s each"
 
     def _describe_start(self) -> str:
         config = self.config

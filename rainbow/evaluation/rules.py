@@ -1,0 +1,57 @@
+"""Scoring a hand-written rule on the very episodes that a policy would play."""
+
+import json
+from collections.abc import Callable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from rainbow.envs.adapter import GymnasiumAdapter
+from rainbow.envs.source import EnvSource
+from rainbow.errors import BadInput
+from rainbow.evaluation.playing import Asked
+from rainbow.evaluation.protocol import Protocol
+from rainbow.runs.records import Record
+from rainbow.seeds import derive_seed
+from rainbow.settings.config import EnvSettings
+
+Rule = Callable[[Any], Any]  # from the environment's own observation to its own action
+
+
+def rule_source(asked: Asked) -> EnvSource:
+    if "env" not in asked.settings:
+        raise BadInput('a function needs an environment to play, as in evaluate(rule, env="CartPole-v1")')
+    return EnvSource(asked.env(EnvSettings(all_masks=True)), asked.factory)
+
+
+def play_rule(rule: Rule, source: EnvSource, protocol: Protocol) -> Record:
+    """One episode after another, so the rule may keep state."""
+    layout, action_count = source.spaces.layout, source.spaces.action_count
+    indices = {_numbers(json.loads(name)): index for index, name in enumerate(source.spaces.action_names)}
+    episodes: list[tuple[float, bool]] = []
+    frames = 0
+    with closing(source.make()) as env:
+        assert isinstance(env, GymnasiumAdapter)
+        while frames < protocol.frame_budget or len(episodes) < protocol.episodes:
+            generator = np.random.default_rng(derive_seed(protocol.seed, "epsilon", len(episodes)))
+            frame, _ = env.reset(seed=derive_seed(protocol.seed, "game", len(episodes)))
+            score, terminated, truncated = 0.0, False, False
+            while not (terminated or truncated):
+                own = rule(env.observation)
+                if (action := indices.get(_numbers(own))) is None:
+                    raise BadInput(f"the function gave {own!r:.100}, which is not in {env.env.action_space}")
+                if generator.random() < protocol.epsilon:
+                    action = layout.random_action(frame[None], action_count, generator)
+                frame, _, terminated, truncated, info = env.step(action)
+                score, frames = score + info["bare_reward"], frames + 1
+            episodes.append((score, truncated))
+    return {"step": 0} | protocol.report(source.settings, episodes, frames)
+
+
+def _numbers(action: Any) -> tuple:
+    """Flat, so that True finds the action 1, and a list finds an array."""
+    if isinstance(action, list | tuple):
+        return tuple(number for part in action for number in _numbers(part))
+    array = np.asarray(action)
+    return tuple(array.ravel().tolist()) if array.dtype.kind in "buif" else ()

@@ -1,0 +1,41 @@
+"""Put a policy in the package as a shipped agent, and score what is shipped on new games.
+
+python scripts/ship_agent.py pong results/runs/pong/fast-full-seed1 --out results/agents.json
+"""
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import rainbow
+from rainbow.agent.policy_file import SHIPPED_FOLDER, read_policy_file, slimmed, write_policy_file
+from rainbow.envs.source import EnvSource
+
+EPISODES, SEED = 30, 1000  # no run's evaluation has this seed
+
+
+def ship(name, path, preset):
+    header, weights = read_policy_file(path)
+    header = replace(header, preset=preset or header.preset, spaces=EnvSource(header.env).spaces.stored)
+    file = SHIPPED_FOLDER / f"{name}.safetensors"
+    write_policy_file(file, header, slimmed(weights))
+    evaluation = rainbow.evaluate(file, episodes=EPISODES, seed=SEED, device="cpu")
+    write_policy_file(file, replace(header, score=evaluation["mean"]), slimmed(weights))
+    return evaluation
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("name", help="in lower case, with _ between words")
+    parser.add_argument("policy", type=Path, help="a run folder or a policy file")
+    parser.add_argument("--preset", help="for a file that does not record it")
+    parser.add_argument("--out", type=Path, required=True, help="a JSON file of evaluations, by agent")
+    options = parser.parse_args()
+    evaluation = ship(options.name, options.policy, options.preset)
+    earlier = json.loads(options.out.read_text()) if options.out.exists() else {}
+    options.out.write_text(json.dumps(earlier | {options.name: evaluation}, sort_keys=True) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""The plan's time and --minutes, under a clock that moves only as environments step and learners update."""
+
+import re
+
+import gymnasium
+import pytest
+from gymnasium.envs.registration import EnvSpec
+
+import rainbow
+from rainbow.agent.learner import Learner
+from rainbow.backends.plain import PlainBackend
+from rainbow.runs.folder import RunFolder
+from rainbow.training.planning import timing
+from tests.envs.brought import Corridor
+from tests.runs import flags, outcome
+
+pytestmark = pytest.mark.slow
+
+STEP_SECONDS, UPDATE_SECONDS = 0.02, 0.16
+SMALL = {"env": "Timed-v0", "learning_starts": 200, "hidden_units": 8, "batch_size": 4, "device": "cpu", "threads": 1}
+SMALL |= {"eval_every": 1000, "eval_episodes": 4, "max_episode_frames": 50}
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    now, update = [0.0], Learner.update
+
+    class Timed(Corridor):
+        def step(self, action):
+            now[0] += STEP_SECONDS
+            return super().step(action)
+
+    def timed_update(*arguments):
+        now[0] += UPDATE_SECONDS
+        return update(*arguments)
+
+    monkeypatch.setitem(gymnasium.registry, "Timed-v0", EnvSpec("Timed-v0", Timed))
+    monkeypatch.setattr(Learner, "update", timed_update)
+    monkeypatch.setattr(timing, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(timing, "_STEPS_WORTH_TIMING", 0)
+    return now
+
+
+def test_the_plan_gives_the_time_of_steps_updates_and_evaluations(clock, command):
+    seconds = (100_000 + 100 * 4 * 50) * STEP_SECONDS + (100_000 - 200) / 4 * UPDATE_SECONDS
+    assert f"time       about {seconds / 3600:.1f} h" in command("train", *flags(SMALL), "--steps", "100k", "--dry-run")
+
+
+def test_a_run_ends_in_its_minutes_and_repeats_under_its_steps(clock, command, tmp_path):
+    run = tmp_path / "timed"
+    assert "about 3 min, as --minutes asks" in command("train", *flags(SMALL), "--minutes", 3, "--run-dir", run)
+    assert clock[0] == pytest.approx(180, rel=0.06)
+    steps = RunFolder(run).read_config().steps
+    assert outcome(rainbow.train(**SMALL, steps=steps, run_dir=tmp_path / "again", quiet=True).run_dir) == outcome(run)
+    said = command("train", *flags(SMALL), "--minutes", 30, "--run-dir", run)
+    assert f"stays at {steps:,} steps" in said and "already finished" in said
+
+
+def test_a_stopped_run_keeps_its_length_on_a_quicker_machine(clock, tmp_path, monkeypatch):
+    settings = SMALL | {"minutes": 2, "log_every": 500, "run_dir": tmp_path, "quiet": True}
+    assert rainbow.train(**settings, callbacks=[lambda event: False]).steps == 500
+    steps = RunFolder(tmp_path).read_config().steps
+    monkeypatch.setattr(f"{__name__}.UPDATE_SECONDS", 0.01)
+    assert rainbow.train(**settings).steps == steps > 500
+
+
+def test_a_sweeps_runs_share_the_length_of_its_slowest_variant(clock, command, tmp_path):
+    def steps(*overrides):
+        (tmp_path / "sweep.toml").write_text("\n".join(["minutes = 60", *overrides]))
+        said = command("sweep", tmp_path / "sweep.toml", *flags(SMALL), "--out", tmp_path / "out", "--dry-run")
+        return int(re.search(r"preset auto, ([\d,]+) steps", said)[1].replace(",", ""))
+
+    cost = 1.2 * STEP_SECONDS  # with the evaluations
+    assert steps() == pytest.approx(3600 / (cost + UPDATE_SECONDS / 4), rel=0.02)
+    slowest = steps("[overrides.busy]", "update_period_steps = 1")
+    assert slowest == pytest.approx(3600 / (cost + UPDATE_SECONDS), rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [("--minutes 0.1", "no time to learn"), ("--minutes 1 --steps 5k", "not both"), ("--minutes 0", "above 0")],
+)
+def test_minutes_that_cannot_be_kept_are_refused(clock, refusal, tmp_path, words, cause):
+    assert cause in refusal("train", *flags(SMALL), *words.split(), "--run-dir", tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+def test_slow_updates_are_timed_on_small_batches(clock, command, monkeypatch):
+    sizes = []
+
+    def pretend_update(self, batch, future):
+        sizes.append(len(batch.actions))
+        clock[0] += 0.5 + 0.25 * sizes[-1]
+        return lambda: None
+
+    monkeypatch.setattr(PlainBackend, "start_update", pretend_update)
+    said = command("train", "--game", "pong", "--preset", "spr", "--device", "cpu", "--eval-episodes", 0, "--dry-run")
+    assert f"about {196_000 * (0.5 + 0.25 * 32) / 86_400:.1f} days" in said and max(sizes) == 8
