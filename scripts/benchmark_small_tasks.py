@@ -9,6 +9,7 @@ The plot is written beside the JSON.
 
 import argparse
 import importlib
+import json
 import math
 import multiprocessing
 import time
@@ -162,7 +163,7 @@ def measure_env(pool, contenders, env_id, options):
 
     runs = {REFERENCE: start(REFERENCE, math.inf).result()} if REFERENCE in contenders else {}
     seconds, goal = runs[REFERENCE]["score_by_second"][-1] if runs else (math.inf, math.inf)
-    runs |= {name: start(name, seconds).result() for name in contenders if name != REFERENCE}
+    runs |= {name: start(name, min(seconds, options.most_seconds)).result() for name in contenders if name != REFERENCE}
     for run in runs.values():
         run["seconds_to_the_goal"] = next((second for second, score in run["score_by_second"] if score >= goal), None)
     baselines = measure_baselines(EnvSource(EnvSettings(env=env_id)), 0, EPISODES)
@@ -187,19 +188,20 @@ def main():
     parser.add_argument("--envs", nargs="+", choices=DQN, default=list(DQN))
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--share", type=float, default=1, help="of each trainer's steps, for a quick trial")
-    parser.add_argument("--out", type=Path, required=True)
+    parser.add_argument("--most-seconds", type=float, default=math.inf, help="for each trainer but that DQN")
+    parser.add_argument("--out", type=Path, required=True, help="other tasks that it holds are kept")
     options = parser.parse_args()
     contenders = {"rainbow, auto": auto}
     if is_installed("stable_baselines3"):
         contenders |= {REFERENCE: partial(dqn, "stable_baselines3"), "Stable-Baselines3 PPO": ppo}
     if is_installed("sbx"):
         contenders["SBX DQN"] = partial(dqn, "sbx")
-    envs = {}
     # A process for each run, so that none inherits another's memory or settings.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for env_id in options.envs:
-            envs[env_id] = measure_env(pool, contenders, env_id, options)
-            report({"seed": options.seed, "envs": envs}, options.out)
+            measured = {"seed": options.seed} | measure_env(pool, contenders, env_id, options)
+            envs = (json.loads(options.out.read_text())["envs"] if options.out.exists() else {}) | {env_id: measured}
+            report({"envs": envs}, options.out)
             draw(envs, options.out.with_suffix(".png"))
 
 
