@@ -8,7 +8,7 @@ from pathlib import Path
 import av
 import gymnasium
 import numpy as np
-from PIL import GifImagePlugin, Image, ImageChops
+from PIL import GifImagePlugin, Image
 
 from rainbow.agent.policy import Policy
 from rainbow.archive import check_destination, replacing
@@ -22,6 +22,7 @@ _CODECS = {".mp4": ("libx264", {"crf": "18"}), ".webm": ("libvpx", {"crf": "10",
 # A later recording may replace a file with this mark. It lies in a part that players skip, and not in the metadata,
 # which a user's edited copy would inherit.
 _MARK = b"Recorded by rainbow evaluate"
+_CLEAR = 255  # the colour of a GIF's frame that lets the frame before show through
 _SKIPPED_HEADERS = {".webm": bytes([0xEC, 0x80 | len(_MARK)]), ".mp4": (8 + len(_MARK)).to_bytes(4) + b"free"}
 
 
@@ -92,25 +93,24 @@ class _Film:
 
 
 class _Gif:
-    """Pillow's own `save` holds every frame until the end. This writes each one's changed part at once."""
+    """Pillow's own `save` holds every frame until the end. This writes each one's changed pixels at once."""
 
     def __init__(self, path: Path, example: np.ndarray, frames_per_second: float) -> None:
         self._file = path.open("wb")
         self._milliseconds = max(20, 10 * round(100 / frames_per_second))  # browsers slow anything quicker down
-        self._shown: Image.Image | None = None
+        self._shown = ~example  # so that every pixel of the first frame has changed
         header, _ = GifImagePlugin.getheader(Image.fromarray(example).quantize(), info={"loop": 0})
         self._file.writelines(header)
 
     def write(self, picture: np.ndarray) -> None:
-        image = Image.fromarray(picture)
-        box = (0, 0, *image.size)
-        if self._shown is not None:
-            box = ImageChops.difference(image, self._shown).getbbox() or (0, 0, 1, 1)
-        part = image.crop(box).quantize(dither=Image.Dither.NONE)
-        self._file.writelines(
-            GifImagePlugin.getdata(part, box[:2], duration=self._milliseconds, include_color_table=True)
-        )
-        self._shown = image
+        changed = (picture != self._shown).any(2)
+        box = Image.fromarray(changed).getbbox() or (0, 0, 1, 1)
+        part = Image.fromarray(picture * changed[..., None]).crop(box).quantize(_CLEAR, dither=Image.Dither.NONE)
+        part.putpalette(bytes(part.getpalette() or ()).ljust(3 * 256, b"\0"))
+        part.paste(_CLEAR, mask=Image.fromarray(~changed).crop(box))
+        settings = {"duration": self._milliseconds, "include_color_table": True, "transparency": _CLEAR, "disposal": 1}
+        self._file.writelines(GifImagePlugin.getdata(part, box[:2], **settings))
+        self._shown = picture.copy()
 
     def close(self) -> None:
         with self._file:
