@@ -19,6 +19,7 @@ import torch
 from PIL import Image
 
 import rainbow
+from rainbow.agent.policy_file import read_policy_file, shipped_agents
 from rainbow.cli.main import main
 from rainbow.envs.process import child_environment
 from rainbow.runs.request import resolve
@@ -254,3 +255,14 @@ def test_the_precision_benchmark_times_both(script, run):
     options = "--presets", "smoke", "--device", "cpu", "--turns", 1, "--batch-size", 2
     seconds = run(script("benchmark_precision"), *options)["smoke"]
     assert list(seconds) == ["float32", "bf16"] and min(seconds.values()) > 0
+
+
+def test_ship_agent(script, tmp_path, monkeypatch):
+    module = script("ship_agent", EPISODES=2, SHIPPED_FOLDER=tmp_path)
+    (out := tmp_path / "agents.json").write_text('{"earlier": {}}')
+    policy = shipped_agents()["cartpole"]
+    monkeypatch.setattr(sys, "argv", ["ship_agent.py", "pole", str(policy), "--preset", "mine", "--out", str(out)])
+    module.main()
+    evaluations, header = json.loads(out.read_text()), read_policy_file(tmp_path / "pole.safetensors").header
+    assert list(evaluations) == ["earlier", "pole"] and evaluations["pole"]["scores"] == [500, 500]
+    assert (header.preset, header.score) == ("mine", 500)
