@@ -124,7 +124,7 @@ def play(
         return {"step": policy.header.step} | evaluator.evaluate(policy, protocol, record)
 
 
-def play_baselines(source: EnvSource, protocol: Protocol, say: Callable[[str], None]) -> Record:
+def play_baselines(source: EnvSource, protocol: Protocol, say: Callable[[str], None], processes: int = 1) -> Record:
     said_at = time.monotonic()
 
     def say_if_slow() -> None:
@@ -134,7 +134,7 @@ def play_baselines(source: EnvSource, protocol: Protocol, say: Callable[[str], N
             said_at = time.monotonic()
 
     episodes = baseline_episodes(protocol.episodes)
-    return measure_baselines(source, protocol.epsilon, episodes, protocol.seed, say_if_slow)
+    return measure_baselines(source, protocol.epsilon, episodes, protocol.seed, say_if_slow, processes)
 
 
 def _describe(layout: Layout, action_count: int) -> str:

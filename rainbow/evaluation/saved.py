@@ -15,6 +15,7 @@ from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder, evaluation_name
 from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
+from rainbow.runs.scoring import score_text
 from rainbow.settings.files import read_layer
 from rainbow.settings.parts import GivenPart
 from rainbow.settings.values import read_count
@@ -102,7 +103,12 @@ def evaluate(
     cores = given.get("threads") or machine.default_threads()
     workers = cores if cores > 1 and source.settings.game and not video and os.name == "posix" else 0
     evaluation = play(policy, source, protocol, asked, say, workers, Path(video) if video else None, distributions)
-    return with_baselines(evaluation, play_baselines(source, protocol, say) if baselines else None)
+
+    def say_with_score(line: str) -> None:  # the baselines can take far longer than the policy
+        say(f"the policy's mean is {score_text(evaluation['mean'])}; {line}")
+
+    trivial = play_baselines(source, protocol, say_with_score, max(1, workers)) if baselines else None
+    return with_baselines(evaluation, trivial)
 
 
 def _refuse_idle(what: str, **keywords: object) -> None:

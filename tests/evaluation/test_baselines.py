@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import rainbow
 from rainbow.envs.source import EnvSource
-from rainbow.evaluation import baselines
+from rainbow.evaluation import baselines, playing
 from rainbow.evaluation.baselines import measure_baselines
 from rainbow.settings.config import EnvSettings
 from tests.runs import VECTORS
@@ -82,3 +82,15 @@ def test_compare_measures_them_once_and_flags_the_runs_that_do_not_beat_them(tmp
 def test_compare_imports_nothing_that_a_run_names(tmp_path, refusal):
     write_run(tmp_path, env="no_such_module:Maze-v0")
     assert "never imports" in refusal("compare", tmp_path, "--baselines")
+
+
+def test_slow_baselines_take_the_cores_and_do_not_hold_the_score_back(monkeypatch, capsys):
+    def measure(source, epsilon, episodes, seed, check, processes):
+        check()
+        return {"episodes": episodes, "random": processes, "held": None, "held_action": None}
+
+    monkeypatch.setattr(playing, "_SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr(playing, "measure_baselines", measure)
+    evaluation = rainbow.evaluate("pong", episodes=1, max_episode_frames=60, threads=3, quiet=False)
+    assert evaluation["baselines"]["random"] == 3
+    assert "the policy's mean is 0.0; measuring random play" in "".join(capsys.readouterr())
