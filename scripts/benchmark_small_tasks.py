@@ -178,6 +178,7 @@ def draw(envs, path):
         axes.axhline(results["baselines"]["random"], color="grey", linestyle=":", label="random play")
         axes.axhline(results["baselines"]["held"], color="grey", linestyle="--", label="best held action")
         axes.set(title=env_id, xlabel="seconds of one core", xscale="log")
+        axes.xaxis.set(major_formatter="{x:g}", minor_formatter="")
     figure.supylabel(f"mean of {EPISODES} greedy episodes", fontsize="medium")
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=6, frameon=False)
     figure.savefig(path, dpi=100)
