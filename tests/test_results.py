@@ -170,7 +170,8 @@ def test_the_results_page_shows_the_shipped_policys_scores():
     measured = json.loads((RESULTS / "baselines.json").read_text())
     trivial = [measured["space_invaders"], measured["space_invaders, sticky"]]
     figures = [[each["mean"], each["std"], b["random"], b["held"]] for each, b in zip(played, trivial, strict=True)]
-    assert [row[1:] for row in table_rows("The Space Invaders policy")[2:]] == [[f"{x:.1f}" for x in row] for row in figures]
+    shown = [row[1:] for row in table_rows("The Space Invaders policy")[2:]]
+    assert shown == [[f"{x:.1f}" for x in row] for row in figures]
 
 
 def test_the_results_page_shows_every_evaluation_of_the_shipped_policys_run():
