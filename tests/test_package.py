@@ -77,6 +77,8 @@ def test_a_leading_underscore_means_this_module_only():
     for path, node in nodes():
         if isinstance(node, ast.FunctionDef):
             defined.add((path.name, node.name))
+        elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):  # a dataclass's field
+            defined.add((path.name, node.target.id))
         elif isinstance(node, ast.Attribute) and is_private(node.attr):
             (defined if isinstance(node.ctx, ast.Store) else used).add((path.name, node.attr))
     of_libraries = {"_asdict", "_replace", "_option_string_actions", "_exit"}

@@ -388,7 +388,7 @@ def test_the_figures_of_the_readmes_limits_are_those_of_their_sources():
     fewest_seeds, most_seeds = (len(runs_of(f"{study}/*-no-priority")) for study in ablations)
     assert numbers_in(section("Limits", "README.md")) == (
         f"{4 * preset_settings('paper')['steps'] / 1e6:g}M {frames / 1e6:.1f}M {early_score:.0f} "
-        f"{games('*/*/fast-full')} {games('fast-100k/*/*')} {len(published_means())} {fewest_seeds} {most_seeds}"
+        f"{games('fast-*/*/fast-full')} {games('fast-100k/*/*')} {len(published_means())} {fewest_seeds} {most_seeds}"
     )
 
 

@@ -251,7 +251,7 @@ def test_value_fit(script, run):
     assert figures["mean_value"] > 0 and figures["mean_return"] > 0 and figures["correlation"] > 0
 
 
-def test_the_precision_benchmark_times_both(script, run):
+def test_benchmark_precision(script, run):
     options = "--presets", "smoke", "--device", "cpu", "--turns", 1, "--batch-size", 2
     seconds = run(script("benchmark_precision"), *options)["smoke"]
     assert list(seconds) == ["float32", "bf16"] and min(seconds.values()) > 0

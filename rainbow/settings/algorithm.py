@@ -148,10 +148,7 @@ class LearnerSettings:
         False, "let CUDA round products to TensorFloat-32, which changes the numbers", needs=[need.CUDA]
     )
     precision: str = setting(
-        "float32",
-        "of the torso's products in an update; bf16 changes the numbers",
-        choices=("float32", "bf16"),
-        needs=[need.IMAGES_OR_OWN],
+        "float32", "of the torso's products in an update; bf16 changes the numbers", choices=("float32", "bf16")
     )
 
     @property

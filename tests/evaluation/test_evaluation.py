@@ -134,7 +134,7 @@ def test_a_bad_policy_file_is_refused(tiny_run, tmp_path, refusal, spoil, cause)
 
 
 def test_a_checkpoint_is_no_policy(tiny_run, refusal):
-    assert "checkpoint file, not a policy" in refusal("evaluate", next((tiny_run / "resume").iterdir()))
+    assert "checkpoint file, not a policy" in refusal("evaluate", next(tiny_run.glob("resume/checkpoint-*")))
 
 
 @pytest.mark.parametrize(
