@@ -76,7 +76,7 @@ def test_the_results_page_shows_every_run_of_fast(heading, study, average):
     shown = {row[0].strip("`"): row[1:] for row in table_rows(heading)[2:]}
     assert sum(len(row[:-3]) for row in shown.values()) == len(list(RESULTS.glob(f"{study}/*/*-seed*")))
     for variant, (*scores, middle, random, held) in shown.items():
-        runs = sorted(RESULTS.glob(f"{study}/*/fast-{variant}-seed*"))
+        runs = runs_of(f"{study}/*/fast-{variant}")
         means = [last_evaluation(run)["mean"] for run in runs]
         assert scores == [f"{mean:.1f}" for mean in means] and middle == f"**{average(means):.1f}**"
         assert [random, held] == [f"{score:.1f}" for score in measured_baselines(runs[0])]
@@ -210,7 +210,7 @@ def read_json(name):
 
 
 def runs_of(pattern):
-    runs = sorted(RESULTS.glob(f"{pattern}-seed*"))
+    runs = sorted(RESULTS.glob(f"{pattern}-seed*"), key=lambda run: (run.parent, int(run.name.rpartition("seed")[2])))
     assert runs, pattern
     return runs
 
@@ -254,7 +254,7 @@ def pong_figures():
     return (
         f"{length_steps(pattern) / 1e3:g}k {minutes_on_two_cores('Pong with `fast`', 'fast-pong')} 2 "
         f"{np.median(scores):.1f} {len(scores)} {min(scores):.1f} {max(scores):.1f} "
-        f"{random:.1f} {np.median(uniform):.1f} {p_value:.2f}"
+        f"{random:.1f} {np.median(uniform):.1f} {p_value:.3f}"
     )
 
 
