@@ -96,7 +96,7 @@ def tutorial_commands(start="## 3."):
 def test_the_tutorial_starts_with_watching_and_goes_on_to_a_timed_run(tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    monkeypatch.setattr("rainbow.training.planning.timing.steps_in", lambda minutes, *_: int(80 * minutes))
+    monkeypatch.setattr("rainbow.training.planning.minutes.fitted_to", lambda minutes, *_: {"steps": int(80 * minutes)})
     watch, train, follow, plot = tutorial_commands("## 1.")[:4]
     cheaper = "--learning-starts 100 --num-envs 2 --workers 0 --hidden-units 8 --no-fast-path --eval-episodes 0"
     assert "400 steps" in command(*train, *cheaper.split(), "--device", "cpu")

@@ -11,6 +11,7 @@ from rainbow.cli.flags import add_setting_flags, given_layers
 from rainbow.cli.layered_help import add_layered_help
 from rainbow.errors import BadInput
 from rainbow.settings.config import Config, EnvSettings
+from rainbow.settings.files import Layer
 from rainbow.settings.values import read_count
 
 if TYPE_CHECKING:
@@ -77,28 +78,30 @@ def run(options: argparse.Namespace) -> None:
     place, out = partial(_place, scheduler=options.scheduler), options.out.expanduser()
     jobs = grid.jobs(out)
     if minutes := merge(*grid.settings).get("minutes"):
-        grid.settings.append({"steps": _steps_in(minutes, jobs, partial(place, most_jobs=most_jobs))})
+        grid.settings.append(_fitted_to(minutes, jobs, partial(place, most_jobs=most_jobs)))
         jobs = grid.jobs(out)
     sweep(jobs, out, place, most_jobs, options.scheduler, options.dry_run, options.baselines)
 
 
-def _steps_in(minutes: float, jobs: list["Job"], place: Callable[[list[Config]], "Placement"]) -> int:
+def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]], "Placement"]) -> Layer:
     """One length for every run, so that they can be compared: what the slowest variant makes of the first task."""
     from rainbow.runs.folder import RunFolder
     from rainbow.runs.progress import Progress
     from rainbow.runs.remarks import length_is_settled
     from rainbow.settings.parts import load_parts
-    from rainbow.training.planning.timing import steps_in
+    from rainbow.training.planning.minutes import fitted_to
 
     if begun := next((job for job in jobs if job.request.minutes and RunFolder(job.request.run_dir).has_begun()), None):
         Progress().say(length_is_settled(begun.config.steps))
-        return begun.config.steps
+        by_frames = begun.config.eval_frames and not begun.config.final_eval_episodes
+        evaluation = {"eval_frames": begun.config.eval_frames} if by_frames else {}
+        return {"steps": begun.config.steps} | (evaluation if begun.request.leaves_evaluation_open else {})
     first, lengths = jobs[0].config, []
     for job, config in zip(jobs, place([job.config for job in jobs]).configs, strict=True):
         if job.request.minutes and (config.task, config.seed) == (first.task, first.seed):
             source = job.request.source.with_settings(config.only(EnvSettings))
-            lengths.append(steps_in(minutes, config, source, load_parts(config)))
-    return min(lengths, default=first.steps)
+            lengths.append(fitted_to(minutes, config, source, load_parts(config), job.request.leaves_evaluation_open))
+    return min(lengths, key=lambda layer: layer["steps"], default={"steps": first.steps})
 
 
 def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) -> "Placement":

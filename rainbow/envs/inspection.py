@@ -38,7 +38,7 @@ class Spaces(NamedTuple):
     warnings: tuple[str, ...] = ()
     one_copy: bool = False  # no other can be open beside it
     shares_state: bool = False  # another can be open, but changes how it plays
-    has_time_limit: bool = False
+    time_limit: int = 0  # in steps, if it has one
     ends_soon: bool = False  # an episode ended within a trial
     stored: str = ""  # Gymnasium's own spaces, for a policy file
 
@@ -122,7 +122,7 @@ def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
     actions, space = Actions(made.env.action_space), made.env.observation_space
     has_mask = mask_finder(made.env, actions, settings)(*unpack(opening, 2)) is not None
     layout = choose_layout(made.env, settings, actions.count if has_mask else 0)
-    has_time_limit = any(isinstance(each, gymnasium.wrappers.TimeLimit) for each in layers(made.env))
+    limits = [each._max_episode_steps for each in layers(made.env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
     adapt = partial(GymnasiumAdapter, settings=settings, layout=layout)
     play = partial(_play, layout=layout)
     first = play(adapt(made), seed=0)
@@ -167,7 +167,7 @@ def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
         tuple(warnings),
         one_copy,
         shared,
-        has_time_limit,
+        min(limits, default=0),
         first.episodes > 0,
         store_spaces(made.env),
     )

@@ -6,7 +6,7 @@ from statistics import fmean, stdev
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import BARE_REWARDS
-from rainbow.settings.config import EnvSettings
+from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.keywords import with_digests
 
 
@@ -36,3 +36,11 @@ class Protocol:
             "frames_played": frames,
             "protocol": self.as_recorded(env),
         }
+
+
+def run_protocol(config: Config, is_last: bool, seed: int = 0) -> Protocol:
+    """How a run evaluates as it trains."""
+    final_episodes = config.final_eval_episodes if is_last else 0
+    frame_budget = 0 if final_episodes or not config.eval_episodes else config.eval_frames
+    episodes = 0 if frame_budget else final_episodes or config.eval_episodes
+    return Protocol(episodes, frame_budget, config.eval_epsilon, config.eval_noise, seed)

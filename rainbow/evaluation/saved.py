@@ -1,14 +1,15 @@
 """Evaluating saved policies and hand-written rules, for `rainbow evaluate` and `rainbow.evaluate`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rainbow.agent.policy_file import read_policy_file
-from rainbow.envs.source import EnvFactory, factory_name
+from rainbow.envs.source import EnvFactory, EnvSource, factory_name
 from rainbow.errors import BadInput
 from rainbow.evaluation.playing import Asked, play, play_baselines, run_of, warned_source
+from rainbow.evaluation.protocol import Protocol
 from rainbow.evaluation.rescoring import ALL, not_kept, rescore, with_baselines
 from rainbow.evaluation.rules import Rule, play_rule, rule_source
 from rainbow.runs import machine
@@ -91,8 +92,7 @@ def evaluate(
     elif callable(path):
         _refuse_idle("a function", **for_files, video=video, noise=noise)
         source, protocol = rule_source(asked), asked.protocol(epsilon=0.0, noise=False)
-        evaluation = play_rule(path, source, protocol)
-        return with_baselines(evaluation, play_baselines(source, protocol, say) if baselines else None)
+        return _beside_baselines(play_rule(path, source, protocol), source, protocol, say, int(baselines))
     elif hasattr(path, "player"):
         _refuse_idle("a loaded policy", **for_files)
         policy, header, run = path, path.header, path.run
@@ -103,11 +103,18 @@ def evaluate(
     cores = given.get("threads") or machine.default_threads()
     workers = cores if cores > 1 and source.settings.game and not video and os.name == "posix" else 0
     evaluation = play(policy, source, protocol, asked, say, workers, Path(video) if video else None, distributions)
+    return _beside_baselines(evaluation, source, protocol, say, max(1, workers) if baselines else 0)
+
+
+def _beside_baselines(
+    evaluation: Record, source: EnvSource, protocol: Protocol, say: Callable[[str], None], processes: int
+) -> Record:
+    """With no `processes`, they are left out."""
 
     def say_with_score(line: str) -> None:  # the baselines can take far longer than the policy
         say(f"the policy's mean is {score_text(evaluation['mean'])}; {line}")
 
-    trivial = play_baselines(source, protocol, say_with_score, max(1, workers)) if baselines else None
+    trivial = play_baselines(source, protocol, say_with_score, processes) if processes else None
     return with_baselines(evaluation, trivial)
 
 

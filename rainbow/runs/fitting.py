@@ -26,7 +26,7 @@ def fitted_settings(config: Config, source: EnvSource) -> Layer:
 def episode_cap(config: Config, source: EnvSource) -> int:
     """For `auto`, short if random play never ends an episode. Otherwise long, as it is for a policy that stalls."""
     source = source.with_settings(config.only(EnvSettings))
-    if not config.env or config.preset != "auto" or source.spaces.has_time_limit:
+    if not config.env or config.preset != "auto" or source.spaces.time_limit:
         return config.max_episode_frames
     if source.spaces.ends_soon:
         return _CAP_OF_OTHERS

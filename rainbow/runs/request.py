@@ -38,6 +38,11 @@ class Request(NamedTuple):
     def minutes(self) -> float | None:
         return merge(*self.layers).get("minutes")
 
+    @property
+    def leaves_evaluation_open(self) -> bool:
+        """Whether the user gave no length for the evaluations."""
+        return not merge(*self.layers).keys() & {"eval_episodes", "eval_frames", "final_eval_episodes"}
+
     def moved_by_hand(self) -> dict[str, int]:
         """The settings that this command moves off the preset's values, each with the last layer that gives it."""
         last = {name: index for index, layer in enumerate(self.layers) for name in layer}

@@ -6,19 +6,29 @@ import operator
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import Field
+from dataclasses import Field, dataclass, fields
 from decimal import Decimal
 from typing import Any
 
 from rainbow.errors import BadInput, suggestion
 from rainbow.settings.config import FIELDS
-from rainbow.settings.field import flag_name
+from rainbow.settings.field import flag_name, setting
 from rainbow.settings.keywords import digests_of, with_digests
 from rainbow.settings.parts import is_code
 
 ALIASES = {"prior": "priority", "color": "colour"}
-# Settings that are no field of `Config`, each with a field that is read in the same way.
-EXTRA_KEYS = {"frames": "steps", "minutes": "max_gradient_norm", "run_dir": "init_from"}
+
+
+@dataclass(frozen=True)
+class _NotStored:
+    """Settings that are no field of `Config`."""
+
+    frames: int = setting(0, "length of the run", least=1)
+    minutes: float = setting(0.0, "length of the run on this machine", above=0)
+    run_dir: str = setting("", "the run's folder")
+
+
+_READABLE = FIELDS | {each.name: each for each in fields(_NotStored)}
 
 _COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?([km]?)")
 _LONGEST_KEYWORDS = 100_000  # characters
@@ -61,10 +71,10 @@ def read_setting(key: str, value: object) -> tuple[str, Any]:
     name = field_name(key)
     stem = name.removeprefix("no_")
     negated, stem = stem != name, ALIASES.get(stem, stem)
-    field = FIELDS.get(EXTRA_KEYS.get(stem, stem))
+    field = _READABLE.get(stem)
     if field is None or (negated and field.type is not bool):
         switches = [f"no_{each.name}" for each in FIELDS.values() if each.type is bool]
-        known = map(flag_name, [*FIELDS, *EXTRA_KEYS, *switches])
+        known = map(flag_name, [*_READABLE, *switches])
         raise BadInput(f"unknown setting {key!r}{suggestion(flag_name(name), known)}")
     parsed = _read_value(flag_name(name), field, value)
     return stem, (not parsed) if negated else parsed

@@ -99,22 +99,23 @@ def _describe_run(run: RunStatus) -> str:
         folder = RunFolder(run.path)
         metrics, evaluations = folder.read_metrics(), folder.read_evaluations()
         lines.append(f"{config.task}, {variant_name(config)}, preset {config.preset}, seed {config.seed}")
-        lines += _recent_score(metrics)
+        lines += _score_curve(metrics, run.score)
         lines += [f"Evaluation at step {last['step']:,}: {summarize(last)}" for last in evaluations[-1:]]
         findings = diagnose(config, metrics, evaluations, (folder.read_record() or {}).get("reward_range"))
         lines += findings or ["Nothing looks wrong." if metrics else "No metrics yet."]
     return "\n".join(lines)
 
 
-def _recent_score(metrics: list[Record]) -> list[str]:
-    """With a curve of the whole run, which has a bar for each equal share of the log's lines."""
+def _score_curve(metrics: list[Record], recent: float | None) -> list[str]:
+    """The curve has a bar for each equal share of the log's lines."""
     if not (scores := [line["score"] for line in metrics if line.get("score") is not None]):
         return []
     count = min(len(scores), _CURVE_BARS)
     means = [fmean(scores[len(scores) * bar // count : len(scores) * (bar + 1) // count]) for bar in range(count)]
     low, high = min(means), max(means)
     curve = "".join(_BARS[round((mean - low) / (high - low or 1) * (len(_BARS) - 1))] for mean in means)
-    return [f"Training score: {curve} {score_text(means[-1])} lately ({score_text(low)} to {score_text(high)} so far)"]
+    lately = "" if recent is None else f" {score_text(recent)} lately"
+    return [f"Training score: {curve}{lately} ({score_text(min(scores))} to {score_text(max(scores))} so far)"]
 
 
 def _progress(run: RunStatus, with_score: bool = False) -> str:

@@ -12,7 +12,7 @@ from rainbow.agent.policy_file import PolicyFile
 from rainbow.backends.devices import torch_set_up
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.evaluation.processes import EvaluationProcesses, pack_code
-from rainbow.evaluation.protocol import Protocol
+from rainbow.evaluation.protocol import Protocol, run_protocol
 from rainbow.evaluation.snapshots import to_policy
 from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
@@ -72,8 +72,4 @@ class Backlog:
 
     def _protocol(self, snapshot: PolicyFile) -> Protocol:
         config, step = self._config, snapshot.header.step
-        final_episodes = config.final_eval_episodes if step == config.steps else 0
-        frame_budget = 0 if final_episodes else config.eval_frames
-        episodes = 0 if frame_budget else final_episodes or config.eval_episodes
-        seed = derive_seed(config.seed, "evaluation", step) % 2**31
-        return Protocol(episodes, frame_budget, config.eval_epsilon, config.eval_noise, seed)
+        return run_protocol(config, step == config.steps, derive_seed(config.seed, "evaluation", step) % 2**31)

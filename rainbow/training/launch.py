@@ -117,14 +117,16 @@ def _train(
     from rainbow.backends.idle_gpu import warn_of_an_idle_gpu
     from rainbow.training.build import starting_weights
     from rainbow.training.planning.footprint import explaining_a_full_gpu
+    from rainbow.training.planning.minutes import fitted_to
     from rainbow.training.planning.plan import make_plan
-    from rainbow.training.planning.timing import describe_time, steps_in
+    from rainbow.training.planning.timing import describe_time
     from rainbow.training.run import Run
 
     is_new, time = run_state(config, folder) is RunState.NEW, ""
     with explaining_a_full_gpu():
         if request.minutes and is_new:
-            config = replace(config, steps=steps_in(request.minutes, config, source, parts))
+            fitted = fitted_to(request.minutes, config, source, parts, request.leaves_evaluation_open)
+            config = replace(config, **fitted)
             time = f"about {duration(60 * request.minutes)}, as --minutes asks"
         plan = make_plan(config, folder, source, parts)
         if is_new and config.init_from:

@@ -22,9 +22,9 @@ def write_rising(root, **settings):
 def test_status_shows_the_recent_score_and_a_curve(tmp_path, command):
     line = command("status", write_rising(tmp_path)).splitlines()[2]
     _, _, curve, rest = line.split(" ", 3)
-    assert rest == "118.5 lately (2.5 to 118.5 so far)"
+    assert rest == "118.0 lately (1.0 to 120.0 so far)"
     assert len(curve) == 30 and curve == "".join(sorted(curve)) and set(curve) == set("▁▂▃▄▅▆▇█")
-    assert "recent score 118" in command("status", tmp_path)
+    assert "recent score 118.0" in command("status", tmp_path)
 
 
 def test_a_point_is_the_mean_of_its_lines_and_the_band_their_range():

@@ -56,6 +56,15 @@ def test_a_run_ends_in_its_minutes_and_repeats_under_its_steps(clock, command, t
     assert f"stays at {steps:,} steps" in said and "already finished" in said
 
 
+def test_long_episodes_do_not_overrun_the_minutes(clock, tmp_path, monkeypatch):
+    monkeypatch.setattr(Corridor, "step", lambda self, action: (self.observation_space.sample(), 0.0, False, False, {}))
+    settings = {name: value for name, value in SMALL.items() if not name.startswith("eval_")}
+    settings |= {"max_episode_frames": 1000, "minutes": 10, "run_dir": tmp_path, "quiet": True, "log_every": 500}
+    assert rainbow.train(**settings, callbacks=[lambda event: False]).steps == 500
+    assert rainbow.train(**settings).evaluation["protocol"]["frame_budget"] == pytest.approx(60 / STEP_SECONDS, rel=0.1)
+    assert clock[0] == pytest.approx(600, rel=0.1)  # the preset's 100 episodes alone would take 2,000
+
+
 def test_a_stopped_run_keeps_its_length_on_a_quicker_machine(clock, tmp_path, monkeypatch):
     settings = SMALL | {"minutes": 2, "log_every": 500, "run_dir": tmp_path, "quiet": True}
     assert rainbow.train(**settings, callbacks=[lambda event: False]).steps == 500

@@ -1,9 +1,9 @@
-"""How long a run will take on this machine, from a short rehearsal; and so how many steps fit in a time."""
+"""How long a run will take on this machine, from a short rehearsal."""
 
+import math
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
@@ -16,25 +16,21 @@ from rainbow.backends.choice import choose_backend
 from rainbow.backends.devices import torch_set_up
 from rainbow.backends.plain import PlainBackend
 from rainbow.envs.inspection import Spaces, keeping_global_generators
-from rainbow.envs.source import EnvSource
-from rainbow.errors import BadInput
 from rainbow.evaluation.evaluator import Evaluator, episodes_at_once
-from rainbow.evaluation.protocol import Protocol
-from rainbow.runs.folder import RunFolder
+from rainbow.evaluation.protocol import run_protocol
 from rainbow.runs.progress import duration
 from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.parts import Parts
 from rainbow.training.build import Hardware, build_learner, build_trainer
-from rainbow.training.planning.plan import Plan, make_plan
+from rainbow.training.planning.plan import Plan
 from rainbow.training.trainer import Trainer
 
 _LONG_ENOUGH_SECONDS = 1.0
-_GLANCE_SECONDS, _MOST_SECONDS = 1.0, 5.0  # of rounds with updates: for a plan, and for --minutes
-_REHEARSAL_STEPS = 100_000  # at most
+_GLANCE_SECONDS = 1.0  # of rounds with updates
+REHEARSAL_STEPS = 100_000  # at most
 # A trained agent's episodes cannot be known beforehand. These are typical lengths.
 _GAME_STEPS, _EPISODE_STEPS = 1500, 250
 _STEPS_WORTH_TIMING = 5_000
-_MOST_STEPS = 10**15
 
 
 class Pace(NamedTuple):
@@ -48,11 +44,8 @@ class Pace(NamedTuple):
         """To get from `done_steps` to the end of a run of `steps`."""
         config = plan.config
         periods = max(0, config.periods_until(steps)) - max(0, config.periods_until(done_steps))
-        is_in_line = config.eval_every and not plan.evaluation.processes
-        earlier = (steps - 1) // config.eval_every - done_steps // config.eval_every if is_in_line else 0
-        evaluated = max(0, earlier) * _evaluation_steps(config, 0) + _evaluation_steps(
-            config, config.final_eval_episodes
-        )
+        evaluated = evaluations_in_line(plan, steps, done_steps) * evaluation_steps(plan, is_last=False)
+        evaluated += evaluation_steps(plan, is_last=True)
         training = (steps - done_steps) * self.step + periods * config.updates_per_period * self.update
         return training + evaluated * self.evaluation_step
 
@@ -64,28 +57,6 @@ def describe_time(plan: Plan, done_steps: int) -> str:
     return f"about {duration(seconds)}" + (f", from step {done_steps:,}" if done_steps else "")
 
 
-def steps_in(minutes: float, config: Config, source: EnvSource, parts: Parts) -> int:
-    """The length of a new run that ends that long from now, to three digits."""
-    started = perf_counter()
-    # Planned as a short run, since the preset's own length may not fit this machine.
-    short = min(config.steps, config.learning_starts + _REHEARSAL_STEPS)
-    plan = make_plan(replace(config, steps=short), RunFolder(Path("unused")), source, parts)
-    pace = measure_pace(plan, min(_MOST_SECONDS, 2 * minutes))
-    # Only a little is taken off, as the first rehearsal after an install also compiles.
-    seconds = 60 * minutes - min(perf_counter() - started, 6 * minutes)
-    low, high = config.learning_starts + config.update_period_steps, _MOST_STEPS
-    if (least := pace.seconds(plan, low)) > seconds:
-        raise BadInput(
-            f"--minutes {minutes:g} leaves no time to learn: the warm-up and the last evaluation take about "
-            f"{duration(least)} here; give more, or lower --learning-starts or --eval-episodes"
-        )
-    shortest = low
-    while high - low > 1:
-        middle = (low + high) // 2
-        low, high = (middle, high) if pace.seconds(plan, middle) <= seconds else (low, middle)
-    return max(shortest, int(float(f"{low:.3g}")))
-
-
 def measure_pace(plan: Plan, seconds: float) -> Pace:
     """Trains a throwaway agent for about that long. It changes nothing of the run."""
     config, spaces, hardware = plan.config, plan.source.spaces, plan.hardware
@@ -93,7 +64,7 @@ def measure_pace(plan: Plan, seconds: float) -> Pace:
     may_be_slow = is_plain and hardware.device.type == "cpu" and "image" in spaces.layout.kinds
     warm_up_rounds = config.history + config.window_steps + 8
     warm_up = warm_up_rounds * config.num_envs
-    config = replace(config, learning_starts=warm_up, steps=warm_up + _REHEARSAL_STEPS, schedule_steps=0, compile=False)
+    config = replace(config, learning_starts=warm_up, steps=warm_up + REHEARSAL_STEPS, schedule_steps=0, compile=False)
     with keeping_global_generators():
         with ExitStack() as resources:
             trainer = build_trainer(config, plan.source, plan.parts, hardware, resources)
@@ -132,8 +103,7 @@ class _Enough(Exception):
 
 
 def _seconds_an_evaluated_step(plan: Plan, policy: Policy, seconds: float) -> float:
-    config, times = plan.config, []
-    usual = Protocol(config.final_eval_episodes or config.eval_episodes, 0, config.eval_epsilon, config.eval_noise, 0)
+    usual, times = run_protocol(plan.config, is_last=True), []
 
     def count(_: object) -> None:
         times.append(perf_counter())
@@ -147,12 +117,24 @@ def _seconds_an_evaluated_step(plan: Plan, policy: Policy, seconds: float) -> fl
     return (times[-1] - times[1]) / (len(times) - 2) / episodes_at_once(plan.eval_source, usual)
 
 
-def _evaluation_steps(config: Config, episodes: int) -> float:
-    """Of one evaluation: of this many `episodes` or, for 0, of the usual length."""
-    if config.eval_frames and not episodes:
-        return config.eval_frames / config.frames_per_step
-    most = config.max_episode_frames / config.frames_per_step
-    return (episodes or config.eval_episodes) * min(most, _GAME_STEPS if config.game else _EPISODE_STEPS)
+def evaluations_in_line(plan: Plan, steps: int, done_steps: int = 0) -> int:
+    """How many evaluations training waits for, before the last."""
+    every = plan.config.eval_every
+    return max(0, (steps - 1) // every - done_steps // every) if every and not plan.evaluation.processes else 0
+
+
+def evaluation_steps(plan: Plan, is_last: bool) -> float:
+    """Of one evaluation, with episodes of a typical length. Those in play when a budget runs out are finished."""
+    config, protocol = plan.config, run_protocol(plan.config, is_last)
+    episode = min(longest_episode(plan), _GAME_STEPS if config.game else _EPISODE_STEPS)
+    if not protocol.frame_budget:
+        return protocol.episodes * episode
+    return protocol.frame_budget / config.frames_per_step + episodes_at_once(plan.eval_source, protocol) * episode / 2
+
+
+def longest_episode(plan: Plan) -> float:
+    """In steps."""
+    return min(plan.config.max_episode_frames / plan.config.frames_per_step, plan.source.spaces.time_limit or math.inf)
 
 
 def seconds_an_update(config: Config, spaces: Spaces, parts: Parts, hardware: Hardware) -> float:
