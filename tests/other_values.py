@@ -53,6 +53,7 @@ _VALUES = {
     "learning_rate": 3e-4,
     "learning_rate_decay": 0.9,
     "first_learning_rate": 3e-3,
+    "input_rate_factor": 5.0,
     "adam_epsilon": 1e-2,
     "max_gradient_norm": 0.01,
     "target_period_updates": 1,

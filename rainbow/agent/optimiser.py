@@ -41,15 +41,20 @@ class Adam:
         # A parameter that gets no gradient sits a step out, so each has a count of its own.
         self.steps = torch.zeros(len(parameters), device=next(iter(parameters.values())).device)
         self._steps_by_name = dict(zip(parameters, self.steps, strict=True))
+        self._input_weight = next(each for each in parameters.values() if each.ndim > 1)
+
+    def rate_factor(self, parameter: Tensor) -> float:
+        """On its step size. Its decay is not affected."""
+        return self._settings.input_rate_factor if parameter is self._input_weight else 1.0
 
     def step(self, lr_scale: float | Tensor, divisor: Tensor) -> None:
-        by_decay: dict[float, dict[str, Tensor]] = {}
+        groups: dict[tuple[float, float], dict[str, Tensor]] = {}
         for name, parameter in self.parameters.items():
             if parameter.grad is not None:
                 decay = self._settings.weight_decay if parameter.ndim > 1 else 0.0
-                by_decay.setdefault(decay, {})[name] = parameter.grad
-        for decay, gradients in by_decay.items():
-            self._step_group(gradients, decay, lr_scale, divisor)
+                groups.setdefault((decay, self.rate_factor(parameter)), {})[name] = parameter.grad
+        for (decay, factor), gradients in groups.items():
+            self._step_group(gradients, decay / factor, lr_scale if factor == 1 else lr_scale * factor, divisor)
 
     def _step_group(
         self, gradients: dict[str, Tensor], decay: float, lr_scale: float | Tensor, divisor: Tensor

@@ -42,7 +42,9 @@ class NetworkSettings:
     hidden_units: int = setting(512, "width of each stream", "N", least=1, most=10**6)
     shared_hidden: bool = setting(False, "one hidden layer for both streams", needs=[need.flag("dueling")])
     initial_weights: str = setting(
-        "torch", "he is larger; contrast also centres the first filters", choices=("torch", "he", "contrast", "xavier")
+        "torch",
+        "he is larger; contrast also centres the first filters; motion blinds half of those to all that is still",
+        choices=("torch", "he", "contrast", "motion", "xavier"),
     )
     dueling: bool = setting(True, "separate value and advantage streams")
     distributional: bool = setting(True, "learn a distribution of returns; off: one value and the Huber loss")
@@ -102,6 +104,9 @@ class LearnerSettings:
     )
     first_learning_rate: float = setting(
         0.0, "if not 0, the step size at the start and after a reset", "X", least=0, needs=[need.flag("anneal_updates")]
+    )
+    input_rate_factor: float = setting(
+        1.0, "multiplies the step size of the first layer's weights", "X", above=0, needs=[need.ADAM]
     )
     adam_epsilon: float = setting(1.5e-4, "Adam's ε", "X", above=0, needs=[need.ADAM])
     weight_decay: float = setting(0.0, "AdamW's decay, of all but biases and other vectors", "X", least=0)

@@ -97,6 +97,34 @@ def test_follows_the_plain_learner_with_shifts_and_a_moving_target_that_acts():
     assert disagreements and fast.learner.seeding.count == plain.learner.seeding.count
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("quantiles", [0, 1, 7])
+def test_follows_the_plain_learner_with_quantiles(quantiles):
+    changes = {"head": "qr-dqn", "quantiles": quantiles, "initial_weights": "motion", "input_rate_factor": 10.0}
+    changes |= {"torso": "small", "weight_decay": 0.1, "learning_rate": 1e-4}
+    fast, plain = fast_backend(**changes), plain_backend(**changes)
+    start = flat_state(plain)
+    for seed in range(10):
+        batch = random_batch(seed)
+        assert np.array_equal(fast.act(batch.obs[:3]), plain.act(batch.obs[:3]))
+        assert_same_update(fast, plain, batch)
+    assert_close_states(fast, plain, start)
+
+
+@pytest.mark.parametrize("make", [fast_backend, plain_backend])
+def test_the_input_rate_factor_multiplies_one_step_and_no_decay(make):
+    def changes(**settings):
+        backend = make(weight_decay=50.0, **settings)
+        start = flat_state(backend)
+        update(backend, random_batch(0))
+        return {name: array - start[name] for name, array in flat_state(backend).items()}, start
+
+    (usual, start), (larger, _), name = changes(), changes(input_rate_factor=3.0), "online torso.0.weight"
+    decay = -1e-3 * 50 * start[name]
+    np.testing.assert_allclose(larger.pop(name) - decay, 3 * (usual.pop(name) - decay), atol=1e-7)
+    assert all(np.array_equal(usual[name], larger[name]) for name in usual)
+
+
 @pytest.mark.parametrize("pixels", [1, 4, 64])
 def test_shifted_bytes_are_the_plain_shift(pixels):
     stacks = np.random.default_rng(0).integers(256, size=(500, 2, 9, 84), dtype=np.uint8)

@@ -79,6 +79,29 @@ def test_follows_the_plain_learner_on_vectors_in_each_setting_that_it_lists(name
     assert_twins(LAYOUTS["masked vector"], 3, **AS_AUTO | {"target_period_updates": 2, name: OTHER_VALUES[name]})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["masked vector", "colour", "vector with memory"])
+def test_follows_the_plain_learner_with_quantiles(name):
+    assert_twins(LAYOUTS[name], 10, **AS_AUTO | {"head": "qr-dqn", "input_rate_factor": 3.0, "learning_rate": 2.5e-4})
+
+
+@pytest.mark.parametrize("channels", [(), (3,)], ids=["grey", "colour"])
+def test_half_of_motions_first_filters_are_blind_to_a_still_picture(channels):
+    layout = Layout((Input("image", (40, 40, *channels), "uint8", channels_last=bool(channels)),))
+    network = learner(layout, initial_weights="motion").online
+    moving = torch.from_numpy(batch_for(network, 0, 2).obs)
+    seen, still = (
+        network.torso[0](network.scale(stacks)).abs().amax((0, 2, 3))
+        for stacks in (moving, moving[:, :1].expand_as(moving))
+    )
+    assert (still < 1e-4).tolist() == [True] * 16 + [False] * 16 and seen.min() > 0.1
+
+
+def test_motion_is_contrast_on_one_frame():
+    motion, contrast = (learner(LAYOUTS["colour"], initial_weights=name, history=1) for name in ("motion", "contrast"))
+    assert torch.equal(motion.online.torso[0].weight, contrast.online.torso[0].weight)
+
+
 def test_many_environments_act_as_the_plain_learner_does():
     assert_twins(LAYOUTS["masked vector"], 3, num_envs=20, **AS_AUTO)
 

@@ -116,7 +116,7 @@ def _encoder(settings: NetworkSettings, reads: Input, generator: torch.Generator
     # Channels last is quicker. A user's torso is left as it is, since its `view` calls may depend on the usual layout.
     torso.module.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     layers = [each for each in torso.module.modules() if isinstance(each, Convolution | Dense)]
-    rescale(settings.initial_weights, layers, reads.kind == "image")
+    rescale(settings.initial_weights, layers, settings.history if reads.kind == "image" else 0)
     return torso
 
 

@@ -30,6 +30,9 @@ class AdamStep(NamedTuple):
     def without_decay(self) -> "AdamStep":
         return self._replace(kept_share=np.float32(1))
 
+    def times(self, factor: float) -> "AdamStep":
+        return self._replace(size=self.size * np.float32(factor))
+
 
 def adam_step(settings: LearnerSettings, number: int, lr_scale: float, gradient_norm: float) -> AdamStep:
     clipping = min(1.0, settings.max_gradient_norm / (gradient_norm + 1e-6))  # as in torch's clip_grad_norm_

@@ -19,7 +19,7 @@ from rainbow.archive import State
 from rainbow.backends.cpu import adam
 from rainbow.backends.cpu.acting import few_q_values
 from rainbow.backends.cpu.arrays import as_matrix, buffer, zeros
-from rainbow.backends.cpu.loss import dueling_logits, loss_and_gradients
+from rainbow.backends.cpu.loss import Figures, back_through_dueling, categorical_loss, dueling_logits, quantile_loss
 from rainbow.backends.cpu.products import padded
 from rainbow.backends.cpu.shifts import shifted
 from rainbow.backends.cpu.streams import StreamPass, live_units
@@ -34,11 +34,11 @@ IMPLEMENTED = frozenset({
     "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
     "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
     "target_rate", "weight_decay", "first_learning_rate", "act_with_target", "shift_pixels",
-    "adaptive_range", "standardise",
+    "adaptive_range", "standardise", "input_rate_factor",
     "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
 })  # fmt: skip
 # And those that it follows at some values.
-_CHOICES = {"torso": ("paper", "data-efficient", "small"), "head": ("categorical",)}
+_CHOICES = {"torso": ("paper", "data-efficient", "small"), "head": ("categorical", "qr-dqn")}
 # Atari's images have kernels of their own, which can shift, but are written for four frames and no layer norm.
 _ATARI_CHOICES, _NOT_ON_ATARI = {"augmentation": ("shift",)}, frozenset({"history", "layer_norm"})
 
@@ -51,6 +51,8 @@ def implemented(config: Config, layout: Layout) -> frozenset[str]:
     is_atari = layout == ATARI_LAYOUT
     choices = _CHOICES | (_ATARI_CHOICES if is_atari else {})
     followed = IMPLEMENTED | {name for name, values in choices.items() if getattr(config, name) in values}
+    if config.head == "qr-dqn":  # with any other head, a count of quantiles means IQN
+        followed |= {"quantiles"}
     return followed if is_atari else followed | _NOT_ON_ATARI
 
 
@@ -82,8 +84,8 @@ class FastCpuBackend:
         self._acting_features = buffer(num_envs, network.feature_count)
         self._acts_in_one_kernel = "image" not in network.layout.kinds and num_envs <= _MOST_ENVS_IN_ONE_KERNEL
 
-        self._support = network.q_head.get_buffer("support").numpy()
-        self._adam_steps = optimiser.steps.numpy()
+        self._support = network.q_head.get_buffer("support").numpy() if network.settings.is_categorical else None
+        self._adam_steps, self._rate_factor = optimiser.steps.numpy(), optimiser.rate_factor
         self._trained = {
             parameter: tuple(map(as_matrix, (parameter, optimiser.first_moments[name], optimiser.second_moments[name])))
             for name, parameter in optimiser.parameters.items()
@@ -106,7 +108,7 @@ class FastCpuBackend:
         self._torsos.acting.forward()
         self._torsos.acting.write_features(self._acting_features.T)
         features, streams = self._acting_features, self._acting_streams
-        if self._acts_in_one_kernel:
+        if self._acts_in_one_kernel and self._support is not None:
             return self._best_actions(few_q_values(features, *(each.formed for each in streams), self._support), stacks)
         outputs = (np.ascontiguousarray(each.forward_few(features).T) for each in streams)
         return self._best_actions(self._q_values(dueling_logits(*outputs)), stacks)
@@ -189,7 +191,7 @@ class FastCpuBackend:
 
         self._for_both_streams(forward)
 
-    def _loss(self, batch: Batch) -> tuple[np.ndarray, float, float, float]:
+    def _loss(self, batch: Batch) -> Figures:
         size = self._settings.batch_size
         logits = dueling_logits(*(stream.outputs for stream in self._streams))
         next_actions = self._best_actions(self._q_values(logits[:, :, size : 2 * size]), batch.next_obs)
@@ -198,14 +200,17 @@ class FastCpuBackend:
             scale, offset = online.scale.item(), online.offset.item()
             returns = (returns + discounts * target.offset.item() - offset) / scale
             discounts = discounts * (target.scale.item() / scale)
-        priorities, loss, q_mean, end_atom_mass = loss_and_gradients(
-            logits,
-            dueling_logits(*(stream.outputs for stream in self._target_streams)),
-            (batch.actions, next_actions, returns, discounts, batch.weights),
-            self._support,
-            self._settings.priority_signal == "kl",
-            *(stream.output_gradients for stream in self._streams),
+        target_logits = dueling_logits(*(stream.outputs for stream in self._target_streams))
+        samples = batch.actions, next_actions, returns, discounts, batch.weights
+        value_gradients, advantage_gradients = (stream.output_gradients for stream in self._streams)
+        priorities, loss, q_mean, end_atom_mass = (
+            quantile_loss(logits, target_logits, samples, value_gradients)
+            if self._support is None
+            else categorical_loss(
+                logits, target_logits, samples, self._support, self._settings.priority_signal == "kl", value_gradients
+            )
         )
+        back_through_dueling(value_gradients, batch.actions, advantage_gradients)
         return priorities, loss, offset + scale * q_mean, end_atom_mass
 
     def _back_to_features(self) -> None:
@@ -229,7 +234,8 @@ class FastCpuBackend:
                 matrix.move(self._trained.__getitem__, used_factors, step, self._factors[ONLINE])
             if stream == VALUE:  # the smaller of the two
                 for tensor, gradient in zip(self._torso_tensors, self._torso_gradients, strict=True):
-                    adam.move(self._trained[tensor], gradient, step if tensor.ndim > 1 else step.without_decay())
+                    own_step = step.times(self._rate_factor(tensor)) if tensor.ndim > 1 else step.without_decay()
+                    adam.move(self._trained[tensor], gradient, own_step)
                 self._torsos.refresh(self.learner.online)
 
         self._for_both_streams(move_stream)
@@ -246,7 +252,9 @@ class FastCpuBackend:
 
     def _q_values(self, logits: np.ndarray) -> np.ndarray:
         """[actions, atoms, batch] → [actions, batch]"""
-        with np.errstate(invalid="ignore"):  # divergence is reported once, from the loss
+        with np.errstate(invalid="ignore", over="ignore"):  # divergence is reported once, from the loss
+            if self._support is None:
+                return logits.mean(1)
             odds = np.exp(logits - logits.max(1, keepdims=True))
             return np.einsum("azb,z->ab", odds, self._support) / odds.sum(1)
 

@@ -1,9 +1,12 @@
-"""Dueling, the projection, the cross-entropy and its gradient."""
+"""Dueling, and the losses of the categorical and the quantile head, with their gradients."""
 
 import numpy as np
 from numba import uint64
 
-from rainbow.backends.cpu.arrays import kernel
+from rainbow.backends.cpu.arrays import ZERO, kernel, summing_kernel
+
+Samples = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]  # a, a*, R, γⁿ and the weights
+Figures = tuple[np.ndarray, float, float, float]  # priorities, loss, mean Q and end-atom mass
 
 
 @kernel
@@ -38,16 +41,15 @@ def _softmax(logits: np.ndarray, probabilities: np.ndarray) -> float:
 
 
 @kernel
-def loss_and_gradients(
+def categorical_loss(
     logits: np.ndarray,
     target_logits: np.ndarray,
-    batch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    batch: Samples,
     support: np.ndarray,
     kl_priorities: bool,
     value_gradients: np.ndarray,
-    advantage_gradients: np.ndarray,
-) -> tuple[np.ndarray, float, float, float]:
-    """Priorities, loss, mean Q and end-atom mass. Shapes are those of `dueling_logits`."""
+) -> Figures:
+    """Shapes are those of `dueling_logits`."""
     actions, next_actions, returns, discounts, weights = batch
     size, atoms = len(actions), len(support)
     atoms_per_unit = (atoms - 1) / (support[-1] - support[0])
@@ -75,15 +77,46 @@ def loss_and_gradients(
         priorities[sample] = max(cross_entropy - entropy, 0.0)
         loss += weights[sample] * cross_entropy
         end_mass += predicted[0] + predicted[-1]
+    return priorities, loss / size, q_total / size, end_mass / size
 
-    # An advantage counts in full for its own action, and against every action through the mean.
-    shares = np.empty(size, np.float32)
-    for action in range(len(logits)):
+
+@summing_kernel
+def quantile_loss(
+    quantiles: np.ndarray, target_quantiles: np.ndarray, batch: Samples, value_gradients: np.ndarray
+) -> Figures:
+    """Shapes are those of `dueling_logits`."""
+    actions, next_actions, returns, discounts, weights = batch
+    size, count, one = len(actions), quantiles.shape[1], np.float32(1)
+    priorities, targets = np.empty(size, np.float32), np.empty(count, np.float32)
+    loss, q_total = 0.0, 0.0
+    for sample in range(size):
+        for index in range(count):
+            targets[index] = returns[sample] + discounts[sample] * target_quantiles[next_actions[sample], index, sample]
+        taken = quantiles[actions[sample], :, sample]
+        for index in range(count):
+            fraction, quantile, slope, penalty = np.float32((index + 0.5) / count), taken[index], ZERO, ZERO
+            for other in range(count):
+                error = targets[other] - quantile
+                asymmetry, clipped = one - fraction if error < 0 else fraction, min(max(error, -one), one)
+                slope -= asymmetry * clipped
+                penalty += asymmetry * clipped * (error - clipped / np.float32(2))  # Huber's loss
+            value_gradients[index, sample] = slope / count * weights[sample] / size
+            loss += weights[sample] * penalty / count
+        priorities[sample] = abs(targets.mean() - taken.mean())
+        q_total += taken.mean()
+    return priorities, loss / size, q_total / size, 0.0
+
+
+@kernel
+def back_through_dueling(value_gradients: np.ndarray, actions: np.ndarray, advantage_gradients: np.ndarray) -> None:
+    """An advantage counts in full for its own action, and against every action through the mean."""
+    size, atoms = len(actions), len(value_gradients)
+    action_count, shares = len(advantage_gradients) // atoms, np.empty(size, np.float32)
+    for action in range(action_count):
         for sample in range(size):
-            shares[sample] = (actions[sample] == action) - 1 / len(logits)
+            shares[sample] = (actions[sample] == action) - 1 / action_count
         for atom in range(atoms):
             for sample in range(size):
                 advantage_gradients[uint64(action * atoms + atom), sample] = (
                     shares[sample] * value_gradients[atom, sample]
                 )
-    return priorities, loss / size, q_total / size, end_mass / size

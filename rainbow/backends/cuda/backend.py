@@ -23,7 +23,7 @@ IMPLEMENTED = frozenset({
     "learning_rate_decay", "compile", "torso_width", "pooled_size", "layer_norm", "spectral_norm", "min_max_features",
     "shared_hidden", "quantiles", "weight_decay", "target_rate", "act_with_target", "munchausen", "munchausen_scale",
     "munchausen_temperature", "auxiliary_loss", "spr_steps", "spr_weight", "spr_batch_norm", "augmentation",
-    "first_learning_rate", "shift_pixels", "head", "adaptive_range", "standardise", "precision",
+    "first_learning_rate", "shift_pixels", "head", "adaptive_range", "standardise", "precision", "input_rate_factor",
 })  # fmt: skip
 
 
