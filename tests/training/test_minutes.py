@@ -11,6 +11,7 @@ from rainbow.agent.learner import Learner
 from rainbow.backends.plain import PlainBackend
 from rainbow.runs.folder import RunFolder
 from rainbow.training.planning import timing
+from rainbow.training.trainer import Trainer
 from tests.envs.brought import Corridor
 from tests.runs import flags, outcome
 
@@ -44,6 +45,19 @@ def clock(monkeypatch):
 def test_the_plan_gives_the_time_of_steps_updates_and_evaluations(clock, command):
     seconds = (100_000 + 100 * 4 * 50) * STEP_SECONDS + (100_000 - 200) / 4 * UPDATE_SECONDS
     assert f"time       about {seconds / 3600:.1f} h" in command("train", *flags(SMALL), "--steps", "100k", "--dry-run")
+
+
+def test_a_hiccup_in_the_rehearsals_warm_up_does_not_set_the_pace(clock, command, monkeypatch):
+    play_round = Trainer.play_round
+
+    def with_a_hiccup(trainer):
+        clock[0] += 100 * (0 < trainer.step < trainer.config.learning_starts)
+        return play_round(trainer)
+
+    monkeypatch.setattr(Trainer, "play_round", with_a_hiccup)
+    said = command("train", *flags(SMALL), "--steps", "100k", "--dry-run")
+    hours = (100_000 * (STEP_SECONDS + UPDATE_SECONDS / 4) + 100 * 4 * 50 * STEP_SECONDS) / 3600
+    assert f"time       about {hours:.1f} h" in said
 
 
 def test_a_run_ends_in_its_minutes_and_repeats_under_its_steps(clock, command, tmp_path):

@@ -70,7 +70,7 @@ def measure_pace(plan: Plan, seconds: float) -> Pace:
             trainer = build_trainer(config, plan.source, plan.parts, hardware, resources)
             trainer.play_round()  # which may compile
             step = _seconds_a_step(trainer, lambda: trainer.step < warm_up)
-            update = 0.0 if may_be_slow else _seconds_added_by_an_update(trainer, step, seconds)
+            step, update = (step, 0.0) if may_be_slow else _seconds_with_updates(trainer, step, seconds)
             network = trainer.learner.copy_network()
         if may_be_slow:  # a whole round could take minutes
             update = seconds_an_update(config, spaces, plan.parts, hardware)
@@ -88,14 +88,16 @@ def _seconds_a_step(trainer: Trainer, goes_on: Callable[[], bool]) -> float:
     return (perf_counter() - started) / max(1, trainer.step - first_step)
 
 
-def _seconds_added_by_an_update(trainer: Trainer, step: float, seconds: float) -> float:
+def _seconds_with_updates(trainer: Trainer, step: float, seconds: float) -> tuple[float, float]:
+    """Of a step, and of what an update adds to it."""
     learner, config = trainer.learner, trainer.config
     _seconds_a_step(trainer, lambda: trainer.step < config.steps and learner.updates < 2)  # these set kernels up
     deadline, first_step, first_update = perf_counter() + seconds, trainer.step, learner.updates
     whole = _seconds_a_step(
         trainer, lambda: trainer.step < config.steps and (perf_counter() < deadline or learner.updates == first_update)
     )
-    return max(0.0, whole - step) * (trainer.step - first_step) / max(1, learner.updates - first_update)
+    step = min(step, whole)  # its own timing is so short that one hiccup can double it
+    return step, (whole - step) * (trainer.step - first_step) / max(1, learner.updates - first_update)
 
 
 class _Enough(Exception):
