@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 import random
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
@@ -38,7 +39,7 @@ class Spaces(NamedTuple):
     warnings: tuple[str, ...] = ()
     one_copy: bool = False  # no other can be open beside it
     shares_state: bool = False  # another can be open, but changes how it plays
-    time_limit: int = 0  # in steps, if it has one
+    time_limit: float = 0  # in steps: 0 if it has none, and infinite if it does not say how long
     ends_soon: bool = False  # an episode ended within a trial
     stored: str = ""  # Gymnasium's own spaces, for a policy file
 
@@ -122,7 +123,8 @@ def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
     actions, space = Actions(made.env.action_space), made.env.observation_space
     has_mask = mask_finder(made.env, actions, settings)(*unpack(opening, 2)) is not None
     layout = choose_layout(made.env, settings, actions.count if has_mask else 0)
-    limits = [each._max_episode_steps for each in layers(made.env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
+    limited = [each.spec for each in layers(made.env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
+    limits = [(spec and spec.max_episode_steps) or math.inf for spec in limited]
     adapt = partial(GymnasiumAdapter, settings=settings, layout=layout)
     play = partial(_play, layout=layout)
     first = play(adapt(made), seed=0)
