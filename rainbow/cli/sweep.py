@@ -85,6 +85,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]], "Placement"]) -> Layer:
     """One length for every run, so that they can be compared: what the slowest variant makes of the first task."""
+    from rainbow.evaluation.protocol import run_protocol
     from rainbow.runs.folder import RunFolder
     from rainbow.runs.progress import Progress
     from rainbow.runs.remarks import length_is_settled
@@ -93,9 +94,8 @@ def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]]
 
     if begun := next((job for job in jobs if job.request.minutes and RunFolder(job.request.run_dir).has_begun()), None):
         Progress().say(length_is_settled(begun.config.steps))
-        by_frames = begun.config.eval_frames and not begun.config.final_eval_episodes
-        evaluation = {"eval_frames": begun.config.eval_frames} if by_frames else {}
-        return {"steps": begun.config.steps} | (evaluation if begun.request.leaves_evaluation_open else {})
+        frames = begun.request.leaves_evaluation_open and run_protocol(begun.config, is_last=True).frame_budget
+        return {"steps": begun.config.steps} | ({"eval_frames": frames} if frames else {})
     first, lengths = jobs[0].config, []
     for job, config in zip(jobs, place([job.config for job in jobs]).configs, strict=True):
         if job.request.minutes and (config.task, config.seed) == (first.task, first.seed):

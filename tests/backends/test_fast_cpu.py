@@ -50,14 +50,10 @@ def assert_close_states(fast, plain, start):
         assert np.linalg.norm(actual[name] - expected) <= 1e-3 * np.linalg.norm(expected - start[name]), name
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("torso", TORSOS)
-@pytest.mark.parametrize("changes", [{}, {"priority_signal": "kl", "max_gradient_norm": 0.05, "atoms": 11}], ids=str)
-def test_follows_the_plain_learner_across_target_copies(torso, changes):
-    changes = changes | {"torso": torso, "learning_rate": 2.5e-4}
+def assert_acts_and_learns_alike(updates, **changes):
     fast, plain = fast_backend(**changes), plain_backend(**changes)
     start = flat_state(plain)
-    for seed in range(30):
+    for seed in range(updates):
         batch = random_batch(seed)
         assert np.array_equal(fast.act(batch.obs[:3]), plain.act(batch.obs[:3]))
         assert_same_update(fast, plain, batch)
@@ -65,6 +61,14 @@ def test_follows_the_plain_learner_across_target_copies(torso, changes):
             fast.redraw_noise()
             plain.redraw_noise()
     assert_close_states(fast, plain, start)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("torso", TORSOS)
+@pytest.mark.parametrize("changes", [{}, {"priority_signal": "kl", "max_gradient_norm": 0.05, "atoms": 11}], ids=str)
+def test_follows_the_plain_learner_across_target_copies(torso, changes):
+    changes = changes | {"torso": torso, "learning_rate": 2.5e-4}
+    assert_acts_and_learns_alike(30, **changes)
 
 
 @pytest.mark.slow
@@ -102,13 +106,7 @@ def test_follows_the_plain_learner_with_shifts_and_a_moving_target_that_acts():
 def test_follows_the_plain_learner_with_quantiles(quantiles):
     changes = {"head": "qr-dqn", "quantiles": quantiles, "initial_weights": "motion", "input_rate_factor": 10.0}
     changes |= {"torso": "small", "weight_decay": 0.1, "learning_rate": 1e-4}
-    fast, plain = fast_backend(**changes), plain_backend(**changes)
-    start = flat_state(plain)
-    for seed in range(10):
-        batch = random_batch(seed)
-        assert np.array_equal(fast.act(batch.obs[:3]), plain.act(batch.obs[:3]))
-        assert_same_update(fast, plain, batch)
-    assert_close_states(fast, plain, start)
+    assert_acts_and_learns_alike(10, **changes)
 
 
 @pytest.mark.parametrize("make", [fast_backend, plain_backend])
