@@ -7,7 +7,7 @@ import ale_py
 import gymnasium
 import numpy as np
 
-from rainbow.envs.screens import FRAME_SHAPE, Preprocessor
+from rainbow.envs.screens import FRAME_SHAPE, GreyScreen, Preprocessor
 from rainbow.settings.config import ATARI_ACTION_REPEAT, EnvSettings
 from rainbow.settings.games import find_game, implied_sticky_actions, rom_path
 
@@ -61,7 +61,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
 
         self._actions = self._ale.getLegalActionSet() if full_action_space else self._ale.getMinimalActionSet()
         self._fire_on_reset = fire_on_reset and _FIRE in self._ale.getMinimalActionSet()
-        self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
+        self._screen, self._earlier_screen = GreyScreen(self._ale), GreyScreen(self._ale)
         self._earlier_colours: np.ndarray | int = 0
         self._held_action = _NOOP
         self._lives = 0
@@ -87,17 +87,16 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._held_action = opening[-1]
         self._episode_frames = len(opening)
         self._lives = self._ale.lives()  # only now: some games hand out lives during the no-ops
-        return self._observe(pooled=False), self._info(life_lost=False)
+        return self._observe(earlier=None), self._info(life_lost=False)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self._actions):
             raise ValueError(f"action {action} is not one of this game's {len(self._actions)}")
         repeats = max(1, min(ATARI_ACTION_REPEAT, self._max_episode_frames - self._episode_frames))
-        reward, terminated, pooled = 0, False, False
+        reward, terminated, earlier = 0, False, None
         for repeat in range(repeats):
             if repeat == repeats - 1 and repeat > 0:
-                self._ale.getScreenGrayscale(self._screens[0])
-                pooled = True
+                earlier = self._earlier_screen.read()
                 if self.render_mode:
                     self._earlier_colours = self._ale.getScreenRGB()
             if not self._sticky_actions or self.np_random.random() >= self._sticky_actions:
@@ -108,7 +107,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
                 break
         truncated = not terminated and self._episode_frames >= self._max_episode_frames
         lives_before, self._lives = self._lives, self._ale.lives()
-        return self._observe(pooled), float(reward), terminated, truncated, self._info(self._lives < lives_before)
+        return self._observe(earlier), float(reward), terminated, truncated, self._info(self._lives < lives_before)
 
     def render(self) -> Any:
         """The colour screen, pooled like the observation, so that flickering shots show."""
@@ -160,12 +159,10 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._ale.setDifficulty(difficulty)
         self._ale.reset_game()
 
-    def _observe(self, pooled: bool) -> np.ndarray:
-        earlier, screen = self._screens
-        self._ale.getScreenGrayscale(screen)
-        if not pooled:
+    def _observe(self, earlier: np.ndarray | None) -> np.ndarray:
+        if earlier is None:
             self._earlier_colours = 0
-        return self._preprocess(screen, earlier if pooled else None)
+        return self._preprocess(self._screen.read(), earlier)
 
     def _info(self, life_lost: bool) -> dict[str, Any]:
         return {"life_lost": life_lost, "lives": self._lives, "episode_frames": self._episode_frames}

@@ -8,7 +8,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 from numba.typed import List
 
-from rainbow.replay.jit import compiled
+from rainbow.jit import compiled
 
 CLIP_FRAMES = 32  # longer clips are smaller, and slower to decode
 _LEAST_BLOCK_BYTES = 32 << 20  # from this size up, glibc always gives freed memory back to the system
@@ -113,7 +113,8 @@ class CompressedFrames:
 
     def gather(self, ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
         out = np.empty((len(ids), self._frame_bytes), np.uint8) if out is None else out
-        _gather_compressed(self._clips, self._open, self._open_first_id, ids, out)
+        order = np.lexsort((ids, ids % self._num_envs))  # so that no clip is decoded twice
+        _gather_compressed(self._clips, self._open, self._open_first_id, ids, order, out)
         return out
 
 
@@ -202,12 +203,12 @@ def _apply_changes(clip: np.ndarray, position: np.uint64, frame: np.ndarray) -> 
 
 @compiled()
 def _gather_compressed(
-    clips: List, open_frames: np.ndarray, open_first_id: int, ids: np.ndarray, out: np.ndarray
+    clips: List, open_frames: np.ndarray, open_first_id: int, ids: np.ndarray, order: np.ndarray, out: np.ndarray
 ) -> None:
     num_envs = len(open_frames) // CLIP_FRAMES
     frame = np.empty(open_frames.shape[1], np.uint64)
     current_clip, decoded, position = -1, 0, np.uint64(0)
-    for index in range(len(ids)):
+    for index in order:
         if ids[index] < 0:
             out[index] = 0
         elif ids[index] >= open_first_id:
@@ -215,7 +216,7 @@ def _gather_compressed(
         else:
             step, env = divmod(ids[index], num_envs)
             clip_number, wanted = step // CLIP_FRAMES * num_envs + env, step % CLIP_FRAMES + 1
-            if clip_number != current_clip or wanted < decoded:
+            if clip_number != current_clip:
                 current_clip, decoded, position = clip_number, 0, np.uint64(0)
                 frame[:] = 0
             clip = clips[clip_number % len(clips)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from rainbow.replay.jit import compiled
+from rainbow.jit import compiled
 from rainbow.replay.windows import CUT_SHORT, ENDS_RETURN
 
 SPANS = 32

@@ -6,7 +6,7 @@ That works for any capacity. Parents are recomputed from their children, so roun
 
 import numpy as np
 
-from rainbow.replay.jit import compiled
+from rainbow.jit import compiled
 
 SUM, MEASURED = 0, 1
 ROOT = 1

@@ -7,7 +7,7 @@ from the oldest frame of its stack to the frame that it bootstraps from, is in m
 
 import numpy as np
 
-from rainbow.replay.jit import compiled
+from rainbow.jit import compiled
 from rainbow.replay.tree import SUM, entry_priority, find_stratified, set_priority
 
 GOES_ON, ENDS_RETURN, CUT_SHORT = 0, 1, 2

@@ -7,8 +7,8 @@ from rainbow.agent.learner import Learner
 from rainbow.agent.nets.units import Standardise
 from rainbow.agent.network import Network
 from rainbow.archive import State
+from rainbow.jit import compiled
 from rainbow.replay import ReplayMemory
-from rainbow.replay.jit import compiled
 from rainbow.settings.config import Config
 
 _FIT_PERIOD_UPDATES = 100

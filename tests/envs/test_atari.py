@@ -7,7 +7,7 @@ from gymnasium.utils.env_checker import check_env
 
 from rainbow.envs.atari import AtariEnv, spare_consoles
 from rainbow.envs.published import human_normalized, published_scores
-from rainbow.envs.screens import Preprocessor
+from rainbow.envs.screens import GreyScreen, Preprocessor
 from rainbow.errors import BadInput
 from rainbow.settings.games import find_game, implied_sticky_actions
 
@@ -50,11 +50,20 @@ def test_frames_equal_gymnasiums_byte_for_byte(game):
 def test_resizing_only_what_changed_gives_the_bytes_of_resizing_it_all(height):
     generator, resize, screen = np.random.default_rng(0), Preprocessor(), np.zeros((height, 160), np.uint8)
     for share in generator.choice([0, 0.01, 0.1, 0.5, 1], 200):
-        rows = generator.random(height) < share
-        screen[rows] = generator.integers(256, size=(rows.sum(), 160))
+        changed = generator.random(screen.shape) < share**2
+        screen[changed] = generator.integers(256, size=changed.sum())
         frame = resize(screen)
         assert np.array_equal(frame, cv2.resize(screen, (84, 84), interpolation=cv2.INTER_AREA))
         frame[:] = 0  # it is the caller's
+
+
+@pytest.mark.parametrize("game", ["battle_zone", "air_raid", "qbert"])
+def test_the_grey_screen_is_the_consoles_own_as_new_colours_appear(game):
+    env = AtariEnv(game)
+    screen = GreyScreen(env._ale)
+    env.reset(seed=0)
+    for _ in play(env, 150):
+        assert np.array_equal(screen.read(), env._ale.getScreenGrayscale())
 
 
 def test_kaixhin_preprocessing_resizes_before_it_pools():

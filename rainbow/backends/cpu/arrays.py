@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rainbow.replay.jit import compiled
+from rainbow.jit import compiled
 
 # NumPy's error model leaves out the check for division by zero, which would stop loops from being vectorised.
 kernel = compiled(nogil=True, error_model="numpy")

@@ -18,11 +18,10 @@ from rainbow.agent.seeding import seeded
 from rainbow.archive import State
 from rainbow.backends.cpu import adam
 from rainbow.backends.cpu.acting import few_q_values
-from rainbow.backends.cpu.arrays import as_matrix, buffer, zeros
+from rainbow.backends.cpu.arrays import as_matrix, buffer
 from rainbow.backends.cpu.loss import Figures, back_through_dueling, categorical_loss, dueling_logits, quantile_loss
-from rainbow.backends.cpu.products import padded
 from rainbow.backends.cpu.shifts import shifted
-from rainbow.backends.cpu.streams import StreamPass, live_units
+from rainbow.backends.cpu.streams import StreamPass
 from rainbow.backends.cpu.torsos import ATARI_LAYOUT, Torsos
 from rainbow.backends.protocol import PendingUpdate
 from rainbow.layout import Layout
@@ -73,12 +72,10 @@ class FastCpuBackend:
         size = settings.batch_size
         self._torsos = Torsos(network, learner.target, settings.act_with_target, size, num_envs)
 
-        # Both online passes share one reading of the large weights: columns for obs, then columns for next_obs.
+        # Both online passes share one reading of the large weights: rows for obs, then rows for next_obs.
         self._streams = _stream_passes(network, 2 * size, size)
         self._target_streams = _stream_passes(learner.target, size, size)
-        self._features = zeros(network.feature_count, padded(2 * size))
-        self._target_features = zeros(network.feature_count, padded(size))
-        self._features_by_sample = buffer(size, network.feature_count)
+        self._features, self._target_features = (buffer(rows, network.feature_count) for rows in (2 * size, size))
 
         self._acting_streams = self._target_streams if settings.act_with_target else self._streams
         self._acting_features = buffer(num_envs, network.feature_count)
@@ -106,7 +103,7 @@ class FastCpuBackend:
                 stream.form(self._factors[ONLINE])
         self._torsos.acting_obs.find(stacks)
         self._torsos.acting.forward()
-        self._torsos.acting.write_features(self._acting_features.T)
+        self._torsos.acting.write_features(self._acting_features)
         features, streams = self._acting_features, self._acting_streams
         if self._acts_in_one_kernel and self._support is not None:
             return self._best_actions(few_q_values(features, *(each.formed for each in streams), self._support), stacks)
@@ -169,8 +166,7 @@ class FastCpuBackend:
         torsos = self._torsos
         torsos.obs.find(obs)
         torsos.online.forward()
-        torsos.online.write_features(self._features[:, : len(obs)])
-        torsos.online.write_features(self._features_by_sample.T)
+        torsos.online.write_features(self._features[: len(obs)])
         for stream in self._target_streams:  # here, because the other half has two torsos to run
             stream.form(self._factors[TARGET])
 
@@ -178,16 +174,16 @@ class FastCpuBackend:
         torsos = self._torsos
         torsos.next_obs.find(next_obs)
         torsos.next_online.forward()
-        torsos.next_online.write_features(self._features[:, len(next_obs) :])
+        torsos.next_online.write_features(self._features[len(next_obs) :])
         torsos.target.forward()
         torsos.target.write_features(self._target_features)
 
     def _streams_forward(self) -> None:
-        live, target_live = (live_units(each, each.shape[1]) for each in (self._features, self._target_features))
-
         def forward(stream: int) -> None:
-            self._target_streams[stream].forward(self._target_features, target_live)
-            self._streams[stream].forward(self._features, live)
+            # s′ is there to choose an action. The value stream adds the same to the mean of each action's quantiles.
+            skips_next = stream == VALUE and self._support is None
+            self._target_streams[stream].forward(self._target_features)
+            self._streams[stream].forward(self._features[: self._settings.batch_size if skips_next else None])
 
         self._for_both_streams(forward)
 
@@ -214,16 +210,16 @@ class FastCpuBackend:
         return priorities, loss, offset + scale * q_mean, end_atom_mass
 
     def _back_to_features(self) -> None:
-        live = live_units(self._features, self._settings.batch_size)
-        self._for_both_streams(lambda stream: self._streams[stream].back_to_features(live))
+        self._for_both_streams(lambda stream: self._streams[stream].back_to_features())
 
     def _back_through_torso(self) -> float:
         value, advantage = (stream.feature_gradients for stream in self._streams)
-        self._torsos.online.backward(value + advantage, self._torso_gradients)
+        self._torsos.online.backward((value + advantage)[:, : self._features.shape[1]], self._torso_gradients)
         return sum(map(adam.squared_norm, self._torso_gradients))
 
     def _back_to_stream_weights(self) -> float:
-        return sum(stream.back_to_weights(self._features_by_sample, self._factors[ONLINE]) for stream in self._streams)
+        features = self._features[: self._settings.batch_size]
+        return sum(stream.back_to_weights(features, self._factors[ONLINE]) for stream in self._streams)
 
     def _move_weights(self, step: adam.AdamStep) -> None:
         used_factors = self._factors[ONLINE]

@@ -2,7 +2,7 @@
 
 A layer is a sum over the cells of its kernel, and each cell multiplies only the distinct rows found there: blocks
 of pixels in the first layer, and activations in the others. In the backward pass, the gradients of all the places
-that share a row add up in that row. Channels that are 0 for the whole batch are left out.
+that share a row add up in that row.
 """
 
 from collections.abc import Sequence
@@ -11,16 +11,17 @@ import numpy as np
 from numba import uint64
 
 from rainbow.agent.nets.layers import Convolution
-from rainbow.backends.cpu.arrays import ZERO, as_matrix, buffer, kernel, relu
+from rainbow.backends.cpu.arrays import ZERO, as_matrix, buffer, kernel
 from rainbow.backends.cpu.patches import HISTORY, Cells, Patches
 from rainbow.backends.cpu.products import add_rows, blas_product, multiply, take_rows
+from rainbow.backends.cpu.sparse import copy_matrix, sparse_multiply
+from rainbow.backends.cpu.streams import activate_rows
 
 
 class TorsoWeights:
     def __init__(self, layers: Sequence[Convolution]) -> None:
         self.weights = [as_matrix(layer.weight) for layer in layers]
         self.biases = [layer.bias.detach().numpy() for layer in layers]
-        self.transposed = [buffer(*weight.T.shape) for weight in self.weights[1:]]
         self._block, self._cells_across = layers[0].stride, layers[0].kernel // layers[0].stride
         self.by_cell = buffer(self._block**2 * HISTORY, self._cells_across**2 * len(self.biases[0]))
 
@@ -33,8 +34,6 @@ class TorsoWeights:
         """Call this whenever the weights have changed."""
         first = self.in_cell_order(self.weights[0])
         self.by_cell.reshape(first.shape)[...] = first
-        for weight, transposed in zip(self.weights[1:], self.transposed, strict=True):
-            _transpose(weight, transposed)
 
 
 class TorsoPass:
@@ -45,7 +44,6 @@ class TorsoPass:
         self._activations = [buffer(*shape) for shape in shapes]
         self._gradients = [buffer(*shape) for shape in shapes]
         self._block_products = buffer(patches.most_blocks, torso.by_cell.shape[1])
-        self._live_channels: list[np.ndarray] = []
 
     def forward(self) -> None:
         torso, rows = self._torso, self._in_use(self._activations)
@@ -54,13 +52,12 @@ class TorsoPass:
         multiply(blocks, torso.by_cell, products, np.arange(len(blocks)), np.arange(len(torso.by_cell)))
         if block_codes is not None:
             _sum_cells(products, block_codes, rows[0])
-        self._live_channels = live = [_activate(rows[0], torso.biases[0])]
+        activate_rows(rows[0], torso.biases[0])
         for layer, cells in enumerate(self._patches.cells, 1):
-            _convolve(rows[layer - 1], live[-1], cells, torso.transposed[layer - 1], rows[layer])
-            live.append(_activate(rows[layer], torso.biases[layer]))
+            _convolve(rows[layer - 1], cells, torso.weights[layer], rows[layer])
+            activate_rows(rows[layer], torso.biases[layer])
 
     def write_features(self, features: np.ndarray) -> None:
-        """`features` is [channels × height × width, at least batch], in any layout."""
         _gather_features(self._patches.output_codes, self._activations[-1], features)
 
     def backward(self, feature_gradients: np.ndarray, out: Sequence[np.ndarray]) -> None:
@@ -70,8 +67,7 @@ class TorsoPass:
         for layer in range(len(rows) - 1, 0, -1):
             _back_through_activation(gradients[layer], rows[layer], out[2 * layer + 1][0])
             cells, weight = self._patches.cells[layer - 1], self._torso.weights[layer]
-            live = self._live_channels[layer]
-            _convolve_back(rows[layer - 1], cells, weight, gradients[layer], live, out[2 * layer], gradients[layer - 1])
+            _convolve_back(rows[layer - 1], cells, weight, gradients[layer], out[2 * layer], gradients[layer - 1])
         _back_through_activation(gradients[0], rows[0], out[1][0])
         blocks, block_codes = self._patches.blocks, self._patches.block_codes
         product_gradients = gradients[0] if block_codes is None else self._block_products[: len(blocks)]
@@ -101,16 +97,14 @@ def _spread_to_cells(gradients: np.ndarray, block_codes: np.ndarray, product_gra
 
 
 @kernel
-def _convolve(
-    inputs: np.ndarray, live_inputs: np.ndarray, cells: Cells, transposed_weight: np.ndarray, outputs: np.ndarray
-) -> None:
-    channels, most = inputs.shape[1], cells.counts.max()
-    distinct, products = np.empty((most, channels), np.float32), np.empty((most, outputs.shape[1]), np.float32)
-    every = np.arange(len(outputs))
+def _convolve(inputs: np.ndarray, cells: Cells, weight: np.ndarray, outputs: np.ndarray) -> None:
+    channels, every = inputs.shape[1], np.arange(len(outputs))
+    products = np.empty((cells.counts.max(), outputs.shape[1]), np.float32)
     outputs[:] = 0
     for cell, count in enumerate(cells.counts):
-        take_rows(inputs, cells.codes[cell, :count], distinct)
-        multiply(distinct, transposed_weight[cell * channels :], products, every[:count], live_inputs)
+        sparse_multiply(
+            inputs, cells.codes[cell, :count], weight[:, cell * channels : (cell + 1) * channels].T, products
+        )
         add_rows(products, cells.choices[cell], outputs, every)
 
 
@@ -120,34 +114,24 @@ def _convolve_back(
     cells: Cells,
     weight: np.ndarray,
     gradients: np.ndarray,
-    live_outputs: np.ndarray,
     weight_gradient: np.ndarray,
     input_gradients: np.ndarray,
 ) -> None:
     channels, outputs, most = inputs.shape[1], len(weight), cells.counts.max()
     distinct, summed = np.empty((most, channels), np.float32), np.empty((most, outputs), np.float32)
-    every = np.arange(len(gradients))
+    by_channel, cell_gradient = np.empty((channels, most), np.float32), np.empty((channels, outputs), np.float32)
+    every = np.arange(max(len(gradients), channels))
     input_gradients[:] = 0
-    weight_gradient[:] = 0
     for cell, count in enumerate(cells.counts):
         columns = slice(cell * channels, (cell + 1) * channels)
         summed[:count] = 0
-        add_rows(gradients, every, summed, cells.choices[cell])
+        add_rows(gradients, every[: len(gradients)], summed, cells.choices[cell])
         take_rows(inputs, cells.codes[cell, :count], distinct)
-        multiply(summed.T, distinct, weight_gradient[:, columns], live_outputs, every[:count])
-        multiply(summed, weight[:, columns].copy(), distinct, every[:count], live_outputs)  # now the rows' gradients
+        copy_matrix(distinct[:count].T, by_channel)
+        sparse_multiply(by_channel[:, :count], every[:channels], summed[:count], cell_gradient)
+        copy_matrix(cell_gradient.T, weight_gradient[:, columns])
+        sparse_multiply(summed, every[:count], weight[:, columns], distinct)  # now the rows' gradients
         add_rows(distinct, every[:count], input_gradients, cells.codes[cell])
-
-
-@kernel
-def _activate(rows: np.ndarray, bias: np.ndarray) -> np.ndarray:
-    """Add the bias, apply the ReLU, and return the channels that are not all 0."""
-    totals = np.zeros_like(bias)
-    for row in range(len(rows)):
-        for column in range(len(bias)):
-            rows[row, column] = activation = relu(rows[row, column] + bias[column])
-            totals[column] += activation
-    return np.flatnonzero(totals)
 
 
 @kernel
@@ -163,11 +147,11 @@ def _back_through_activation(gradients: np.ndarray, activations: np.ndarray, bia
 @kernel
 def _gather_features(codes: np.ndarray, rows: np.ndarray, features: np.ndarray) -> None:
     places = codes.shape[1]
-    for place in range(places):
-        for sample in range(len(codes)):
+    for sample in range(len(codes)):
+        for place in range(places):
             row = codes[sample, place]
             for channel in range(rows.shape[1]):
-                features[uint64(channel * places + place), sample] = rows[row, channel]
+                features[sample, uint64(channel * places + place)] = rows[row, channel]
 
 
 @kernel
@@ -178,11 +162,4 @@ def _scatter_features(codes: np.ndarray, features: np.ndarray, rows: np.ndarray)
         for sample in range(len(codes)):
             row = codes[sample, place]
             for channel in range(rows.shape[1]):
-                rows[row, channel] += features[uint64(channel * places + place), sample]
-
-
-@kernel
-def _transpose(matrix: np.ndarray, out: np.ndarray) -> None:
-    for row in range(len(out)):
-        for column in range(len(matrix)):
-            out[row, column] = matrix[column, row]
+                rows[row, channel] += features[sample, uint64(channel * places + place)]

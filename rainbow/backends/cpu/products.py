@@ -14,7 +14,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from rainbow.backends.cpu.arrays import kernel
-from rainbow.replay.jit import target_has
+from rainbow.jit import target_has
 
 # A tile of sums fills 12 vector registers.
 TILE_ROWS = 6
@@ -41,7 +41,7 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, rows: np.ndar
     term_block = 256 if left.strides[1] == 4 else 64 if left.strides[1] <= 256 else 16
     column_block = max(1, _BLOCK_VALUES // TILE_COLUMNS // max(1, min(term_block, len(terms)))) * TILE_COLUMNS
     left_rows, out_rows = np.empty(TILE_ROWS, np.intp), np.empty(TILE_ROWS, np.intp)
-    left_start, right_start, out_start = _address(left), _address(right), _address(out)
+    left_start, right_start, out_start = address(left), address(right), address(out)
     for first_column in range(0, out.shape[1], column_block):
         for first_term in range(0, max(1, len(terms)), term_block):
             block = terms[first_term : first_term + term_block]
@@ -61,7 +61,7 @@ def multiply(left: np.ndarray, right: np.ndarray, out: np.ndarray, rows: np.ndar
 def take_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """out[i] = source[rows[i]], where rows are padded to whole tiles, as for `multiply`."""
     for index in range(len(rows)):
-        row, target = _address(source) + rows[index] * source.strides[0], _address(out) + index * out.strides[0]
+        row, target = address(source) + rows[index] * source.strides[0], address(out) + index * out.strides[0]
         for offset in range(0, 4 * source.shape[1], 4 * TILE_COLUMNS):
             _move_vector(row + offset, target + offset, False)
 
@@ -71,17 +71,28 @@ def add_rows(source: np.ndarray, rows: np.ndarray, out: np.ndarray, out_rows: np
     """out[out_rows[i]] += source[rows[i]], for rows padded in the same way."""
     for index in range(len(rows)):
         row, target = (
-            _address(source) + rows[index] * source.strides[0],
-            _address(out) + out_rows[index] * out.strides[0],
+            address(source) + rows[index] * source.strides[0],
+            address(out) + out_rows[index] * out.strides[0],
         )
         for offset in range(0, 4 * source.shape[1], 4 * TILE_COLUMNS):
             _move_vector(row + offset, target + offset, True)
 
 
+def vector_at(code: Any, start: Any, lanes: int = TILE_COLUMNS) -> Any:
+    """In generated code: an address as a pointer to that many floats."""
+    return code.inttoptr(start, ir.VectorType(ir.FloatType(), lanes).as_pointer())
+
+
+def broadcast(code: Any, start: Any, lanes: int = TILE_COLUMNS) -> Any:
+    """In generated code: the float at an address, in every lane."""
+    value = code.load(vector_at(code, start, 1), align=4)
+    return code.shuffle_vector(value, value, ir.VectorType(ir.IntType(32), lanes)(None))
+
+
 @intrinsic
 def _move_vector(_: Any, source: Any, target: Any, add: Any) -> Any:
     def generate(context: Any, code: Any, _: Any, arguments: Any) -> None:
-        source, target = (code.inttoptr(address, _VECTOR.as_pointer()) for address in arguments[:2])
+        source, target = (vector_at(code, start) for start in arguments[:2])
         values = code.load(source, align=4)
         code.store(code.select(arguments[2], code.fadd(values, code.load(target, align=4)), values), target, align=4)
 
@@ -89,7 +100,7 @@ def _move_vector(_: Any, source: Any, target: Any, add: Any) -> Any:
 
 
 @kernel
-def _address(array: np.ndarray) -> np.intp:
+def address(array: np.ndarray) -> np.intp:
     return np.intp(array.ctypes.data)
 
 
@@ -111,30 +122,23 @@ def _tile(
     def generate(context: Any, code: Any, _: Any, arguments: Any) -> None:
         _, left_step, right, right_step, _, offset, _, add = arguments
         lefts, outs, terms = (context.make_array(signature.args[i])(context, code, arguments[i]) for i in (0, 4, 6))
-        scalar, vector, lanes = _VECTOR.element, _VECTOR, ir.VectorType(ir.IntType(32), TILE_COLUMNS)
 
         def item(array: Any, index: Any) -> Any:
             return code.load(code.gep(array.data, [index]))
 
-        def pointer(address: Any, step: Any, kind: Any) -> Any:
-            return code.inttoptr(code.add(address, step), kind.as_pointer())
-
         rows = [cgutils.intp_t(row) for row in range(TILE_ROWS)]
-        left_rows, targets = (
-            [item(lefts, row) for row in rows],
-            [pointer(item(outs, row), offset, vector) for row in rows],
-        )
-        sums = [cgutils.alloca_once_value(code, vector(None)) for _ in rows]
+        left_rows = [item(lefts, row) for row in rows]
+        targets = [vector_at(code, code.add(item(outs, row), offset)) for row in rows]
+        sums = [cgutils.alloca_once_value(code, _VECTOR(None)) for _ in rows]
         with code.if_then(add):
             for total, target in zip(sums, targets, strict=True):
                 code.store(code.load(target, align=4), total)
         with cgutils.for_range(code, terms.nitems) as loop:
             term = item(terms, loop.index)
-            values = code.load(pointer(code.add(right, offset), code.mul(term, right_step), vector), align=4)
+            values = code.load(vector_at(code, code.add(code.add(right, offset), code.mul(term, right_step))), align=4)
             for total, left_row in zip(sums, left_rows, strict=True):
-                factor = code.load(pointer(left_row, code.mul(term, left_step), scalar))
-                factor = code.insert_element(vector(None), factor, cgutils.int32_t(0))
-                product = code.fmul(code.shuffle_vector(factor, factor, lanes(None)), values, flags=["contract"])
+                factor = broadcast(code, code.add(left_row, code.mul(term, left_step)))
+                product = code.fmul(factor, values, flags=["contract"])
                 code.store(code.fadd(code.load(total), product, flags=["contract"]), total)
         for total, target in zip(sums, targets, strict=True):
             code.store(code.load(total), target, align=4)

@@ -1,8 +1,4 @@
-"""The value and advantage streams. Activations are [units, batch], so a unit is a row that a product can skip.
-
-After a ReLU, a quarter to a half of the units are 0 for a whole batch. They add nothing to the next layer,
-and get no gradient.
-"""
+"""The value and advantage streams, whose products skip the units that are 0 for a sample."""
 
 from collections.abc import Callable
 
@@ -14,6 +10,7 @@ from rainbow.backends.cpu import adam
 from rainbow.backends.cpu.adam import AdamStep, Factors, Trained
 from rainbow.backends.cpu.arrays import ZERO, as_matrix, buffer, kernel, relu, summing_kernel, zeros
 from rainbow.backends.cpu.products import blas_product, multiply, padded
+from rainbow.backends.cpu.sparse import copy_matrix, sparse_multiply, sparse_padded
 
 _NO_FACTOR = np.ones(1, np.float32)
 
@@ -44,7 +41,10 @@ class NoisyMatrix:
 
 
 class StreamPass:
-    """One stream of one network, over `columns` samples. The backward pass covers the first `batch_size`."""
+    """One stream of one network, over up to `columns` samples. The backward pass covers the first `batch_size`.
+
+    Features and their gradients are [batch, units]. Outputs and theirs are [units, batch].
+    """
 
     def __init__(self, stream: Stream, columns: int, batch_size: int) -> None:
         self.matrices = []
@@ -54,55 +54,62 @@ class StreamPass:
         self._hidden_weight, self._hidden_bias, self._output_weight, self._output_bias = self.matrices
         self.formed = tuple(matrix.formed for matrix in self.matrices)
         (outputs, hidden), features = stream.output.weight.shape, stream.hidden.weight.shape[1]
-        self._samples, self._all_hidden, self._all_outputs = (
-            np.arange(batch_size),
-            np.arange(hidden),
-            np.arange(outputs),
-        )
-        self._hidden, self.outputs = zeros(hidden, padded(columns)), zeros(outputs, padded(columns))
-        self._hidden_gradients, self.output_gradients, self.feature_gradients = (
-            zeros(units, padded(batch_size)) for units in (hidden, outputs, features)
-        )
-        self._live_hidden = self._rows_with_gradients = self._all_hidden
+        self._batch_size = batch_size
+        self._samples, self._all_hidden, self._all_outputs = map(np.arange, (columns, hidden, outputs))
+        self._hidden, self._outputs_by_sample = (zeros(columns, sparse_padded(units)) for units in (hidden, outputs))
+        self._hidden_by_unit, self.outputs = zeros(hidden, padded(columns)), zeros(outputs, padded(columns))
+        self._hidden_gradients, self.output_gradients = (zeros(each, padded(batch_size)) for each in (hidden, outputs))
+        self._hidden_gradients_by_sample = zeros(batch_size, hidden)
+        self.feature_gradients = zeros(batch_size, sparse_padded(features))
 
     def form(self, factors: np.ndarray) -> None:
         for matrix in self.matrices:
             matrix.form(factors)
 
     def forward_few(self, features: np.ndarray) -> np.ndarray:
-        """[samples, features] → [samples, outputs]. For acting, where the samples are too few to fill a tile."""
-        hidden, outputs = buffer(len(features), len(self._hidden)), buffer(len(features), len(self.outputs))
-        blas_product(features, self._hidden_weight.formed.T, hidden)
-        np.maximum(hidden + self._hidden_bias.formed, 0, out=hidden)
-        blas_product(hidden, self._output_weight.formed.T, outputs)
-        return outputs + self._output_bias.formed
+        """[samples, features] → [samples, outputs]. For acting: it leaves the update's buffers alone."""
+        hidden = np.maximum(_dense(features, self._hidden_weight.formed) + self._hidden_bias.formed, 0)
+        return _dense(hidden, self._output_weight.formed) + self._output_bias.formed
 
-    def forward(self, features: np.ndarray, live_features: np.ndarray) -> None:
-        multiply(self._hidden_weight.formed, features, self._hidden, self._all_hidden, live_features)
-        add_bias(self._hidden, self._hidden_bias.formed[0], True)
-        live_hidden = live_units(self._hidden, self._hidden.shape[1])
-        multiply(self._output_weight.formed, self._hidden, self.outputs, self._all_outputs, live_hidden)
+    def forward(self, features: np.ndarray) -> None:
+        samples, hidden = self._samples[: len(features)], self._hidden[: len(features)]
+        sparse_multiply(features, samples, self._hidden_weight.formed.T, hidden)
+        activate_rows(hidden, self._hidden_bias.formed[0])
+        sparse_multiply(
+            hidden[:, : len(self._all_hidden)], samples, self._output_weight.formed.T, self._outputs_by_sample
+        )
+        copy_matrix(self._outputs_by_sample[:, : len(self.outputs)].T, self.outputs)
         add_bias(self.outputs, self._output_bias.formed[0], False)
 
-    def back_to_features(self, live_features: np.ndarray) -> None:
-        """From `output_gradients` to the live rows of `feature_gradients`."""
-        self._live_hidden = live = live_units(self._hidden, len(self._samples))
-        multiply(self._output_weight.formed.T, self.output_gradients, self._hidden_gradients, live, self._all_outputs)
-        back_through_relu(self._hidden_gradients, self._hidden, self._hidden_bias.gradient[0])
-        multiply(self._hidden_weight.formed.T, self._hidden_gradients, self.feature_gradients, live_features, live)
+    def back_to_features(self) -> None:
+        """From `output_gradients` to `feature_gradients`."""
+        size, gradients, by_sample = self._batch_size, self._hidden_gradients, self._hidden_gradients_by_sample
+        copy_matrix(self._hidden[:size, : len(gradients)].T, self._hidden_by_unit)
+        live = live_units(self._hidden_by_unit, size)
+        multiply(self._output_weight.formed.T, self.output_gradients, gradients, live, self._all_outputs)
+        back_through_relu(gradients, self._hidden_by_unit, self._hidden_bias.gradient[0])
+        copy_matrix(gradients[:, :size].T, by_sample)
+        sparse_multiply(by_sample, self._samples[:size], self._hidden_weight.formed, self.feature_gradients)
 
-    def back_to_weights(self, features_by_sample: np.ndarray, factors: np.ndarray) -> float:
+    def back_to_weights(self, features: np.ndarray, factors: np.ndarray) -> float:
         """After `back_to_features`. Returns the squared norm of all the stream's gradients."""
-        size, gradient = len(self._samples), self._hidden_weight.gradient
+        size, gradient = self._batch_size, self._hidden_weight.gradient
         self.output_gradients.sum(1, out=self._output_bias.gradient[0])
-        blas_product(self.output_gradients[:, :size], self._hidden[:, :size].T, self._output_weight.gradient)
-        if gradient.shape[1] == padded(gradient.shape[1]):
-            _clear_rows(gradient, self._rows_with_gradients, self._live_hidden)
-            multiply(self._hidden_gradients, features_by_sample, gradient, self._live_hidden, self._samples)
-            self._rows_with_gradients = self._live_hidden
-        else:  # `multiply` takes only whole tiles
-            blas_product(self._hidden_gradients[:, :size], features_by_sample, gradient)
+        blas_product(self.output_gradients[:, :size], self._hidden_by_unit[:, :size].T, self._output_weight.gradient)
+        if gradient.shape[1] == sparse_padded(gradient.shape[1]):
+            sparse_multiply(self._hidden_gradients[:, :size], self._all_hidden, features, gradient)
+        else:
+            blas_product(self._hidden_gradients[:, :size], features, gradient)
         return sum(matrix.squared_norm(factors) for matrix in self.matrices)
+
+
+def _dense(inputs: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    if len(inputs) == 1:  # BLAS reads the weight sooner than it could be transposed
+        blas_product(inputs, weight.T, outputs := buffer(len(inputs), len(weight)))
+        return outputs
+    outputs = np.empty((len(inputs), sparse_padded(len(weight))), np.float32)
+    sparse_multiply(inputs, np.arange(len(inputs)), weight.T, outputs)
+    return outputs[:, : len(weight)]
 
 
 @summing_kernel
@@ -137,8 +144,8 @@ def back_through_relu(gradients: np.ndarray, activations: np.ndarray, bias_gradi
 
 
 @kernel
-def _clear_rows(matrix: np.ndarray, rows: np.ndarray, spared: np.ndarray) -> None:
-    is_spared = np.zeros(len(matrix), np.bool_)
-    is_spared[spared] = True
-    for row in rows[~is_spared[rows]]:
-        matrix[row] = 0
+def activate_rows(rows: np.ndarray, bias: np.ndarray) -> None:
+    """Add the bias to each row, and apply the ReLU."""
+    for row in range(len(rows)):
+        for column in range(len(bias)):
+            rows[row, column] = relu(rows[row, column] + bias[column])

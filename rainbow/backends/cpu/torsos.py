@@ -1,7 +1,6 @@
 """The torso's passes in a fast update. There is one way for Atari's images, one for vectors, and autograd for the rest.
 
-Features are written as [features, batch]. Every torso ends in a ReLU, which masks the gradients of features that
-were 0 for the whole batch: the streams leave old numbers there.
+Features and their gradients are [batch, features].
 """
 
 from collections.abc import Sequence
@@ -18,6 +17,8 @@ from rainbow.backends.cpu.arrays import as_matrix
 from rainbow.backends.cpu.convolutions import TorsoPass, TorsoWeights
 from rainbow.backends.cpu.gru import GRUPass
 from rainbow.backends.cpu.patches import Patches
+from rainbow.backends.cpu.products import padded
+from rainbow.backends.cpu.sparse import copy_matrix
 from rainbow.backends.cpu.vectors import VectorPass
 from rainbow.layout import Layout
 
@@ -86,10 +87,10 @@ class AutogradPass:
             self._features = self._network.torso(self._network.scale(torch.from_numpy(self._reader.stacks)))
 
     def write_features(self, features: np.ndarray) -> None:
-        torch.from_numpy(features)[:, : self._reader.count] = self._features.detach().T
+        features[...] = self._features.detach().numpy()
 
     def backward(self, feature_gradients: np.ndarray, out: Sequence[np.ndarray]) -> None:
-        by_sample = torch.from_numpy(feature_gradients)[:, : self._reader.count].T.contiguous()
+        by_sample = torch.from_numpy(feature_gradients).contiguous()
         for gradient, matrix in zip(torch.autograd.grad(self._features, self._parameters, by_sample), out, strict=True):
             matrix[...] = as_matrix(gradient.contiguous(memory_format=_format_of(gradient)))
 
@@ -109,12 +110,12 @@ class DensePass:
     def write_features(self, features: np.ndarray) -> None:
         count, units = self._reader.count, self._units
         for index, each in enumerate(self._passes):
-            features[index * units : (index + 1) * units, :count] = each.features[:, :count]
+            copy_matrix(each.features[:, :count].T, features[:, index * units :])
 
     def backward(self, feature_gradients: np.ndarray, out: Sequence[np.ndarray]) -> None:
         units, tensors = self._units, len(out) // len(self._passes)
         for index, each in enumerate(self._passes):
-            each.backward(feature_gradients[index * units : (index + 1) * units], out[index * tensors :][:tensors])
+            each.backward(_by_unit(feature_gradients[:, index * units :][:, :units]), out[index * tensors :][:tensors])
 
 
 class RecurrentPass:
@@ -122,13 +123,21 @@ class RecurrentPass:
         self._layout, self._reader = network.layout, reader
         inputs = sum(each.shape[0] for each in network.layout.inputs)
         self._gru = GRUPass(cast(Recurrent, network.torso), inputs, reader.count)
-        self.backward = self._gru.backward
 
     def forward(self) -> None:
         self._gru.forward(self._layout.unpack(self._reader.stacks))
 
     def write_features(self, features: np.ndarray) -> None:
-        features[:, : self._reader.count] = self._gru.features[:, : self._reader.count]
+        copy_matrix(self._gru.features[:, : self._reader.count].T, features)
+
+    def backward(self, feature_gradients: np.ndarray, out: Sequence[np.ndarray]) -> None:
+        self._gru.backward(_by_unit(feature_gradients), out)
+
+
+def _by_unit(by_sample: np.ndarray) -> np.ndarray:
+    by_unit = np.zeros((by_sample.shape[1], padded(len(by_sample))), np.float32)
+    copy_matrix(by_sample.T, by_unit)
+    return by_unit
 
 
 def _format_of(gradient: Tensor) -> torch.memory_format:
