@@ -144,7 +144,10 @@ class LearnerSettings:
     reward_bonus: str = part(("none",), "a module that adds to the return, in training only")
     optimizer: str = part(("adam",), "what moves the weights")
     augmentation: str = part(
-        ("none", "shift", "intensity", "shift-intensity"), "changes the observations that updates see"
+        ("none", "shift", "batch-shift", "intensity", "shift-intensity"), "changes the observations that updates see"
+    )
+    augment_after_updates: int = setting(
+        0, "time before the augmentation begins", "UPDATES", least=0, needs=[need.AUGMENTATION]
     )
     shift_pixels: int = setting(
         4, "the furthest that a shift moves an image", "PIXELS", least=1, most=64, needs=[need.SHIFT]

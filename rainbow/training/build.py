@@ -117,7 +117,8 @@ def build_extras(config: Config, network: Network, parts: Parts) -> Extras:
     if config.auxiliary_loss == "spr":
         generator = torch.Generator().manual_seed(derive_seed(config.seed, "auxiliary_loss"))
         auxiliary_loss = SelfPrediction(network, config.only(LearnerSettings), generator)
-    return Extras(augmentation, auxiliary_loss, own_module("reward_bonus", network.input_shape))
+    reward_bonus = own_module("reward_bonus", network.input_shape)
+    return Extras(augmentation, auxiliary_loss, reward_bonus, config.augment_after_updates > 0)
 
 
 def build_learner(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> Learner:
