@@ -48,6 +48,10 @@ EVALUATION = Need(lambda config, _: config.eval_episodes, "--eval-episodes above
 ADAM = Need(lambda config, _: config.optimizer == "adam", "--optimizer adam")
 SPR = Need(lambda config, _: config.auxiliary_loss == "spr", "--auxiliary-loss spr")
 AUGMENTATION = Need(lambda config, _: config.augmentation != "none", "--augmentation")
+TIME_TO_AUGMENT = Need(
+    lambda config, _: config.augmentation == "none" or config.has_time_to_augment,
+    "a run at least twice as long as --augment-after-updates",
+)
 SHIFT = Need(
     lambda config, _: config.augmentation in ("shift", "batch-shift", "shift-intensity"), "--augmentation shift"
 )

@@ -1,5 +1,6 @@
 """The one place that turns settings into parts, and wires them into a trainer."""
 
+import sys
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -123,6 +124,8 @@ def build_extras(config: Config, network: Network, parts: Parts) -> Extras:
 
 def build_learner(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> Learner:
     settings, network = config.only(LearnerSettings), build_network(config, spaces, parts)
+    if config.augment_after_updates and not config.has_time_to_augment:
+        settings = replace(settings, augment_after_updates=sys.maxsize)
     extras = build_extras(config, network, parts)
     parameters = extras.to(device).trained_parameters(network.to(device))
     optimiser: Optimiser

@@ -137,6 +137,16 @@ def test_an_augmentation_changes_nothing_until_it_begins(make):
     assert same == [True, True, False]
 
 
+@pytest.mark.parametrize("make", [fast_backend, plain_backend])
+@pytest.mark.parametrize(("scheduled_updates", "begins"), [(3, False), (4, True)])
+def test_an_augmentation_begins_only_if_as_many_updates_are_left(make, scheduled_updates, begins):
+    length = {"learning_starts": 0, "update_period_steps": 1, "schedule_steps": scheduled_updates}
+    late, never = make(augmentation="shift", augment_after_updates=2, **length), make()
+    for seed in range(3):
+        first, second = (update(each, random_batch(seed)).loss for each in (late, never))
+    assert (first != pytest.approx(second, rel=1e-6)) == begins
+
+
 @pytest.mark.parametrize(("pixels", "as_one"), [(1, False), (4, False), (64, False), (4, True)])
 def test_shifted_bytes_are_the_plain_shift(pixels, as_one):
     stacks = np.random.default_rng(0).integers(256, size=(500, 2, 9, 84), dtype=np.uint8)
