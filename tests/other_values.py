@@ -72,7 +72,6 @@ _VALUES = {
     "munchausen_scale": 0.3,
     "munchausen_temperature": 0.5,
     "shift_pixels": 2,
-    "augment_after_updates": 2,
     "spr_steps": 2,
     "spr_weight": 1.5,
     "beta_end": 0.1,

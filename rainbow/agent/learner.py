@@ -103,10 +103,6 @@ class Learner:
     def is_compiled(self) -> bool:
         return self.compute_loss is not rainbow_loss
 
-    @property
-    def augments(self) -> bool:
-        return self.updates >= self.settings.augment_after_updates
-
     @torch.no_grad()
     def greedy_actions(self, stacks: Tensor) -> Tensor:
         """argmaxₐ Q(s, a) for each stack. The noise does the exploring."""
@@ -114,8 +110,6 @@ class Learner:
 
     def update(self, gradient_step: Callable[[], Result]) -> Result:
         """One update, in the order of every backend. `gradient_step` is the method below, or a faster equal of it."""
-        if self.extras.is_augmenting is not None:
-            self.extras.is_augmenting.fill_(self.augments)
         with self.seeding.next():
             result = gradient_step()
         self.updates += 1

@@ -16,7 +16,7 @@ def fitted_settings(config: Config, source: EnvSource) -> Layer:
     config.check_environment()
     source = source.with_settings(config.only(EnvSettings))
     layer: Layer = {}
-    if changes_by_kind(config.preset, config.preset_version):
+    if changes_by_kind(config.preset):
         layer["preset_kind"] = next(kind for kind in _KINDS if kind in source.task.kinds)
     if config.env and source.spaces.layout.stacked and config.memory == "none":
         layer["history"] = 1

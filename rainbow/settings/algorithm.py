@@ -144,24 +144,10 @@ class LearnerSettings:
     reward_bonus: str = part(("none",), "a module that adds to the return, in training only")
     optimizer: str = part(("adam",), "what moves the weights")
     augmentation: str = part(
-        ("none", "shift", "batch-shift", "intensity", "shift-intensity"),
-        "changes the observations that updates see",
-        needs=[need.TIME_TO_AUGMENT],
-    )
-    augment_after_updates: int = setting(
-        0,
-        "time before the augmentation begins; a run under twice as long has none",
-        "UPDATES",
-        least=0,
-        needs=[need.AUGMENTATION, need.TIME_TO_AUGMENT],
+        ("none", "shift", "intensity", "shift-intensity"), "changes the observations that updates see"
     )
     shift_pixels: int = setting(
-        4,
-        "the furthest that a shift moves an image",
-        "PIXELS",
-        least=1,
-        most=64,
-        needs=[need.SHIFT, need.TIME_TO_AUGMENT],
+        4, "the furthest that a shift moves an image", "PIXELS", least=1, most=64, needs=[need.SHIFT]
     )
     tf32: bool = setting(
         False, "let CUDA round products to TensorFloat-32, which changes the numbers", needs=[need.CUDA]
@@ -237,7 +223,7 @@ class ScheduleSettings:
     preset_version: int = setting(1, "which version of the preset; a new run takes the latest", "N", least=1)
     preset_kind: str = setting(
         "any",
-        "the observations that the preset chooses its settings for; found from the task",
+        "the observations that auto chooses its settings for; found from the task",
         choices=("any", "vector", "grid", "image"),
     )
     seed: int = setting(1, "seed of every generator", "N", least=0)

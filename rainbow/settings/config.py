@@ -181,11 +181,6 @@ class Config(
     def total_updates(self) -> int:
         return self.periods_until(self.steps) * self.updates_per_period
 
-    @property
-    def has_time_to_augment(self) -> bool:
-        """A trained network plays worse for a while when an augmentation begins, and must not end the run so."""
-        return 2 * self.augment_after_updates <= self.periods_until(self.scheduled_steps) * self.updates_per_period
-
     def periods_until(self, step: int) -> int:
         """The times that updates fall due, up to and with `step`."""
         return step // self.update_period_steps - self.learning_starts // self.update_period_steps

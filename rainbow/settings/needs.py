@@ -47,12 +47,5 @@ PRIORITIES = Need(lambda config, _: config.sampling_exponent, "--priority, with 
 EVALUATION = Need(lambda config, _: config.eval_episodes, "--eval-episodes above 0")
 ADAM = Need(lambda config, _: config.optimizer == "adam", "--optimizer adam")
 SPR = Need(lambda config, _: config.auxiliary_loss == "spr", "--auxiliary-loss spr")
-AUGMENTATION = Need(lambda config, _: config.augmentation != "none", "--augmentation")
-TIME_TO_AUGMENT = Need(
-    lambda config, _: config.augmentation == "none" or config.has_time_to_augment,
-    "a run at least twice as long as --augment-after-updates",
-)
-SHIFT = Need(
-    lambda config, _: config.augmentation in ("shift", "batch-shift", "shift-intensity"), "--augmentation shift"
-)
+SHIFT = Need(lambda config, _: config.augmentation in ("shift", "shift-intensity"), "--augmentation shift")
 CUDA = Need(lambda config, _: config.device not in ("cpu", "mps"), "a CUDA device")

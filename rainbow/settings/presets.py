@@ -27,19 +27,18 @@ def latest_version(name: str) -> int:
     return int(presets().get(name, {}).get("preset_version", 1))
 
 
-def changes_by_kind(name: str, version: int = 0) -> dict[str, Layer]:
+@cache
+def changes_by_kind(name: str) -> dict[str, Layer]:
     """What a preset changes for a kind of observation, or for memory. They are in a folder of the preset's name."""
-    is_current = name in presets() and f"{name}-{version}" not in earlier_presets()
-    return _read_folder(presets_folder() / name) if is_current else {}
+    return _read_folder(presets_folder() / name) if name in presets() else {}
 
 
 def preset_settings(name: str, kind: str = "", memory: str = "none", version: int = 0) -> Layer:
     """Of the latest version, for 0. Nothing for an unknown name, as a stored run may come from a later release."""
     values = earlier_presets().get(f"{name}-{version}", presets().get(name, {}))
-    changes = changes_by_kind(name, version)
+    changes = changes_by_kind(name)
     return values | changes.get(kind, {}) | (changes.get("memory", {}) if memory != "none" else {})
 
 
-@cache
 def _read_folder(folder: Path) -> dict[str, Layer]:
     return {path.stem: read_config_file(path) for path in sorted(folder.glob("*.toml"))}

@@ -1,6 +1,5 @@
 """The one place that turns settings into parts, and wires them into a trainer."""
 
-import sys
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -118,14 +117,11 @@ def build_extras(config: Config, network: Network, parts: Parts) -> Extras:
     if config.auxiliary_loss == "spr":
         generator = torch.Generator().manual_seed(derive_seed(config.seed, "auxiliary_loss"))
         auxiliary_loss = SelfPrediction(network, config.only(LearnerSettings), generator)
-    reward_bonus = own_module("reward_bonus", network.input_shape)
-    return Extras(augmentation, auxiliary_loss, reward_bonus, config.augment_after_updates > 0)
+    return Extras(augmentation, auxiliary_loss, own_module("reward_bonus", network.input_shape))
 
 
 def build_learner(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> Learner:
     settings, network = config.only(LearnerSettings), build_network(config, spaces, parts)
-    if config.augment_after_updates and not config.has_time_to_augment:
-        settings = replace(settings, augment_after_updates=sys.maxsize)
     extras = build_extras(config, network, parts)
     parameters = extras.to(device).trained_parameters(network.to(device))
     optimiser: Optimiser

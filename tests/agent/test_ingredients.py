@@ -67,13 +67,6 @@ def test_a_shift_is_a_crop_of_the_image_with_its_edges_repeated(pixels):
     assert (matches.sum(0) == 1).all() and matches.any(1).all()
 
 
-def test_a_batch_shift_moves_all_stacks_alike_and_each_batch_anew():
-    layout, images = Layout.plain((9, 9)), randoms(1, 2, 9, 9).expand(8, -1, -1, -1)
-    with seeded(0, CPU):
-        batches = [augmentation.ImageAugmentation("batch-shift", 1, layout)(images) for _ in range(100)]
-    assert all((each == each[0]).all() for each in batches) and len(torch.stack(batches).unique(dim=0)) == 9
-
-
 def test_intensity_scales_each_stack_by_one_clipped_normal():
     images = 0.5 + randoms(2000, 2, 3, 3)
     with seeded(0, CPU):

@@ -33,7 +33,6 @@ VARIANTS = [
     {"distributional": False, "pal": True},
     {"head": "hl-gauss"},
     {"head": "qr-dqn", "quantiles": 3},
-    {"augmentation": "batch-shift", "augment_after_updates": 2},
     # Between them, every ingredient of `drq`, `spr`, `bbf` and `btr`.
     {"torso": "impala", "spectral_norm": True, "pooled_size": 6, "quantiles": 3, "munchausen": True},
     {"torso": "padded", "shared_hidden": True, "augmentation": "shift-intensity", "weight_decay": 0.1},

@@ -123,37 +123,13 @@ def test_the_input_rate_factor_multiplies_one_step_and_no_decay(make):
     assert all(np.array_equal(usual[name], larger[name]) for name in usual)
 
 
-@pytest.mark.slow
-def test_follows_the_plain_learner_with_late_shifts_of_the_whole_batch():
-    assert_acts_and_learns_alike(6, torso="small", augmentation="batch-shift", augment_after_updates=3)
-
-
-@pytest.mark.parametrize("make", [fast_backend, plain_backend])
-def test_an_augmentation_changes_nothing_until_it_begins(make):
-    late, never, same = make(augmentation="shift", augment_after_updates=2), make(), []
-    for seed in range(3):
-        first, second = (update(each, random_batch(seed)).loss for each in (late, never))
-        same.append(first == pytest.approx(second, rel=1e-6))
-    assert same == [True, True, False]
-
-
-@pytest.mark.parametrize("make", [fast_backend, plain_backend])
-@pytest.mark.parametrize(("scheduled_updates", "begins"), [(3, False), (4, True)])
-def test_an_augmentation_begins_only_if_as_many_updates_are_left(make, scheduled_updates, begins):
-    length = {"learning_starts": 0, "update_period_steps": 1, "schedule_steps": scheduled_updates}
-    late, never = make(augmentation="shift", augment_after_updates=2, **length), make()
-    for seed in range(3):
-        first, second = (update(each, random_batch(seed)).loss for each in (late, never))
-    assert (first != pytest.approx(second, rel=1e-6)) == begins
-
-
-@pytest.mark.parametrize(("pixels", "as_one"), [(1, False), (4, False), (64, False), (4, True)])
-def test_shifted_bytes_are_the_plain_shift(pixels, as_one):
+@pytest.mark.parametrize("pixels", [1, 4, 64])
+def test_shifted_bytes_are_the_plain_shift(pixels):
     stacks = np.random.default_rng(0).integers(256, size=(500, 2, 9, 84), dtype=np.uint8)
     with seeded(1, CPU):
-        actual = shifted(stacks, pixels, as_one)
+        actual = shifted(stacks, pixels)
     with seeded(1, CPU):
-        assert np.array_equal(actual, augmentation.shift(torch.from_numpy(stacks), pixels, as_one))
+        assert np.array_equal(actual, augmentation.shift(torch.from_numpy(stacks), pixels))
 
 
 def test_weight_decay_spares_the_biases_as_the_plain_learner_does():

@@ -30,10 +30,6 @@ EVERYTHING_OFF = {"priority": False, "multi_step": False, "distributional": Fals
         ("--game pong --preset drq --noise-sigma 0.3", "--noisy"),
         ("--env CartPole-v1 --torso-width 2", "observations that are images"),
         ("--env CartPole-v1 --no-life-loss-terminal", "an Atari game"),
-        (
-            "--game pong --preset fast --steps 300k --augmentation shift",
-            "a run at least twice as long as --augment-after-updates",
-        ),
         ("--game pong --head qr-dqn --no-distributional", "--distributional"),
         ("--game pong --head hl-gauss --quantiles 8", "--distributional, with iqn or qr-dqn"),
     ],

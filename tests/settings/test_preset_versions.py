@@ -75,9 +75,3 @@ def test_a_sweep_that_has_begun_gives_its_version_to_all_its_runs(tmp_path):
     stop_at(100, begun, **SHORT, preset_version=1)
     forget_the_version(begun)
     assert {(job.config.preset_version, job.config.head) for job in grid.jobs(tmp_path)} == {(1, "auto")}
-
-
-@pytest.mark.parametrize("env", ["CartPole-v1", "MinAtar/Breakout-v0"])
-def test_fast_shifts_nothing_but_images(env, tmp_path):
-    config = resolve({"env": env, "preset": "fast", "run_dir": tmp_path}).config
-    assert (config.augmentation, variant_name(config)) == ("none", "full")

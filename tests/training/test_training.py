@@ -87,7 +87,7 @@ CONTEXTS = {
     "first_n_step": {"anneal_updates": 15, "first_discount": 0.9},
     "first_discount": {"anneal_updates": 15, "first_n_step": 7},
     "first_learning_rate": {"anneal_updates": 15, "first_n_step": 7},
-    **{name: {"augmentation": "shift"} for name in ("shift_pixels", "augment_after_updates")},
+    "shift_pixels": {"augmentation": "shift"},
     "spectral_norm": {"torso": "impala", "steps": 120},
     **{name: {"munchausen": True} for name in ("munchausen_scale", "munchausen_temperature")},
     **{name: {"auxiliary_loss": "spr", "steps": 120} for name in ("spr_steps", "spr_weight", "spr_batch_norm")},

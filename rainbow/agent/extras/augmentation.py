@@ -1,4 +1,4 @@
-"""DrQ's changes to images (Kostrikov et al. 2020). All the frames of a stack share a draw."""
+"""DrQ's changes to images (Kostrikov et al. 2020). Each stack gets its own draw, which all its frames share."""
 
 import torch
 from torch import Tensor, nn
@@ -7,20 +7,20 @@ from rainbow.agent.nets.inputs import Inputs
 from rainbow.errors import BadInput
 from rainbow.layout import Layout
 
-AUGMENTATIONS = ("shift", "batch-shift", "intensity", "shift-intensity")
+AUGMENTATIONS = ("shift", "intensity", "shift-intensity")
 INTENSITY_SCALE = 0.05
 
 
-def draw_offsets(count: int, most_pixels: int, as_one: bool, device: torch.device | None = None) -> Tensor:
-    return torch.randint(-most_pixels, most_pixels + 1, (1 if as_one else count,), device=device).expand(count)
+def draw_offsets(count: int, most_pixels: int, device: torch.device | None = None) -> Tensor:
+    return torch.randint(-most_pixels, most_pixels + 1, (count,), device=device)
 
 
-def shift(images: Tensor, most_pixels: int, as_one: bool = False) -> Tensor:
+def shift(images: Tensor, most_pixels: int) -> Tensor:
     """Move each of [batch, planes, height, width] by a few pixels, and fill the gap by repeating the edge."""
     for axis in (2, 3):
         side, shape = images.shape[axis], [len(images), 1, 1, 1]
         shape[axis] = side
-        offsets = draw_offsets(len(images), most_pixels, as_one, images.device)[:, None]
+        offsets = draw_offsets(len(images), most_pixels, images.device)[:, None]
         sources = (torch.arange(side, device=images.device) + offsets).clamp(0, side - 1)
         images = images.gather(axis, sources.view(shape).expand_as(images))
     return images
@@ -45,7 +45,7 @@ class ImageAugmentation(nn.Module):
         if isinstance(inputs, dict):
             return inputs | {key: self.forward(inputs[key]) for key in self._keys}
         if "shift" in self._changes:
-            inputs = shift(inputs, self._shift_pixels, as_one="batch" in self._changes)
+            inputs = shift(inputs, self._shift_pixels)
         if "intensity" in self._changes:
             inputs = intensity(inputs)
         return inputs

@@ -1,8 +1,5 @@
 """The modules that may join an update: an augmentation, a reward bonus and an auxiliary loss."""
 
-from functools import partial
-
-import torch
 from torch import Tensor, nn
 
 from rainbow.agent.batches import Loss, TensorBatch
@@ -16,17 +13,13 @@ from rainbow.settings.algorithm import MOST_FUTURE_STEPS
 class Extras(nn.Module):
     """Their parameters train with the network's. They are in checkpoints, and not in policies."""
 
-    is_augmenting: Tensor | None  # where the augmentation begins late: a tensor, since a CUDA graph would freeze a bool
-
     def __init__(
         self,
         augmentation: nn.Module | None = None,
         auxiliary_loss: nn.Module | None = None,
         reward_bonus: nn.Module | None = None,
-        augments_late: bool = False,
     ) -> None:
         super().__init__()
-        self.register_buffer("is_augmenting", torch.tensor(False) if augments_late else None, persistent=False)
         self.augmentation, self.auxiliary_loss, self.reward_bonus = augmentation, auxiliary_loss, reward_bonus
         self.future_steps: int = getattr(auxiliary_loss, "future_steps", 0)
         if not (isinstance(self.future_steps, int) and 0 <= self.future_steps <= MOST_FUTURE_STEPS):
@@ -67,12 +60,9 @@ class Extras(nn.Module):
             inputs = each_input(Tensor.contiguous, inputs)  # for a user's `view` calls
         if self.augmentation is None:
             return inputs
-        # It may work in place, which must not reach the inputs before it has begun.
-        augmented = self.augmentation(inputs if self.is_augmenting is None else each_input(Tensor.clone, inputs))
+        augmented = self.augmentation(inputs)
         check_output(augmented, each_input(Tensor.size, inputs))
-        if self.is_augmenting is None:
-            return augmented
-        return each_input(partial(torch.where, self.is_augmenting), augmented, inputs)
+        return augmented
 
     def _with_bonus(self, batch: TensorBatch) -> TensorBatch:
         if self.reward_bonus is None:

@@ -33,13 +33,13 @@ IMPLEMENTED = frozenset({
     "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
     "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
     "target_rate", "weight_decay", "first_learning_rate", "act_with_target", "shift_pixels",
-    "adaptive_range", "standardise", "input_rate_factor", "augment_after_updates",
+    "adaptive_range", "standardise", "input_rate_factor",
     "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
 })  # fmt: skip
 # And those that it follows at some values.
 _CHOICES = {"torso": ("paper", "data-efficient", "small"), "head": ("categorical", "qr-dqn")}
 # Atari's images have kernels of their own, which can shift, but are written for four frames and no layer norm.
-_ATARI_CHOICES, _NOT_ON_ATARI = {"augmentation": ("shift", "batch-shift")}, frozenset({"history", "layer_norm"})
+_ATARI_CHOICES, _NOT_ON_ATARI = {"augmentation": ("shift",)}, frozenset({"history", "layer_norm"})
 
 VALUE, ADVANTAGE = 0, 1
 _MOST_ENVS_IN_ONE_KERNEL = 8  # beyond that, BLAS is quicker
@@ -143,16 +143,16 @@ class FastCpuBackend:
         self._find_gradients(batch)
 
     def _gradient_step(self, batch: Batch, lr_scale: float) -> UpdateResult[np.ndarray, float]:
-        result = self._find_gradients(self._augmented(batch) if self.learner.augments else batch)
+        result = self._find_gradients(self._augmented(batch))
         self._adam_steps += 1  # all are equal, as every parameter moves in every update
         self._move_weights(adam.adam_step(self._settings, int(self._adam_steps[0]), lr_scale, result.gradient_norm))
         return result
 
     def _augmented(self, batch: Batch) -> Batch:
-        if self._settings.augmentation == "none":
+        if self._settings.augmentation != "shift":
             return batch
-        shift = partial(shifted, most_pixels=self._settings.shift_pixels, as_one=self._settings.augmentation != "shift")
-        return batch._replace(obs=shift(batch.obs), next_obs=shift(batch.next_obs))
+        pixels = self._settings.shift_pixels
+        return batch._replace(obs=shifted(batch.obs, pixels), next_obs=shifted(batch.next_obs, pixels))
 
     def _find_gradients(self, batch: Batch) -> UpdateResult[np.ndarray, float]:
         self._side_by_side(partial(self._see_obs, batch.obs), partial(self._see_next_obs, batch.next_obs))

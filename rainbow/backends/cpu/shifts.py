@@ -1,4 +1,4 @@
-"""The shifts of images. They only move pixels, so they can work on the bytes, and patches still repeat."""
+"""The `shift` augmentation. It only moves pixels, so it can work on the bytes, and patches still repeat."""
 
 import numpy as np
 
@@ -6,9 +6,9 @@ from rainbow.agent.extras.augmentation import draw_offsets
 from rainbow.backends.cpu.arrays import kernel
 
 
-def shifted(stacks: np.ndarray, most_pixels: int, as_one: bool = False) -> np.ndarray:
+def shifted(stacks: np.ndarray, most_pixels: int) -> np.ndarray:
     """With the draws that `augmentation.shift` would make."""
-    down, across = (draw_offsets(len(stacks), most_pixels, as_one).numpy().copy() for _ in range(2))
+    down, across = (draw_offsets(len(stacks), most_pixels).numpy() for _ in range(2))
     out = np.empty_like(stacks)
     _shift(stacks, down, across, out)
     return out

@@ -24,7 +24,6 @@ IMPLEMENTED = frozenset({
     "shared_hidden", "quantiles", "weight_decay", "target_rate", "act_with_target", "munchausen", "munchausen_scale",
     "munchausen_temperature", "auxiliary_loss", "spr_steps", "spr_weight", "spr_batch_norm", "augmentation",
     "first_learning_rate", "shift_pixels", "head", "adaptive_range", "standardise", "precision", "input_rate_factor",
-    "augment_after_updates",
 })  # fmt: skip
 
 
