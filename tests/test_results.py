@@ -17,6 +17,7 @@ from rainbow.settings.presets import preset_settings
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 STUDY = RESULTS / "atari100k"
+OF_THE_FIRST_VERSION = {"fast-pong", "fast-space-invaders"}
 
 
 def section(heading, page="results/README.md"):
@@ -93,7 +94,7 @@ def test_the_results_page_shows_every_run_of_fast(heading, study, average):
     ],
 )
 def test_the_published_runs_have_the_presets_values(study, preset, changes):
-    values = preset_settings(preset, version=1) | changes
+    values = preset_settings(preset, version=1 if study in OF_THE_FIRST_VERSION else 0) | changes
     configs = list(RESULTS.glob(f"{study}/*/{preset}-full-seed*/config.toml"))
     assert configs
     for config in configs:
