@@ -20,7 +20,6 @@ _VALUES = {
     "log_info": "lives",
     "precision": "bf16",
     "preset_kind": "grid",
-    "preset_version": 2,
     "repeat_share": 1.0,
     "seed": 2,
     "steps": 300,

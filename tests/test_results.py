@@ -17,7 +17,6 @@ from rainbow.settings.presets import preset_settings
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 STUDY = RESULTS / "atari100k"
-OF_THE_FIRST_VERSION = {"fast-space-invaders"}
 
 
 def section(heading, page="results/README.md"):
@@ -94,7 +93,7 @@ def test_the_results_page_shows_every_run_of_fast(heading, study, average):
     ],
 )
 def test_the_published_runs_have_the_presets_values(study, preset, changes):
-    values = preset_settings(preset, version=1 if study in OF_THE_FIRST_VERSION else 0) | changes
+    values = preset_settings(preset) | changes
     configs = list(RESULTS.glob(f"{study}/*/{preset}-full-seed*/config.toml"))
     assert configs
     for config in configs:
@@ -373,18 +372,10 @@ def test_every_headline_figure_is_that_of_its_source():
 def test_the_figures_of_the_readmes_first_screen_are_those_of_their_sources():
     said, pattern = prose("rainbow", "README.md"), "fast-pong/pong/fast-full"
     minutes = minutes_on_two_cores("Pong with `fast`", "fast-pong")
-    assert f"{length_steps(pattern) / 1e3:g}k # most seeds win at Pong after {minutes} minutes on 2 cores" in said
-    assert np.median(final_scores(pattern)) > 0
+    assert f"--steps {length_steps(pattern) / 1e3:g}k # wins at Pong after {minutes} minutes on 2 cores" in said
+    assert min(score for run in runs_of(pattern) for score in last_evaluation(run)["scores"]) > 0
     python = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["requires-python"]
     assert f"Python {python.removeprefix('>=')} or later" in said
-
-
-def test_the_results_page_counts_the_lost_games_and_seeds_of_pong():
-    said, pattern = prose("Pong with `fast`"), "fast-pong/pong/fast-full"
-    games = [score for run in runs_of(pattern) for score in last_evaluation(run)["scores"]]
-    means = final_scores(pattern)
-    assert f"won {sum(score > 0 for score in games)} of their {len(games)} games" in said
-    assert f"at this length**: {sum(mean < 0 for mean in means)} of the {len(means)} " in said
 
 
 def test_the_figures_of_the_readmes_limits_are_those_of_their_sources():

@@ -220,7 +220,6 @@ class ReplaySettings:
 class ScheduleSettings:
     """Schedule"""
 
-    preset_version: int = setting(1, "which version of the preset; a new run takes the latest", "N", least=1)
     preset_kind: str = setting(
         "any",
         "the observations that auto chooses its settings for; found from the task",

@@ -112,7 +112,7 @@ def unchanged(tmp_path_factory):
     [
         pytest.param(name, marks=[pytest.mark.gpu] if name == "tf32" else [])
         for name, field in FIELDS.items()
-        if not field.metadata["resumable"] and not name.startswith("preset_")  # those only choose other settings
+        if not field.metadata["resumable"] and name != "preset_kind"  # which only chooses other settings
     ],
 )
 def test_each_setting_changes_the_weights(unchanged, tmp_path, name, monkeypatch):
