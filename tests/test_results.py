@@ -17,6 +17,7 @@ from rainbow.settings.presets import preset_settings
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 STUDY = RESULTS / "atari100k"
+OF_THE_FIRST_VERSION = {"fast-space-invaders"}
 
 
 def section(heading, page="results/README.md"):
@@ -93,7 +94,7 @@ def test_the_results_page_shows_every_run_of_fast(heading, study, average):
     ],
 )
 def test_the_published_runs_have_the_presets_values(study, preset, changes):
-    values = preset_settings(preset) | changes
+    values = preset_settings(preset, version=1 if study in OF_THE_FIRST_VERSION else 0) | changes
     configs = list(RESULTS.glob(f"{study}/*/{preset}-full-seed*/config.toml"))
     assert configs
     for config in configs:
@@ -372,10 +373,16 @@ def test_every_headline_figure_is_that_of_its_source():
 def test_the_figures_of_the_readmes_first_screen_are_those_of_their_sources():
     said, pattern = prose("rainbow", "README.md"), "fast-pong/pong/fast-full"
     minutes = minutes_on_two_cores("Pong with `fast`", "fast-pong")
-    assert f"--steps {length_steps(pattern) / 1e3:g}k # wins at Pong after {minutes} minutes on 2 cores" in said
-    assert min(score for run in runs_of(pattern) for score in last_evaluation(run)["scores"]) > 0
+    assert f"{length_steps(pattern) / 1e3:g}k # wins most games of Pong after {minutes} minutes on 2 cores" in said
+    assert all(np.mean(np.array(last_evaluation(run)["scores"]) > 0) > 0.5 for run in runs_of(pattern))
     python = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["requires-python"]
     assert f"Python {python.removeprefix('>=')} or later" in said
+
+
+def test_the_results_page_counts_the_won_games_of_pong():
+    said, pattern = prose("Pong with `fast`"), "fast-pong/pong/fast-full"
+    games = [score for run in runs_of(pattern) for score in last_evaluation(run)["scores"]]
+    assert f"won {sum(score > 0 for score in games)} of their {len(games)} games" in said
 
 
 def test_the_figures_of_the_readmes_limits_are_those_of_their_sources():

@@ -171,6 +171,17 @@ class ReplayMemory:
         """Only for an empty memory. Its stacks are from now on int64 [..., history]: row numbers in `store`."""
         self.frames = self._remote = store
 
+    @property
+    def exponent(self) -> float:
+        return self._exponent
+
+    def use_exponent(self, exponent: float) -> None:
+        """Change α, also for the priorities that are held. It cannot change from or to 0."""
+        if exponent != self._exponent:
+            tree.leaves(self._tree)[: len(self)] **= exponent / self._exponent
+            tree.rebuild(self._tree)
+            self._exponent = exponent
+
     def sample_into(
         self, stacks: np.ndarray | None, batch_size: int, beta: float, horizon: Horizon | None = None
     ) -> Batch:
@@ -223,6 +234,7 @@ class ReplayMemory:
             "transitions": {name: transitions[name] for name in windows.TRANSITION.names or ()},
             "streams": {name: self._streams[name] for name in windows.STREAM.names or ()},
             "priorities": leaves[:, tree.SUM],
+            "exponent": self._exponent,
             "measured": leaves[:, tree.MEASURED] > 0,
             "final_ids": list(self._final_frames),
             "final_frames": final_frames,
@@ -232,6 +244,7 @@ class ReplayMemory:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Only for a memory that is still empty."""
         self._added = state["added"]
+        self._exponent = state.get("exponent", self._exponent)  # in earlier releases it never changed
         for name, column in state["transitions"].items():
             self._transitions[name][: len(self)] = column
         for name, column in state["streams"].items():

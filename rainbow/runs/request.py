@@ -19,7 +19,8 @@ from rainbow.settings.idle import why_idle
 from rainbow.settings.ingredients import check_ingredients
 from rainbow.settings.needs import Task
 from rainbow.settings.parts import how_to_name, is_code, named_code
-from rainbow.settings.resolve import merge, moved_settings, off_preset, to_config
+from rainbow.settings.presets import latest_version
+from rainbow.settings.resolve import merge, moved_settings, off_preset, preset_name, to_config
 from rainbow.settings.stored import is_whole
 from rainbow.settings.variants import variant_name
 
@@ -52,8 +53,7 @@ class Request(NamedTuple):
     def idle(self, task: Task) -> dict[str, str]:
         """Those of them that cannot act, and why. A later layer, such as an ablation, may switch an earlier one off."""
         config, folder, reasons = self.config, RunFolder(self.run_dir), {}
-        basis = {"preset": config.preset, "game": config.game, "env": config.env}
-        basis |= {"preset_kind": config.preset_kind}
+        basis = {name: getattr(config, name) for name in ("preset", "preset_version", "preset_kind", "game", "env")}
         for name, index in self.moved_by_hand().items():
             if not (reason := why_idle(name, config, task)):
                 continue
@@ -71,7 +71,8 @@ def resolve(*layers: Layer, factory: EnvFactory | None = None) -> Request:
     if run_dir and (stored := _run_to_continue(RunFolder(_checked_path(run_dir)), chosen)):
         given = to_config({"game": stored.game}, *layers)  # the game says how long a frame is
         return _with_stored_settings(Request(given, run_dir, source, layers), stored, is_bare=True)
-    config = new_config(source, *layers, begun_in=[run_dir] if run_dir else [])
+    folders = [run_dir] if run_dir else []
+    config = new_config(source, begun_version(folders, chosen), *layers, begun_in=folders)
     return settle(Request(config, run_dir or DEFAULT_RUNS / run_name(config), source, layers))
 
 
@@ -86,6 +87,16 @@ def new_config(source: EnvSource, *layers: Layer, begun_in: Iterable[Path] = ())
     return to_config(fitted_settings(to_config(inherited, *layers), source), inherited, *layers)
 
 
+def begun_version(folders: Iterable[Path], chosen: Layer) -> Layer:
+    """A layer that keeps a preset at the version with which a run of `folders` has begun."""
+    preset = preset_name(chosen)
+    if latest_version(preset) > 1:
+        for folder in map(RunFolder, folders):
+            if folder.has_begun() and (stored := folder.read_config()).preset == preset:
+                return {"preset_version": min(stored.preset_version, latest_version(preset))}
+    return {}
+
+
 def settle(request: Request) -> Request:
     """The checked request. If its run has begun, what the user leaves to the preset is as the run began."""
     folder = RunFolder(_checked_path(request.run_dir))
@@ -95,7 +106,7 @@ def settle(request: Request) -> Request:
     if "max_episode_frames" not in given:  # only for a new run, as this may play thousands of steps
         cap = episode_cap(request.config, request.source)
         request = request._replace(config=replace(request.config, max_episode_frames=cap))
-    moved = (moved_settings(request.config) - (set(FITTED) - given)) | ({"preset"} & given)
+    moved = (moved_settings(request.config) - (set(FITTED) - given)) | ({"preset", "preset_version"} & given)
     return _checked(request._replace(moved=frozenset(moved)))
 
 

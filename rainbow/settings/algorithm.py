@@ -174,7 +174,7 @@ class ReplaySettings:
     )
     priority: bool = setting(True, "prioritized sampling; off: uniform")
     priority_exponent: float = setting(
-        0.5, "a priority is the loss to this power", "X", least=0, most=4, needs=[need.flag("priority")]
+        0.5, "a priority is the loss or error to this power", "X", least=0, most=4, needs=[need.flag("priority")]
     )
     beta_start: float = setting(
         0.4, "importance exponent β at the first update", "X", least=0, most=1, needs=[need.PRIORITIES]
@@ -183,9 +183,7 @@ class ReplaySettings:
     multi_step: bool = setting(True, "n-step returns; off: n = 1")
     n_step: int = setting(3, "n, the length of a return", "STEPS", least=1, needs=[need.flag("multi_step")])
     discount: float = setting(0.99, "discount a step", "X", least=0, most=1)
-    anneal_updates: int = setting(
-        0, "time to leave the first n, discount and step size", "UPDATES", least=0, needs=[need.FIRST_VALUE]
-    )
+    anneal_updates: int = setting(0, "time to leave each --first- value", "UPDATES", least=0, needs=[need.FIRST_VALUE])
     first_n_step: int = setting(
         0,
         "if not 0, n at the start and after a reset",
@@ -200,6 +198,14 @@ class ReplaySettings:
         least=0,
         below=1,
         needs=[need.flag("anneal_updates")],
+    )
+    first_priority_exponent: float = setting(
+        0.0,
+        "if not 0, the priority exponent at the start and after a reset",
+        "X",
+        least=0,
+        most=4,
+        needs=[need.flag("anneal_updates"), need.PRIORITIES],
     )
     clip_rewards: bool = setting(True, "clip rewards to [-1, 1], for learning only; with --env, only if given")
     life_loss_terminal: bool = setting(True, "a lost life ends the return, in training only", needs=[need.GAME])
@@ -220,6 +226,7 @@ class ReplaySettings:
 class ScheduleSettings:
     """Schedule"""
 
+    preset_version: int = setting(1, "which version of the preset; a new run takes the latest", "N", least=1)
     preset_kind: str = setting(
         "any",
         "the observations that auto chooses its settings for; found from the task",

@@ -39,9 +39,12 @@ EPSILON = Need(lambda config, _: config.uses_epsilon, "--epsilon-greedy or --no-
 NO_DECAY_SHARE = Need(lambda config, _: not config.epsilon_decay_share, "--epsilon-decay-share 0")
 FIRST_VALUE = Need(
     lambda config, _: (
-        (config.first_n_step and config.multi_step) or config.first_discount or config.first_learning_rate
+        (config.first_n_step and config.multi_step)
+        or (config.first_priority_exponent and config.sampling_exponent)
+        or config.first_discount
+        or config.first_learning_rate
     ),
-    "--first-n-step, --first-discount or --first-learning-rate",
+    "--first-n-step, --first-discount, --first-learning-rate or --first-priority-exponent",
 )
 PRIORITIES = Need(lambda config, _: config.sampling_exponent, "--priority, with a --priority-exponent above 0")
 EVALUATION = Need(lambda config, _: config.eval_episodes, "--eval-episodes above 0")

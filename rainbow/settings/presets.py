@@ -18,15 +18,26 @@ def presets() -> dict[str, Layer]:
 
 
 @cache
+def earlier_presets() -> dict[str, Layer]:
+    """By NAME-VERSION. A stored run is named by how it differs from the version that it began with."""
+    return _read_folder(presets_folder() / "earlier")
+
+
+def latest_version(name: str) -> int:
+    return int(presets().get(name, {}).get("preset_version", 1))
+
+
+@cache
 def changes_by_kind(name: str) -> dict[str, Layer]:
     """What a preset changes for a kind of observation, or for memory. They are in a folder of the preset's name."""
     return _read_folder(presets_folder() / name) if name in presets() else {}
 
 
-def preset_settings(name: str, kind: str = "", memory: str = "none") -> Layer:
-    """Nothing for an unknown name, as a stored run may come from a preset that this release lacks."""
+def preset_settings(name: str, kind: str = "", memory: str = "none", version: int = 0) -> Layer:
+    """Of the latest version, for 0. Nothing for an unknown name, as a stored run may come from a later release."""
+    values = earlier_presets().get(f"{name}-{version}", presets().get(name, {}))
     changes = changes_by_kind(name)
-    return presets().get(name, {}) | changes.get(kind, {}) | (changes.get("memory", {}) if memory != "none" else {})
+    return values | changes.get(kind, {}) | (changes.get("memory", {}) if memory != "none" else {})
 
 
 def _read_folder(folder: Path) -> dict[str, Layer]:

@@ -7,14 +7,14 @@ from rainbow.settings.config import NEW_DEFAULTS, Config
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer
 from rainbow.settings.games import find_game, implied_sticky_actions
-from rainbow.settings.presets import preset_settings, presets
+from rainbow.settings.presets import latest_version, preset_settings, presets
 from rainbow.settings.stored import is_whole
 
 _EPSILON_OF_A_TRAINED_START = 0.05
 # Under every preset. Clipping is part of the Atari protocol, and changes which action is best.
 ENV_DEFAULTS = {"clip_rewards": False, "adaptive_range": True, "standardise": True, "all_masks": True}
 _LENGTHS = ("steps", "frames", "minutes")
-_ANNEALED = ("n_step", "discount", "learning_rate")
+_ANNEALED = ("n_step", "discount", "learning_rate", "priority_exponent")
 
 
 def merge(*layers: Layer) -> Layer:
@@ -25,12 +25,20 @@ def merge(*layers: Layer) -> Layer:
     return chosen
 
 
+def preset_name(chosen: Layer) -> str:
+    return flag_name(chosen.get("preset", "auto" if chosen.get("env") else Config.preset).lower())
+
+
 def to_config(*layers: Layer) -> Config:
     """The layers, and their preset's values for all that they leave unsaid. It is not checked yet."""
     chosen, by_hand = merge(*layers), merge(*(layer for layer in layers if not is_whole(layer)))
-    preset = flag_name(chosen.get("preset", "auto" if chosen.get("env") else Config.preset).lower())
+    preset = preset_name(chosen)
     if preset not in presets() and "preset" in by_hand:
         raise BadInput(f"unknown preset {preset!r} (there are {', '.join(presets())}){suggestion(preset, presets())}")
+    if by_hand.get("preset_version", 1) > (latest := latest_version(preset)):
+        raise BadInput(f"the preset {preset} has no version {by_hand['preset_version']}; its latest is {latest}")
+    if chosen.keys() >= preset_settings(preset, version=1).keys():  # as in a copy of a config.toml without versions
+        chosen.setdefault("preset_version", 1)
     values: Layer = _defaults(preset, chosen) | chosen | _not_annealed(by_hand) | {"preset": preset}
     values.pop("run_dir", None)
     values.pop("minutes", None)  # they become steps once a run has been timed
@@ -44,7 +52,7 @@ def to_config(*layers: Layer) -> Config:
 
 def as_preset(config: Config) -> Config:
     """The preset of `config` as it stands, for the same kind of observation."""
-    values = preset_settings(config.preset, config.preset_kind, config.memory)
+    values = preset_settings(config.preset, config.preset_kind, config.memory, config.preset_version)
     return Config(**values, preset=config.preset, preset_kind=config.preset_kind)
 
 
@@ -56,12 +64,14 @@ def off_preset(config: Config) -> set[str]:
 def moved_settings(config: Config) -> set[str]:
     """The settings that a command must give, or imply, to get this `config` from its preset."""
     chosen = {name: getattr(config, name) for name in off_preset(config)}
-    unsaid = _defaults(config.preset, chosen | {"preset_kind": config.preset_kind}) | _not_annealed(chosen)
+    basis = {"preset_kind": config.preset_kind, "preset_version": config.preset_version}
+    unsaid = _defaults(config.preset, chosen | basis) | _not_annealed(chosen)
     return chosen.keys() | {name for name, value in unsaid.items() if value != getattr(config, name)}
 
 
 def _defaults(preset: str, chosen: Layer) -> Layer:
-    values = NEW_DEFAULTS | preset_settings(preset, chosen.get("preset_kind", ""), chosen.get("memory", "none"))
+    kind, memory = chosen.get("preset_kind", ""), chosen.get("memory", "none")
+    values = NEW_DEFAULTS | preset_settings(preset, kind, memory, chosen.get("preset_version", 0))
     if chosen.get("env"):
         values |= ENV_DEFAULTS
     if chosen.get("init_from"):

@@ -19,9 +19,8 @@ def effective_sample_share(priorities: np.ndarray) -> float:
 
 
 class IntervalMetrics:
-    def __init__(self, action_names: list[str], priority_exponent: float, info_names: tuple[str, ...] = ()) -> None:
+    def __init__(self, action_names: list[str], info_names: tuple[str, ...] = ()) -> None:
         self._action_names, self._info_names = action_names, info_names
-        self._priority_exponent = priority_exponent
         self._sums: Any = Counter()
 
     def add_steps(self, outcomes: np.ndarray, seconds: float) -> None:
@@ -40,8 +39,8 @@ class IntervalMetrics:
                 if len(given := among[np.isfinite(among)]):
                     sums.update({f"{kind}{name}": given.sum().item(), f"{_COUNT_OF}{kind}{name}": len(given)})
 
-    def add_update(self, result: UpdateResult[np.ndarray, float]) -> None:
-        priorities = np.maximum(result.priorities, LEAST_LOSS, dtype=np.float64) ** self._priority_exponent
+    def add_update(self, result: UpdateResult[np.ndarray, float], priority_exponent: float) -> None:
+        priorities = np.maximum(result.priorities, LEAST_LOSS, dtype=np.float64) ** priority_exponent
         figures = {"updates": 1, "loss": result.loss, "gradient_norm": result.gradient_norm, **result.metrics}
         for name, figure in figures.items():
             self._sums[name] += figure

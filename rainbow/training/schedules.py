@@ -54,6 +54,17 @@ def horizon_at(config: Config, updates_since_reset: int) -> Horizon:
     return Horizon(n_step if config.multi_step else 1, discount)
 
 
+def priority_exponent_at(config: Config, updates_since_reset: int) -> float:
+    """α moves from its first value by a constant factor an update.
+
+    It is rounded to two digits on the way, as each change rewrites every priority.
+    """
+    first, last = config.first_priority_exponent, config.sampling_exponent
+    if not (first and last) or updates_since_reset >= config.anneal_updates:
+        return last
+    return float(f"{first * (last / first) ** (updates_since_reset / config.anneal_updates):.2g}")
+
+
 def is_reset_due(config: Config, updates: int, updates_since_reset: int) -> bool:
     """None comes so late that the network has less than a whole period to recover."""
     period = config.reset_period_updates

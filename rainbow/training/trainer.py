@@ -22,7 +22,15 @@ from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 from rainbow.training.exploration import Exploration
 from rainbow.training.metrics import IntervalMetrics
-from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due, lr_boost_at, lr_scale_at
+from rainbow.training.schedules import (
+    beta_at,
+    epsilon_at,
+    horizon_at,
+    is_reset_due,
+    lr_boost_at,
+    lr_scale_at,
+    priority_exponent_at,
+)
 from rainbow.training.units import Units
 
 
@@ -48,7 +56,7 @@ class Trainer:
         self.reward_range = [0.0, 0.0]  # of all that the replay was given
         self._exploration = Exploration(config, spaces)
         self._units = Units(config, self.learner, memory)
-        self._metrics = IntervalMetrics(spaces.action_names, config.sampling_exponent, config.info_names)
+        self._metrics = IntervalMetrics(spaces.action_names, config.info_names)
         self._pending: deque[tuple[np.ndarray, PendingUpdate]] = deque()
         self._start_episodes()
 
@@ -115,6 +123,7 @@ class Trainer:
         horizon = horizon_at(config, updates_since_reset)  # n and γ
         self._units.fit_if_due(horizon.discount)
         lr_scale = lr_scale_at(config, step) * lr_boost_at(config, updates_since_reset)
+        self.memory.use_exponent(priority_exponent_at(config, updates_since_reset))  # α
         # With chance P(i) ∝ priorityᵢ^α, and importance weights wᵢ ∝ (N × P(i))^−β.
         batch = self.memory.sample_into(self.backend.stack_buffer(), config.batch_size, beta_at(config, step), horizon)
         future_steps = self.learner.extras.future_steps
@@ -139,7 +148,7 @@ class Trainer:
                 )
             if self.config.priority:
                 self.memory.update_priorities(ids, result.priorities)
-            self._metrics.add_update(result)
+            self._metrics.add_update(result, self.memory.exponent)
 
     def play_refill_round(self) -> None:
         """One step in every environment, for the replay alone: it is not counted, logged or learned from yet."""

@@ -47,6 +47,10 @@ class ReferenceReplay:
                 self.priorities[id] = max(loss, 1e-8) ** self.exponent
                 self.measured.add(id)
 
+    def use_exponent(self, exponent):
+        losses = {id: priority ** (1 / self.exponent) for id, priority in self.priorities.items()}
+        self.priorities, self.exponent = {id: loss**exponent for id, loss in losses.items()}, exponent
+
     def stack_ids(self, id):
         ids = [id]
         while len(ids) < self.history and (earlier := ids[0] - self.num_envs) >= 0:

@@ -69,8 +69,11 @@ def test_agrees_with_the_reference_over_several_wraps(seed):
         assert batch.weights == pytest.approx(weights / weights.max())
         stale_ids.append(batch.ids[:2])
         ids, losses = stale_ids[generator.integers(len(stale_ids))], generator.exponential(3, 2)
+        exponent = generator.uniform(0.3, 1.5) if reference.exponent and generator.random() < 0.1 else None
         for each in (memory, reference):
             each.update_priorities(ids, losses)
+            if exponent:
+                each.use_exponent(exponent)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +102,16 @@ def test_the_future_stops_where_a_game_was_abandoned():
     future = memory.future(np.array([0]), 5)
     assert future.obs.ravel().tolist() == [2, 3, 0, 0, 0] and future.mask.tolist() == [[1, 1, 0, 0, 0]]
     assert (future.rewards.tolist(), future.mask.dtype) == ([[1, 2, 0, 0, 0]], np.float32)
+
+
+def test_a_new_exponent_applies_to_the_priorities_held_and_is_part_of_the_state():
+    memory, loaded = with_losses(1, 4, 9), small()
+    memory.use_exponent(1.0)
+    loaded.load_state_dict(memory.state_dict())
+    for each in (memory, loaded):
+        each.update_priorities([0], [2])
+        add(each, 3, terminated=True)
+        assert priorities(each) == pytest.approx({0: 2, 1: 4, 2: 9, 3: 9})
 
 
 def test_worked_example_of_priorities():

@@ -9,7 +9,7 @@ from rainbow.runs.request import resolve
 from rainbow.settings.config import FIELDS
 from rainbow.settings.idle import why_idle
 from rainbow.settings.needs import Task
-from rainbow.training.schedules import epsilon_at, horizon_at, lr_boost_at
+from rainbow.training.schedules import epsilon_at, horizon_at, lr_boost_at, priority_exponent_at
 from tests.other_values import OTHER_VALUES
 from tests.runs import TINY, VECTORS, flags, weights
 
@@ -21,7 +21,14 @@ EVERYTHING_OFF = {"priority": False, "multi_step": False, "distributional": Fals
     ("words", "need"),
     [
         ("--game pong --first-n-step 5", "--anneal-updates"),
-        ("--game pong --anneal-updates 5", "--first-n-step, --first-discount or --first-learning-rate"),
+        (
+            "--game pong --anneal-updates 5",
+            "--first-n-step, --first-discount, --first-learning-rate or --first-priority-exponent",
+        ),
+        (
+            "--game pong --preset fast --no-priority --first-priority-exponent 2",
+            "--priority, with a --priority-exponent above 0",
+        ),
         ("--game pong --epsilon-end 0.1", "--epsilon-greedy or --no-noisy"),
         ("--game pong --spr-weight 2", "--auxiliary-loss spr"),
         ("--game pong --no-priority --beta-start 0.1", "--priority, with a --priority-exponent above 0"),
@@ -84,6 +91,12 @@ def test_a_value_that_is_given_holds_from_the_first_update(preset):
     request = resolve({"game": "pong", "preset": preset, "learning_rate": 1e-4, "n_step": 3, "discount": 0.9})
     assert (lr_boost_at(request.config, 0), horizon_at(request.config, 0)) == (1, Horizon(3, 0.9))
     assert request.run_dir.name == f"{preset}-full-seed1" and not request.idle(Task())
+
+
+@pytest.mark.parametrize("exponent", [0.0, 0.7])
+def test_a_priority_exponent_that_is_given_holds_from_the_first_update(exponent):
+    config = resolve({"game": "pong", "preset": "fast", "priority_exponent": exponent}).config
+    assert priority_exponent_at(config, 0) == exponent
 
 
 def test_a_schedule_that_is_given_stands():

@@ -48,7 +48,7 @@ def test_each_built_in_variant_is_what_its_name_says():
 def test_suites_and_shipped_sweeps():
     assert [len(Grid([suite, "pong"]).jobs()) for suite in ("atari100k", "atari57")] == [26, 57]
     shipped = {path.stem: len(read_sweep_file(path).jobs()) for path in (presets_folder() / "sweeps").glob("*.toml")}
-    assert shipped == {"atari-10": 10, "atari-100k": 26, "no-priority": 27, "ablations": 399, "pong-priorities": 30}
+    assert shipped == {"atari-10": 10, "atari-100k": 26, "no-priority": 27, "ablations": 399, "pong-priorities": 20}
 
 
 def test_flags_override_the_file_and_a_dry_run_writes_nothing(plan, tmp_path):

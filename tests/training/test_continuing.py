@@ -65,7 +65,7 @@ def test_a_run_outlives_a_change_of_its_preset(tmp_path, monkeypatch):
 
 
 def test_a_run_that_does_not_list_its_choices_keeps_the_earlier_defaults(tmp_path):
-    given = VECTORS | {"preset": "fast", "learning_rate": 1e-4, "num_envs": 2}
+    given = VECTORS | {"preset": "fast", "preset_version": 1, "learning_rate": 1e-4, "num_envs": 2}
     stop_at(60, tmp_path, **given, clip_rewards=True, anneal_updates=25_000)
     folder = RunFolder(tmp_path)
     folder.update_record(moved=None)

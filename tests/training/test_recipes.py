@@ -13,7 +13,7 @@ from rainbow.settings.ingredients import WITHOUT, ingredients
 from rainbow.settings.variants import variant_name
 from rainbow.study.sweeps.grid import Grid
 from rainbow.training import build
-from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due
+from rainbow.training.schedules import beta_at, epsilon_at, horizon_at, is_reset_due, priority_exponent_at
 from tests.runs import VECTORS, outcome
 
 CATCH = {
@@ -90,6 +90,12 @@ def test_the_fast_path_resumes_with_shifts_resets_and_a_target_that_acts(tmp_pat
     network = {"torso": "small", "hidden_units": 8, "replay_capacity": 1000, "eval_frames": 0}
     ingredients = {"augmentation": "shift", "act_with_target": True, "target_period_updates": 1, "target_rate": 0.1}
     assert_resumes_bit_for_bit(tmp_path, small | network | ingredients)
+
+
+@pytest.mark.slow
+def test_a_run_resumes_while_its_priority_exponent_falls(tmp_path):
+    falling = {"first_priority_exponent": 2.0, "priority_exponent": 0.5, "anneal_updates": 20}
+    assert_resumes_bit_for_bit(tmp_path, VECTORS | falling)
     assert '"fast-cpu"' in (tmp_path / "whole" / "run.json").read_text()
 
 
@@ -113,6 +119,13 @@ def test_the_worked_schedule_of_n_and_the_discount():
     every = [horizon_at(bbf, updates).n_step for updates in range(10_000)]
     assert [every.index(n) for n in range(9, 2, -1)] == [427, 1350, 2390, 3579, 4966, 6633, 8720]
     assert horizon_at(config("bbf", multi_step=False), 0) == (1, pytest.approx(0.97))
+
+
+def test_the_worked_schedule_of_the_priority_exponent():
+    schedule = {"first_priority_exponent": 2.0, "priority_exponent": 0.125, "anneal_updates": 100}
+    exponents = [priority_exponent_at(config("fast", **schedule), updates) for updates in (0, 10, 25, 50, 99, 100)]
+    assert exponents == [2, 1.5, 1, 0.5, 0.13, 0.125]
+    assert priority_exponent_at(config("fast", priority=False), 0) == 0
 
 
 def test_bbf_resets_three_times_and_keeps_beta_at_a_half():

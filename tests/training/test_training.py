@@ -87,6 +87,7 @@ CONTEXTS = {
     "first_n_step": {"anneal_updates": 15, "first_discount": 0.9},
     "first_discount": {"anneal_updates": 15, "first_n_step": 7},
     "first_learning_rate": {"anneal_updates": 15, "first_n_step": 7},
+    "first_priority_exponent": {"anneal_updates": 15, "first_n_step": 7},
     "shift_pixels": {"augmentation": "shift"},
     "spectral_norm": {"torso": "impala", "steps": 120},
     **{name: {"munchausen": True} for name in ("munchausen_scale", "munchausen_temperature")},
@@ -112,7 +113,7 @@ def unchanged(tmp_path_factory):
     [
         pytest.param(name, marks=[pytest.mark.gpu] if name == "tf32" else [])
         for name, field in FIELDS.items()
-        if not field.metadata["resumable"] and name != "preset_kind"  # which only chooses other settings
+        if not field.metadata["resumable"] and not name.startswith("preset_")  # those only choose other settings
     ],
 )
 def test_each_setting_changes_the_weights(unchanged, tmp_path, name, monkeypatch):

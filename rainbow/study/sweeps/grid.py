@@ -11,7 +11,7 @@ from typing import Any
 from rainbow.envs.published import published_scores
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
-from rainbow.runs.request import Request, new_config, run_name, safe_name, settle
+from rainbow.runs.request import Request, begun_version, new_config, run_name, safe_name, settle
 from rainbow.settings.config import SWITCHES, Config, EnvSettings
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, TomlFile, read_layer
@@ -20,6 +20,7 @@ from rainbow.settings.keywords import with_digests
 from rainbow.settings.names import among, name_key, variant_key
 from rainbow.settings.parts import shortened
 from rainbow.settings.presets import presets_folder
+from rainbow.settings.resolve import merge, preset_name
 from rainbow.settings.values import field_name, read_count, read_setting
 from rainbow.settings.variants import LONGEST_NAME, variant_name
 from rainbow.study.sweeps.axes import point_name
@@ -68,7 +69,8 @@ class Grid:
             begun = sorted((out / safe_name(task["env"])).glob("paper-*")) if "env" in task else []
             for name, layer in variants.items():
                 layers = (_DEFAULTS, *self.settings, task, layer)
-                config = new_config(source, *layers, begun_in=begun)
+                version = begun_version(out.glob(f"*/{safe_name(preset_name(merge(*layers)))}-*"), merge(*layers))
+                config = new_config(source, version, *layers, begun_in=begun)
                 firsts.append((config if variant_name(config) == name else replace(config, label=name), layers))
         by_path: dict[Path, Request] = {}
         for offset, (first, layers) in product(range(self.seeds), firsts):

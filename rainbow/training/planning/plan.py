@@ -11,6 +11,7 @@ from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder
 from rainbow.settings.config import Config, off_default
 from rainbow.settings.parts import Parts, is_code
+from rainbow.settings.presets import latest_version
 from rainbow.settings.values import as_flag
 from rainbow.settings.variants import variant_name
 from rainbow.training.build import Hardware
@@ -47,10 +48,13 @@ class Plan:
         if footprint.storage == "device":
             replay = "with the frames on the GPU"
         on_gpu = f", {gigabytes(footprint.device_bytes)} of the GPU's memory" if footprint.device_bytes else ""
+        version = (
+            "" if config.preset_version == latest_version(config.preset) else f" (version {config.preset_version})"
+        )
         rows = {
             "game" if config.game else "env": self._describe_task(),
             "reads": self._describe_reading(),
-            "agent": f"{variant_name(config)}, preset {config.preset}, seed {config.seed}",
+            "agent": f"{variant_name(config)}, preset {config.preset}{version}, seed {config.seed}",
             "starts": self._describe_start(),
             "device": f"{describe_device(hardware.device)}{threads}; "
             f"{config.num_envs} environment(s), {hardware.workers} worker process(es)",
