@@ -41,16 +41,19 @@ def epsilon_at(config: Config, step: int) -> float:
     return max(end, start - (start - end) * falling_steps / decay_steps)
 
 
+def _geometric(first: float, last: float, share: float) -> float:
+    return first * (last / first) ** share
+
+
 def horizon_at(config: Config, updates_since_reset: int) -> Horizon:
     """n and 1 − discount each move from their first value by a constant factor an update, as in BBF."""
     n_step, discount = config.n_step, config.discount
     if updates_since_reset < config.anneal_updates:
         share = updates_since_reset / config.anneal_updates
         if first := config.first_n_step:
-            n_step = round(first * (n_step / first) ** share)
+            n_step = round(_geometric(first, n_step, share))
         if config.first_discount:
-            first_gap = 1 - config.first_discount
-            discount = 1 - first_gap * ((1 - discount) / first_gap) ** share
+            discount = 1 - _geometric(1 - config.first_discount, 1 - discount, share)
     return Horizon(n_step if config.multi_step else 1, discount)
 
 
@@ -62,7 +65,7 @@ def priority_exponent_at(config: Config, updates_since_reset: int) -> float:
     first, last = config.first_priority_exponent, config.sampling_exponent
     if not (first and last) or updates_since_reset >= config.anneal_updates:
         return last
-    return float(f"{first * (last / first) ** (updates_since_reset / config.anneal_updates):.2g}")
+    return float(f"{_geometric(first, last, updates_since_reset / config.anneal_updates):.2g}")
 
 
 def is_reset_due(config: Config, updates: int, updates_since_reset: int) -> bool:
