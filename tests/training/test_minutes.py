@@ -99,6 +99,23 @@ def test_a_sweeps_runs_share_the_length_of_its_slowest_variant(clock, command, t
     assert slowest == pytest.approx(3600 / (cost + UPDATE_SECONDS), rel=0.02)
 
 
+def test_a_sweep_that_has_begun_gives_its_length_and_its_frames_of_evaluation_to_all_its_runs(
+    clock, command, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(Corridor, "step", lambda self, action: (self.observation_space.sample(), 0.0, False, False, {}))
+    settings = {name: value for name, value in SMALL.items() if not name.startswith("eval_")}
+    settings |= {"max_episode_frames": 1000, "minutes": 10, "log_every": 500}
+    begun = tmp_path / "Timed-v0" / "auto-full-seed1"
+    rainbow.train(**settings, run_dir=begun, quiet=True, callbacks=[lambda event: False])
+    monkeypatch.setattr(f"{__name__}.UPDATE_SECONDS", 0.01)
+    jobs = []
+    monkeypatch.setattr("rainbow.study.sweeps.sweep.sweep", lambda planned, *_: jobs.extend(planned))
+    command("sweep", *flags(settings), "--seeds", 2, "--out", tmp_path)
+    stored = RunFolder(begun).read_config()
+    assert 0 < stored.eval_frames < 100 * 1000
+    assert [(job.config.steps, job.config.eval_frames) for job in jobs] == [(stored.steps, stored.eval_frames)] * 2
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [("--minutes 0.1", "no time to learn"), ("--minutes 1 --steps 5k", "not both"), ("--minutes 0", "above 0")],
