@@ -71,7 +71,7 @@ def resolve(*layers: Layer, factory: EnvFactory | None = None) -> Request:
     if run_dir and (stored := _run_to_continue(RunFolder(_checked_path(run_dir)), chosen)):
         given = to_config({"game": stored.game}, *layers)  # the game says how long a frame is
         return _with_stored_settings(Request(given, run_dir, source, layers), stored, is_bare=True)
-    folders = [run_dir] if run_dir else []
+    folders = [run_dir] if run_dir else _earlier_default_folders(source, layers)
     config = new_config(source, begun_version(folders, chosen), *layers, begun_in=folders)
     return settle(Request(config, run_dir or DEFAULT_RUNS / run_name(config), source, layers))
 
@@ -91,7 +91,7 @@ def begun_version(folders: Iterable[Path], chosen: Layer) -> Layer:
     """A layer that keeps a preset at the version with which a run of `folders` has begun."""
     preset = preset_name(chosen)
     if latest_version(preset) > 1:
-        for folder in map(RunFolder, folders):
+        for folder in (RunFolder(_checked_path(each)) for each in folders):
             if folder.has_begun() and (stored := folder.read_config()).preset == preset:
                 return {"preset_version": min(stored.preset_version, latest_version(preset))}
     return {}
@@ -138,6 +138,12 @@ def run_name(config: Config) -> Path:
 def safe_name(name: str) -> str:
     """`name` as one harmless part of a path."""
     return re.sub(r"[^\w.+-]+", "_", name).strip(".") or "_"
+
+
+def _earlier_default_folders(source: EnvSource, layers: tuple[Layer, ...]) -> list[Path]:
+    """Where each earlier version of the preset put this run, since a name says how a run differs from its preset."""
+    versions = range(1, latest_version(preset_name(merge(*layers))))
+    return [DEFAULT_RUNS / run_name(new_config(source, {"preset_version": each}, *layers)) for each in versions]
 
 
 def _as_given(*layers: Layer) -> Config:

@@ -48,6 +48,8 @@ def _part_words(config: Config, preset: Config) -> list[str]:
     changed = {name: getattr(config, name) for name in PARTS if getattr(config, name) != getattr(preset, name)}
     if not is_code(config.torso):  # a built-in torso is a size, as hidden-units is, and names no variant
         changed.pop("torso", None)
+    if changed.get("head") == "auto":
+        changed["head"] = config.head_kind
     for name in ("auxiliary_loss", "augmentation"):
         if changed.get(name) in ("none", "spr") and not is_code(getattr(preset, name)):  # named as an ingredient
             del changed[name]

@@ -67,6 +67,31 @@ def test_the_same_command_continues_it_with_its_own_settings(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("changes", "name"),
+    [
+        ({}, "full"),
+        ({"head": "qr-dqn"}, "head-qr-dqn"),
+        ({"target_rate": 0.5}, "with-moving-target"),
+        ({"priority_signal": "cross-entropy"}, "cross-entropy-priority"),
+    ],
+)
+def test_the_same_command_finds_it_under_the_name_that_its_version_gave(changes, name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    begun = Path(f"results/runs/CartPole-v1/fast-{name}-seed1")
+    stop_at(100, begun, **SHORT | changes, preset_version=1)
+    forget_the_version(begun)
+    request = resolve(SHORT | changes)
+    assert (request.run_dir, request.config) == (begun, RunFolder(begun).read_config())
+    assert resolve(SHORT | changes | {"seed": 2}).config.preset_version == 2
+
+
+def test_a_run_from_a_policy_with_another_head_is_named_for_that_head():
+    request = resolve({"game": "pong", "preset": "fast", "init_from": "pong"})
+    assert request.run_dir.name == "fast-head-categorical-seed1"
+
+
+@pytest.mark.slow
 def test_a_sweep_that_has_begun_gives_its_version_to_all_its_runs(tmp_path):
     settings = {name: value for name, value in SHORT.items() if name != "env"}
     grid = Grid(envs=["Acrobot-v1", "CartPole-v1"], variants=["full", "no-priority"], seeds=2, settings=[settings])
