@@ -89,6 +89,7 @@ def test_the_results_page_shows_every_run_of_fast(heading, study, average):
         ("fast-pong", "fast", {"steps": 300_000}),
         ("fast-space-invaders", "fast", {}),
         ("fast-breakout", "fast", {}),
+        ("fast-atari-10", "fast", {"sticky_actions": 0.25}),
         ("fast-100k", "fast-100k", {}),
         ("drq", "drq", {}),
     ],
@@ -183,10 +184,11 @@ def test_the_results_page_shows_every_evaluation_of_the_shipped_policys_run():
         assert f"{line['mean']:.1f} at step {line['step'] / 1e6}M" in page
 
 
-def late_training_score(run):
-    """The mean score of the training games that ended after step 1M."""
+def late_training_score(run, step=1_000_000):
+    """The mean score of the training games that ended after that step."""
     lines = pairwise(read_lines(run / "metrics.jsonl"))
-    late = [(line["score"], line["games"] - before["games"]) for before, line in lines if before["step"] >= 1_000_000]
+    counted = [(line, line["games"] - before["games"]) for before, line in lines if before["step"] >= step]
+    late = [(line["score"], games) for line, games in counted if games]
     return np.average([score for score, _ in late], weights=[games for _, games in late])
 
 
@@ -276,6 +278,27 @@ def breakout_figures():
     return f"{length_steps(pattern) / 1e6:g}M {np.mean(scores):.0f} {len(scores)} {random:.1f}"
 
 
+def dopamines_scores(agent, games):
+    """At 8M frames, halfway between the two nearest that it has."""
+    rows = csv.DictReader((ROOT / "rainbow/study/scores/dopamine.csv").read_text(encoding="utf-8").splitlines())
+    halfway = {row["game"]: (float(row["6M"]) + float(row["10M"])) / 2 for row in rows if row["agent"] == agent}
+    return {game: halfway[game] for game in games}
+
+
+def median_normalized(scores):
+    return np.median([human_normalized(game, score) for game, score in scores.items()])
+
+
+def atari_10_figures():
+    runs = runs_of("fast-atari-10/*/fast-full")
+    scores = {run.parent.name: last_evaluation(run)["mean"] for run in runs}
+    others = [median_normalized(dopamines_scores(agent, scores)) for agent in ("rainbow", "iqn")]
+    return (
+        f"-10 {4 * length_steps('fast-atari-10/*/*') / 1e6:g}M {np.median([*map(training_minutes, runs)]):.0f} "
+        f"{median_normalized(scores):.2f} {len(scores)} {others[0]:.2f} {others[1]:.2f}"
+    )
+
+
 def shipped_policy_figures():
     later = read_json("space_invaders.json")
     (own,) = [line for line in read_lines(RESULTS / "fast-long/evaluations.jsonl") if line["step"] == later["step"]]
@@ -346,6 +369,7 @@ def auto_figures():
 
 HEADLINES = {
     "`auto`": auto_figures,
+    "Atari-10": atari_10_figures,
     "Pong": pong_figures,
     "Space Invaders": space_invaders_figures,
     "Breakout": breakout_figures,
@@ -395,7 +419,8 @@ def test_the_figures_of_the_readmes_limits_are_those_of_their_sources():
     fewest_seeds, most_seeds = (len(runs_of(f"{study}/*-no-priority")) for study in ablations)
     assert numbers_in(section("Limits", "README.md")) == (
         f"{4 * preset_settings('paper')['steps'] / 1e6:g}M {frames / 1e6:.1f}M {early_score:.0f} "
-        f"{games('fast-*/*/fast-full')} {games('fast-100k/*/*')} {len(published_means())} {fewest_seeds} {most_seeds}"
+        f"{games('fast-*/*/fast-full')} {games('fast-*/*/fast-full') - games('fast-atari-10/*/*')} "
+        f"{games('fast-100k/*/*')} {len(published_means())} {fewest_seeds} {most_seeds}"
     )
 
 
