@@ -11,6 +11,8 @@ from pathlib import Path
 import rainbow
 from rainbow.agent.policy_file import SHIPPED_FOLDER, read_policy_file, slimmed, write_policy_file
 from rainbow.envs.source import EnvSource
+from rainbow.runs.baseline_file import beats, stored_baselines
+from rainbow.runs.folder import RunFolder
 
 EPISODES, SEED = 30, 1000  # no run's evaluation has this seed
 
@@ -20,9 +22,15 @@ def ship(name, path, preset):
     header = replace(header, preset=preset or header.preset, spaces=EnvSource(header.env).spaces.stored)
     file = SHIPPED_FOLDER / f"{name}.safetensors"
     write_policy_file(file, header, slimmed(weights))
-    evaluation = rainbow.evaluate(file, episodes=EPISODES, seed=SEED, device="cpu")
+    known = baselines_of(RunFolder(path)) if path.is_dir() else None  # on some games they take many minutes
+    evaluation = rainbow.evaluate(file, episodes=EPISODES, seed=SEED, device="cpu", baselines=not known)
     write_policy_file(file, replace(header, score=evaluation["mean"]), slimmed(weights))
-    return evaluation
+    return evaluation | ({"baselines": known, "beats_baselines": beats(evaluation["mean"], known)} if known else {})
+
+
+def baselines_of(run):
+    final = run.final_evaluation()
+    return final and stored_baselines(run, final["protocol"])
 
 
 def main():

@@ -1,5 +1,7 @@
 """The results page's table of Atari-10, against the runs that it comes from."""
 
+import re
+
 import pytest
 
 from rainbow.envs.published import human_normalized
@@ -41,6 +43,12 @@ def test_the_page_shows_every_run():
         assert normalized == f"{human_normalized(game, measured[0][game]):.2f}"
         assert minutes == f"{training_minutes(RUNS[game]):.0f}"
     assert numbers(medians[1:]) == pytest.approx([median_normalized(each) for each in measured], abs=0.005)
+
+
+def test_the_page_names_the_games_without_skill():
+    final, *_, random, held = columns()
+    named = re.search(r"On ([\w, ]+) it does not beat both baselines", prose(HEADING))[1]
+    assert re.split(", | and ", named) == [game for game in RUNS if final[game] <= max(random[game], held[game])]
 
 
 def test_the_page_counts_the_games_that_it_leads_and_gives_the_memory():
