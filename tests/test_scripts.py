@@ -22,6 +22,8 @@ import rainbow
 from rainbow.agent.policy_file import read_policy_file, shipped_agents
 from rainbow.cli.main import main
 from rainbow.envs.process import child_environment
+from rainbow.runs.baseline_file import store_baselines
+from rainbow.runs.folder import RunFolder
 from rainbow.runs.request import resolve
 from rainbow.settings.config import Config
 from tests.runs import flags
@@ -266,3 +268,12 @@ def test_ship_agent(script, tmp_path, monkeypatch):
     evaluations, header = json.loads(out.read_text()), read_policy_file(tmp_path / "pole.safetensors").header
     assert list(evaluations) == ["earlier", "pole"] and evaluations["pole"]["scores"] == [500, 500]
     assert (header.preset, header.score) == ("mine", 500)
+
+
+def test_ship_agent_takes_the_baselines_that_a_run_has(script, tiny_run, tmp_path):
+    run = RunFolder(shutil.copytree(tiny_run, tmp_path / "run"))
+    run.baselines.unlink(missing_ok=True)
+    known = {"episodes": 1, "random": 1e6, "held": 2e6, "held_action": "FIRE"}
+    store_baselines(run, run.final_evaluation()["protocol"], known)
+    evaluation = script("ship_agent", EPISODES=1, SHIPPED_FOLDER=tmp_path).ship("tiny", run.path, None)
+    assert (evaluation["baselines"], evaluation["beats_baselines"]) == (known, False)
