@@ -19,6 +19,15 @@ _WIDTH, _MARGIN, _BARS_LEFT = 340, 8, 170
 _HEADER_HEIGHT, _AXIS_HEIGHT, _CURVE_HEIGHT = 46, 18, 92
 _MOST_ACTIONS = 18  # of more, the best are shown
 _CURVE_STEPS = 300
+_BINS = 27  # that quantiles are counted in
+
+
+class Histograms(NamedTuple):
+    """Each action's distribution of returns."""
+
+    chances: np.ndarray  # [actions, bars]
+    low: float
+    high: float
 
 
 class Moment(NamedTuple):
@@ -28,7 +37,7 @@ class Moment(NamedTuple):
     stack: np.ndarray  # [1, history, *frame_shape]
     score: float
     q_values: np.ndarray  # −∞ where a mask forbids the action
-    probabilities: np.ndarray | None  # [actions, atoms], if the head has atoms
+    histograms: Histograms | None
 
 
 class Dashboard:
@@ -39,6 +48,7 @@ class Dashboard:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._values: deque[float] = deque(maxlen=_CURVE_STEPS)
+        self._extremes: deque[tuple[float, float]] = deque(maxlen=_CURVE_STEPS)  # of each step's quantiles
 
     def observe(self, pool: EnvPool) -> None:
         """Of the pool's first environment."""
@@ -46,11 +56,11 @@ class Dashboard:
         outputs = self._policy.outputs(stack)[0]
         q_values, allowed = network.q_values(outputs).detach().cpu().numpy(), network.layout.allowed(stack[0])
         q_values = q_values if allowed is None else np.where(allowed, q_values, -np.inf)
-        probabilities = outputs.softmax(-1).cpu().numpy() if network.settings.is_categorical else None
         if (score := pool.score_so_far()) is None:
             self._values.clear()
+            self._extremes.clear()
         self._values.append(q_values.max().item())
-        self._moment = Moment(enlarged(pool.render()), stack, score or 0.0, q_values, probabilities)
+        self._moment = Moment(enlarged(pool.render()), stack, score or 0.0, q_values, self._histograms(outputs))
 
     def draw(self, saliency: bool = False) -> np.ndarray:
         """uint8 [height, width, 3]"""
@@ -62,9 +72,21 @@ class Dashboard:
         _draw_values(panel[-_CURVE_HEIGHT:], np.array(self._values))
         return np.hstack([self._with_saliency() if saliency else moment.screen, panel])
 
+    def _histograms(self, outputs: torch.Tensor) -> Histograms | None:
+        """Quantiles have no fixed range. Theirs is that of the recent steps, so that it holds fairly still."""
+        network = self._policy.network
+        if network.settings.is_categorical:
+            return Histograms(outputs.softmax(-1).cpu().numpy(), *network.support[[0, -1]].tolist())
+        if not network.settings.has_quantiles:
+            return None
+        quantiles = network.as_returns(outputs).cpu().numpy()
+        self._extremes.append((quantiles.min().item(), quantiles.max().item()))
+        edges = np.histogram_bin_edges(self._extremes, _BINS)
+        return Histograms(np.array([np.histogram(each, edges)[0] / len(each) for each in quantiles]), *edges[[0, -1]])
+
     def _draw_actions(self, area: np.ndarray) -> None:
         """One row an action: its name, its Q-value and its distribution of returns. The best is highlighted."""
-        q_values, probabilities = self._moment.q_values, self._moment.probabilities
+        q_values, histograms = self._moment.q_values, self._moment.histograms
         shown = np.sort(np.argsort(-q_values, kind="stable")[:_MOST_ACTIONS])
         row_height = (len(area) - _AXIS_HEIGHT) // len(shown)
         for row, action in enumerate(shown):
@@ -72,15 +94,15 @@ class Dashboard:
             colour = CHOSEN if action == q_values.argmax() else PLAIN if is_allowed else _FAINT
             write(area, self._policy.header.action_names[action][:13], _MARGIN, floor - 1, colour)
             write(area, f"{q_values[action]:.4g}" if is_allowed else "masked", _BARS_LEFT - 58, floor - 1, colour)
-            if probabilities is not None and is_allowed:
-                edges = np.linspace(_BARS_LEFT, _WIDTH - _MARGIN, probabilities.shape[1] + 1).astype(int)
-                for atom, share in enumerate(probabilities[action] / probabilities[action].max()):
-                    area[floor - int(share * (row_height - 4)) - 1 : floor, edges[atom] : edges[atom + 1]] = colour
+            if histograms and is_allowed:
+                chances = histograms.chances[action]
+                edges = np.linspace(_BARS_LEFT, _WIDTH - _MARGIN, len(chances) + 1).astype(int)
+                for bar, share in enumerate(chances / chances.max()):
+                    area[floor - int(share * (row_height - 4)) - 1 : floor, edges[bar] : edges[bar + 1]] = colour
         write(area, "action", _MARGIN, len(area) - 4, _FAINT)
         write(area, "Q-value", _BARS_LEFT - 58, len(area) - 4, _FAINT)
-        if probabilities is not None:
-            low, high = self._policy.network.support[[0, -1]].tolist()
-            write(area, f"returns, {low:.3g} to {high:.3g}", _BARS_LEFT, len(area) - 4, _FAINT)
+        if histograms:
+            write(area, f"returns, {histograms.low:.3g} to {histograms.high:.3g}", _BARS_LEFT, len(area) - 4, _FAINT)
 
     def _with_saliency(self) -> np.ndarray:
         """Over an Atari screen. Another environment's observation is not its picture, so there it is an inset."""

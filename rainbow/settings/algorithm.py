@@ -81,6 +81,10 @@ class NetworkSettings:
         return self.head_kind in ("categorical", "hl-gauss")
 
     @property
+    def has_quantiles(self) -> bool:
+        return self.head_kind in ("qr-dqn", "iqn")
+
+    @property
     def quantile_count(self) -> int:
         return self.quantiles or _USUAL_QUANTILES
 

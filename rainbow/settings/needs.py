@@ -33,7 +33,7 @@ PLAIN_CONVOLUTIONS = Need(
     lambda config, _: config.torso != "impala" and ":" not in config.torso, "a built-in torso other than impala"
 )
 ATOMS = Need(lambda config, _: config.is_categorical, "a head with atoms: categorical or hl-gauss")
-QUANTILE_HEAD = Need(lambda config, _: config.head_kind in ("iqn", "qr-dqn"), "--distributional, with iqn or qr-dqn")
+QUANTILE_HEAD = Need(lambda config, _: config.has_quantiles, "--distributional, with iqn or qr-dqn")
 HEAD_IN_USE = Need(lambda config, _: config.head == config.head_kind, "--distributional")
 EPSILON = Need(lambda config, _: config.uses_epsilon, "--epsilon-greedy or --no-noisy")
 NO_DECAY_SHARE = Need(lambda config, _: not config.epsilon_decay_share, "--epsilon-decay-share 0")

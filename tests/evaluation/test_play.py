@@ -110,6 +110,30 @@ def test_the_picture_highlights_the_action_that_the_policy_takes(tiny_run):
     assert rows == {q_values.argmax()} and highlighted_rows(policy)[0] == {q_values.argmin()}
 
 
+def histograms_of(run_dir, head):
+    rainbow.train(**VECTORS | {"steps": 48, "eval_episodes": 0}, head=head, run_dir=run_dir, quiet=True)
+    policy = rainbow.load_policy(run_dir)
+    policy.network.value_scale.offset.add_(100)  # so that the head's units are far from those of the rewards
+    with closing(EnvPool(EnvSource(policy.header.env), 1, 1, render=True)) as pool:
+        pool.reset({0: 0})
+        board = Dashboard(policy)
+        board.observe(pool)
+    bars = board.draw()[dashboard._HEADER_HEIGHT : -dashboard._CURVE_HEIGHT, dashboard._BARS_LEFT - dashboard._WIDTH :]
+    return board._moment.histograms, policy.q_values(pool.stacks)[0], (bars == CHOSEN).all(-1).any()
+
+
+@pytest.mark.parametrize("head", ["categorical", "hl-gauss", "qr-dqn", "iqn"])
+def test_the_picture_shows_distributions_whose_means_are_the_q_values(tmp_path, head):
+    (chances, low, high), q_values, has_bars = histograms_of(tmp_path, head)
+    count = chances.shape[1]
+    assert has_bars and chances @ np.linspace(low, high, count) == pytest.approx(q_values, abs=(high - low) / count)
+
+
+def test_a_scalar_head_has_no_distribution_to_show(tmp_path):
+    histograms, _, has_bars = histograms_of(tmp_path, "scalar")
+    assert histograms is None and not has_bars
+
+
 def test_saliency_is_the_change_that_a_pixel_makes():
     policy = rainbow.load_policy("space_invaders")
     with closing(EnvPool(EnvSource(policy.header.env), 1, 4)) as pool:
