@@ -49,8 +49,8 @@ def _list_agents() -> str:
     from rainbow.agent.policy_file import read_policy_file, shipped_agents
     from rainbow.runs.scoring import score_text
 
-    rows = [f"{'agent':<18}{'preset':<8}{'steps':>10}{'score':>9}"]
+    rows = [f"{'agent':<18}{'preset':<8}{'steps':>10}{'score':>11}"]
     for name, file in shipped_agents().items():
         header = read_policy_file(file).header
-        rows.append(f"{name:<18}{header.preset:<8}{header.step:>10,}{score_text(header.score or 0):>9}")
+        rows.append(f"{name:<18}{header.preset:<8}{header.step:>10,}{score_text(header.score or 0):>11}")
     return "\n".join([*rows, "", "To watch one: rainbow play pong"])
