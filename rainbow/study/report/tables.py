@@ -92,7 +92,7 @@ def curves_table(curves: list[Curve]) -> Table:
 def _aggregates(comparison: Comparison) -> Table:
     games = len(comparison.normalized_games)
     rows: list = [[name, *map(_interval, figures.values())] for name, figures in comparison.aggregates.items()]
-    title = f"Human-normalized score over {games} game(s), with 95% intervals"
+    title = f"Human-normalized score over {games} game(s){_about_intervals(rows)}"
     return Table("aggregates", title, ["variant", "IQM", "median", "mean"], rows if games else [])
 
 
@@ -103,7 +103,7 @@ def _differences(comparison: Comparison) -> Table:
         if difference.probability_of_improvement.value is not None
     ]
     header = ["variant", "IQM difference", "probability of improvement"]
-    return Table("differences", f"Against {comparison.baseline}, with 95% intervals", header, rows)
+    return Table("differences", f"Against {comparison.baseline}{_about_intervals(rows)}", header, rows)
 
 
 def _games(comparison: Comparison) -> Table:
@@ -170,6 +170,11 @@ def _interval(estimate: Estimate) -> Cell:
     value, low, high = estimate
     text = "-" if value is None else f"{value:.3f}" + ("" if low is None else f" [{low:.3f}, {high:.3f}]")
     return Cell(text, {"": value, "low": low, "high": high})
+
+
+def _about_intervals(rows: list) -> str:
+    has_any = any(cell.numbers["low"] is not None for _, *cells in rows for cell in cells)
+    return ", with 95% intervals" if has_any else " (intervals need two seeds of every game)"
 
 
 def _score(score: float | None) -> str:
