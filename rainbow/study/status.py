@@ -43,20 +43,24 @@ def summary(runs: list[RunStatus], at_once: int = 0) -> str:
 
 
 def _seconds_left(runs: list[RunStatus], at_once: int) -> float:
-    """Each waiting run takes the first place that comes free. A young run's own speed says less than its peers'."""
+    """Each waiting run takes the first place that comes free. A run's speed is at first its peers', then its own."""
     timed = [(run, run.steps_per_second) for run in runs if run.steps_per_second]
-    speeds = {run.path: speed for run, speed in timed if run.step >= _YOUNG_SHARE * run.steps}
-    if not (speeds := speeds or {run.path: speed for run, speed in timed}):
-        return 0
     by_task = defaultdict(list)
-    for path, speed in speeds.items():
-        by_task[path.parent].append(speed)
-    usual = {task: harmonic_mean(each) for task, each in by_task.items()}
+    for run, speed in [(run, speed) for run, speed in timed if _maturity(run) == 1] or timed:
+        by_task[run.path.parent].append(speed)
+    if not (usual := {task: harmonic_mean(each) for task, each in by_task.items()}):
+        return 0
     overall, ends = harmonic_mean(list(usual.values())), [0.0] * at_once
     for run in sorted((run for run in runs if run.state != "failed"), key=lambda run: run.state != "running"):
-        speed = speeds.get(run.path) or usual.get(run.path.parent, overall)
+        peers, own_weight = usual.get(run.path.parent, overall), _maturity(run)
+        speed = harmonic_mean([run.steps_per_second or peers, peers], [own_weight, 1 - own_weight])
         heapq.heapreplace(ends, ends[0] + (run.steps - run.step) / speed)
     return max(ends)
+
+
+def _maturity(run: RunStatus) -> float:
+    """From 0 to 1, over a run's first steps."""
+    return min(1, run.step / max(1, _YOUNG_SHARE * run.steps))
 
 
 def diagnose(

@@ -47,6 +47,12 @@ def test_the_time_left_does_not_jump_as_one_job_follows_another(second):
     assert summary(runs, at_once=2).endswith("about 20 min left")
 
 
+@pytest.mark.parametrize(("step", "minutes"), [(0, 10), (3_000, 14), (5_999, 18), (6_000, 18), (30_000, 10)])
+def test_the_time_left_moves_by_degrees_to_the_speed_of_a_slower_game(step, minutes):
+    done = RunStatus(Path("quick/1"), "done", 60_000, 60_000, 100)
+    assert summary([done, RunStatus(Path("slow/1"), "running", step, 60_000, 50)]).endswith(f" {minutes} min left")
+
+
 @pytest.mark.parametrize(
     ("line", "settings", "finding"),
     [
