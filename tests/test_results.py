@@ -292,10 +292,12 @@ def median_normalized(scores):
 def atari_10_figures():
     runs = runs_of("fast-atari-10/*/fast-full")
     scores = {run.parent.name: last_evaluation(run)["mean"] for run in runs}
-    others = [median_normalized(dopamines_scores(agent, scores)) for agent in ("rainbow", "iqn")]
+    training = {run.parent.name: late_training_score(run, 1_750_000) for run in runs}
+    beside = [training, *(dopamines_scores(agent, scores) for agent in ("rainbow", "iqn"))]
     return (
         f"-10 {4 * length_steps('fast-atari-10/*/*') / 1e6:g}M {np.median([*map(training_minutes, runs)]):.0f} "
-        f"{median_normalized(scores):.2f} {len(scores)} {others[0]:.2f} {others[1]:.2f}"
+        f"{median_normalized(scores):.2f} {len(scores)} "
+        + " ".join(f"{median_normalized(each):.2f}" for each in beside)
     )
 
 

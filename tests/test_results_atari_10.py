@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from rainbow.envs.published import human_normalized
+from rainbow.envs.published import human_normalized, published_scores
 from rainbow.runs.records import read_lines
 from tests.test_results import (
     dopamines_scores,
@@ -49,6 +49,11 @@ def test_the_page_names_the_games_without_skill():
     final, *_, random, held = columns()
     named = re.search(r"On ([\w, ]+) it does not beat both baselines", prose(HEADING))[1]
     assert re.split(", | and ", named) == [game for game in RUNS if final[game] <= max(random[game], held[game])]
+
+
+def test_the_page_gives_the_median_without_double_dunks_score():
+    scores = columns()[0] | {"double_dunk": published_scores()["double_dunk"].random}
+    assert f"counted as 0, the median is {median_normalized(scores):.2f}" in prose(HEADING)
 
 
 def test_the_page_counts_the_games_that_it_leads_and_gives_the_memory():
