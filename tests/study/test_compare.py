@@ -80,7 +80,7 @@ def test_several_variants_are_corrected_for(compare, scores):
 @pytest.mark.parametrize(("seeds", "titles"), [([1], 0), ([1, 2], 2)])
 def test_titles_promise_intervals_only_where_there_are_some(command, scores, tmp_path, seeds, titles):
     said = command("compare", scores(a={"pong": seeds}, b={"pong": seeds}), "--out", tmp_path / "report")
-    assert (said.count("with 95% intervals"), said.count("intervals need two seeds")) == (titles, 2 - titles)
+    assert said.count("with 95% intervals") == titles
 
 
 def test_one_seed_has_no_interval(compare, scores):

@@ -174,7 +174,7 @@ def _interval(estimate: Estimate) -> Cell:
 
 def _about_intervals(rows: list) -> str:
     has_any = any(cell.numbers["low"] is not None for _, *cells in rows for cell in cells)
-    return ", with 95% intervals" if has_any else " (intervals need two seeds of every game)"
+    return ", with 95% intervals" if has_any else ""
 
 
 def _score(score: float | None) -> str:
