@@ -17,7 +17,7 @@ from rainbow.settings.presets import preset_settings
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "results"
 STUDY = RESULTS / "atari100k"
-OF_THE_FIRST_VERSION = {"fast-space-invaders"}
+OF_THE_FIRST_VERSION = {"space-invaders-priorities"}
 
 
 def section(heading, page="results/README.md"):
@@ -70,6 +70,7 @@ def test_the_results_page_shows_the_measured_baselines():
     [
         ("Pong with `fast`", "fast-pong", np.median),
         ("Space Invaders with `fast`", "fast-space-invaders", np.mean),
+        ("Priorities on Space Invaders", "space-invaders-priorities", np.mean),
         ("Breakout with `fast`", "fast-breakout", np.mean),
     ],
 )
@@ -88,6 +89,7 @@ def test_the_results_page_shows_every_run_of_fast(heading, study, average):
     [
         ("fast-pong", "fast", {"steps": 300_000}),
         ("fast-space-invaders", "fast", {}),
+        ("space-invaders-priorities", "fast", {}),
         ("fast-breakout", "fast", {}),
         ("fast-atari-10", "fast", {"sticky_actions": 0.25}),
         ("fast-100k", "fast-100k", {}),
@@ -264,11 +266,10 @@ def pong_figures():
 def space_invaders_figures():
     study = "fast-space-invaders"
     pattern = f"{study}/*/fast-full"
-    scores, uniform = final_scores(pattern), final_scores(f"{study}/*/fast-no-priority")
-    _, held = measured_baselines(runs_of(pattern)[0])
+    scores, (_, held) = final_scores(pattern), measured_baselines(runs_of(pattern)[0])
     return (
         f"{length_steps(pattern) / 1e6:g}M {minutes_on_two_cores('Space Invaders with `fast`', study)} 2 "
-        f"{np.mean(scores):.0f} {len(scores)} {min(scores):.0f} {max(scores):.0f} {held:.0f} {np.mean(uniform):.0f}"
+        f"{np.mean(scores):.1f} {len(scores)} {held:.0f}"
     )
 
 
