@@ -29,7 +29,8 @@ from rainbow.evaluation.protocol import Protocol
 POLICY = Path(__file__).parents[1] / "tests/formats/trained/space_invaders.safetensors"  # never changes
 SHORT_RUN = ["--game", "space_invaders", "--device", "cpu", "--eval-episodes", "0", "--replay-capacity", "10k"]
 SHORT_RUN += ["--learning-starts", "1600", "--steps", "3200", "--log-every", "200"]
-FAST_GAMES, EPISODES = ("pong", "breakout", "space_invaders"), 100
+FAST_RUN = ["--preset", "fast", "--steps", "12k", "--log-every", "800"]
+FAST_GAMES, TURNS, EPISODES = ("pong", "breakout", "space_invaders"), 3, 100
 
 
 def steps_per_second(runs, *flags):
@@ -44,13 +45,17 @@ def steps_per_second(runs, *flags):
 
 
 def fast_speeds(game):
-    """With the threads and workers that `fast` takes by itself."""
-    cores, speeds = sorted(os.sched_getaffinity(0)), {}
-    for name, count in (("one core", 1), ("two cores", 2)):
-        os.sched_setaffinity(0, cores[:count])  # which the run inherits
-        speeds[name] = steps_per_second(1, "--preset", "fast", "--game", game, "--steps", "16k", "--log-every", "800")
+    """A run alone has the threads and workers that `fast` takes by itself. The ways take turns, as machines wander."""
+    cores, flags = sorted(os.sched_getaffinity(0)), [*FAST_RUN, "--game", game]
+
+    def speed(core_count, runs, *more):
+        os.sched_setaffinity(0, cores[:core_count])  # which the runs inherit
+        return runs * steps_per_second(runs, *flags, *more)
+
+    turns = [(speed(1, 1), speed(2, 1), speed(2, 2, "--threads", "1", "--workers", "0")) for _ in range(TURNS)]
     os.sched_setaffinity(0, cores)
-    return speeds
+    medians = (round(statistics.median(way)) for way in zip(*turns, strict=True))
+    return dict(zip(("one core", "two cores", "two runs together"), medians, strict=True))
 
 
 def evaluation_seconds(episodes):

@@ -112,7 +112,7 @@ def test_benchmark_compare(script, run, tmp_path, monkeypatch):
 def test_benchmark_cores(script, run):
     smaller = flags(SMALL | {"steps": 32, "learning_starts": 24, "log_every": 8, "update_period_steps": 4})
     commands = in_this_process(lambda words: main([*words[1:], *smaller, "--workers", "0", "--replay-storage", "raw"]))
-    module = script("benchmark_cores", subprocess=commands, FAST_GAMES=["pong"], EPISODES=1)
+    module = script("benchmark_cores", subprocess=commands, FAST_GAMES=["pong"], TURNS=1, EPISODES=1)
     figures = run(module)
     assert len(figures["steps_per_second"]) == 6 and are_positive(figures["steps_per_second"])
     assert 0 < figures["evaluation_seconds"]["emulating"] <= figures["evaluation_seconds"]["in all"]
