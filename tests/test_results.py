@@ -290,11 +290,15 @@ def median_normalized(scores):
     return np.median([human_normalized(game, score) for game, score in scores.items()])
 
 
+def atari_10_training_scores():
+    """By game, over the last million frames, as Dopamine's are."""
+    return {run.parent.name: late_training_score(run, 1_750_000) for run in runs_of("fast-atari-10/*/*")}
+
+
 def atari_10_figures():
     runs = runs_of("fast-atari-10/*/fast-full")
     scores = {run.parent.name: last_evaluation(run)["mean"] for run in runs}
-    training = {run.parent.name: late_training_score(run, 1_750_000) for run in runs}
-    beside = [training, *(dopamines_scores(agent, scores) for agent in ("rainbow", "iqn"))]
+    beside = [atari_10_training_scores(), *(dopamines_scores(agent, scores) for agent in ("rainbow", "iqn"))]
     return (
         f"-10 {4 * length_steps('fast-atari-10/*/*') / 1e6:g}M {np.median([*map(training_minutes, runs)]):.0f} "
         f"{median_normalized(scores):.2f} {len(scores)} "

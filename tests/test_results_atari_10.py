@@ -7,9 +7,9 @@ import pytest
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.runs.records import read_lines
 from tests.test_results import (
+    atari_10_training_scores,
     dopamines_scores,
     last_evaluation,
-    late_training_score,
     measured_baselines,
     median_normalized,
     prose,
@@ -25,7 +25,7 @@ RUNS = {run.parent.name: run for run in runs_of("fast-atari-10/*/*")}
 def columns():
     """Each a score by game, in the table's order."""
     final = {game: last_evaluation(run)["mean"] for game, run in RUNS.items()}
-    training = {game: late_training_score(run, 1_750_000) for game, run in RUNS.items()}
+    training = atari_10_training_scores()
     trivial = [{game: measured_baselines(run)[index] for game, run in RUNS.items()} for index in (0, 1)]
     return [final, training, *(dopamines_scores(agent, RUNS) for agent in ("dqn", "rainbow", "iqn")), *trivial]
 
