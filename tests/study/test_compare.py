@@ -77,10 +77,11 @@ def test_several_variants_are_corrected_for(compare, scores):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("seeds", "titles"), [([1], 0), ([1, 2], 2)])
-def test_titles_promise_intervals_only_where_there_are_some(command, scores, tmp_path, seeds, titles):
+@pytest.mark.parametrize(("seeds", "titles", "captions"), [([1], 0, 0), ([1, 2], 2, 3)])
+def test_a_report_promises_intervals_only_where_there_are_some(command, scores, tmp_path, seeds, titles, captions):
     said = command("compare", scores(a={"pong": seeds}, b={"pong": seeds}), "--out", tmp_path / "report")
     assert said.count("with 95% intervals") == titles
+    assert (tmp_path / "report" / "report.html").read_text(encoding="utf-8").count("are 95%") == captions
 
 
 def test_one_seed_has_no_interval(compare, scores):

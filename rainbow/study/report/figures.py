@@ -34,11 +34,13 @@ class Plot(NamedTuple):
 def make_plots(comparison: Comparison, curves: list[Curve], x_unit: str) -> Iterator[Plot]:
     """Those that the results have the data for. Call this, and save the figures, under `STYLE`."""
     kinds, draw = {each.kind for each in curves}, partial(draw_games, comparison, curves, x_unit=x_unit)
+    iqms = [each["iqm"] for each in comparison.aggregates.values()] if comparison.normalized_games else []
     if comparison.normalized_games:
-        caption = "0 is random play and 1 the human tester. Bars are 95% stratified bootstrap intervals."
+        caption = f"0 is random play and 1 the human tester.{_about_intervals('Bars', iqms)}"
         yield Plot("aggregates", "Aggregate scores", caption, _aggregates(comparison))
-    if any(each.probability_of_improvement.value is not None for each in comparison.differences.values()):
-        caption = "The dashed line is no difference. Bars are 95% stratified bootstrap intervals."
+    chances = [each.probability_of_improvement for each in comparison.differences.values()]
+    if any(each.value is not None for each in chances):
+        caption = f"The dashed line is no difference.{_about_intervals('Bars', chances)}"
         yield Plot("differences", f"Against {comparison.baseline}", caption, _differences(comparison))
     if comparison.axes and comparison.measures():
         caption = "Each dot is a variant, and the line is the mean of those with that value."
@@ -51,8 +53,13 @@ def make_plots(comparison: Comparison, curves: list[Curve], x_unit: str) -> Iter
         caption = "The effective sample size of the sampled priorities is 1 when replay is uniform."
         yield Plot("priorities", "Priority spread", caption, draw("priority_ess"))
     if comparison.normalized_games:
-        caption = "The share of runs above each score, with 95% bands. A curve that is higher everywhere is better."
-        yield Plot("profile", "Performance profile", caption, *_profile(comparison))
+        caption = "The share of runs above each score. A curve that is higher everywhere is better."
+        yield Plot("profile", "Performance profile", caption + _about_intervals("Bands", iqms), *_profile(comparison))
+
+
+def _about_intervals(marks: str, estimates: list[Estimate]) -> str:
+    has_any = any(each.low is not None for each in estimates)
+    return f" {marks} are 95% stratified bootstrap intervals." if has_any else ""
 
 
 def _aggregates(comparison: Comparison) -> Figure:
