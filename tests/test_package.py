@@ -137,3 +137,10 @@ def test_a_read_only_install_with_no_home_trains(tmp_path):
 def test_every_dependency_declares_a_lowest_version():
     requirements = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     assert [each for each in requirements if not re.fullmatch(r"[\w-]+>=[\d.]+", each)] == []
+
+
+@pytest.mark.slow
+def test_sizing_the_network_of_fast_does_not_import_torchs_compiler():
+    program = "import rainbow; rainbow.train(game='pong', preset='fast', device='cpu', dry_run=True, quiet=True)"
+    loaded = loaded_by(program)
+    assert "torch" in loaded and "torch._dynamo" not in loaded

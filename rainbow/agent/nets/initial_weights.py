@@ -34,6 +34,8 @@ def rescale(
         layer.weight.mul_(_HE_GAIN)
         layer.bias.zero_()
     first = hidden_layers[0]
+    if first.weight.is_meta:  # it has no values, and taking their mean would spend seconds importing torch's compiler
+        return
     if scheme in ("contrast", "motion") and image_frames:
         # A filter that sums to 0 is blind to a flat background, which is most of a screen, and sees only sprites.
         first.weight.sub_(first.weight.mean((1, 2, 3), keepdim=True))
