@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from rainbow.envs.source import EnvFactory, EnvSource
@@ -106,7 +107,7 @@ def _train(
     request: Request, source: EnvSource, own: OwnCode, dry_run: bool, progress: Progress, stop: StopRequest
 ) -> int:
     """Returns the step reached."""
-    config, folder = request.config, RunFolder(request.run_dir)
+    config, folder, started = request.config, RunFolder(request.run_dir), perf_counter()
     check_installed(config)
     moved = request.moved | ({"steps"} if request.minutes else set())
     origin: Record = {"moved": sorted(moved), "parts": part_facts(own.parts)}  # before any part is called
@@ -125,7 +126,8 @@ def _train(
     is_new, time = run_state(config, folder) is RunState.NEW, ""
     with explaining_a_full_gpu():
         if request.minutes and is_new:
-            fitted = fitted_to(request.minutes, config, source, parts, request.leaves_evaluation_open)
+            spent = perf_counter() - started
+            fitted = fitted_to(request.minutes, config, source, parts, request.leaves_evaluation_open, spent)
             config = replace(config, **fitted)
             time = f"about {duration(60 * request.minutes)}, as --minutes asks"
         plan = make_plan(config, folder, source, parts)

@@ -9,7 +9,9 @@ from gymnasium.envs.registration import EnvSpec
 import rainbow
 from rainbow.agent.learner import Learner
 from rainbow.backends.plain import PlainBackend
+from rainbow.envs.pool import EnvPool
 from rainbow.runs.folder import RunFolder
+from rainbow.settings.parts import load_parts
 from rainbow.training.planning import timing
 from rainbow.training.trainer import Trainer
 from tests.envs.brought import Corridor
@@ -38,6 +40,7 @@ def clock(monkeypatch):
     monkeypatch.setitem(gymnasium.registry, "Timed-v0", EnvSpec("Timed-v0", Timed))
     monkeypatch.setattr(Learner, "update", timed_update)
     monkeypatch.setattr(timing, "perf_counter", lambda: now[0])
+    monkeypatch.setattr("rainbow.training.launch.perf_counter", lambda: now[0])
     monkeypatch.setattr(timing, "_STEPS_WORTH_TIMING", 0)
     return now
 
@@ -68,6 +71,32 @@ def test_a_run_ends_in_its_minutes_and_repeats_under_its_steps(clock, command, t
     assert outcome(rainbow.train(**SMALL, steps=steps, run_dir=tmp_path / "again", quiet=True).run_dir) == outcome(run)
     said = command("train", *flags(SMALL), "--minutes", 30, "--run-dir", run)
     assert f"stays at {steps:,} steps" in said and "already finished" in said
+
+
+def test_start_up_counts_toward_the_minutes(clock, tmp_path, monkeypatch):
+    def taking(seconds, function):
+        def slowed(*arguments, **keywords):
+            clock[0] += seconds
+            return function(*arguments, **keywords)
+
+        return slowed
+
+    monkeypatch.setattr(EnvPool, "__init__", taking(10, EnvPool.__init__))
+    monkeypatch.setattr("rainbow.training.launch.load_parts", taking(10, load_parts))  # for the imports beside it
+    rainbow.train(**SMALL, minutes=3, run_dir=tmp_path, quiet=True)
+    assert clock[0] == pytest.approx(180, rel=0.03)
+
+
+def test_a_first_run_that_compiles_for_long_still_learns_for_half_its_minutes(clock, tmp_path, monkeypatch):
+    play_round, compile_seconds = Trainer.play_round, [200]
+
+    def compiling_once(trainer):
+        clock[0] += compile_seconds.pop() if compile_seconds else 0
+        return play_round(trainer)
+
+    monkeypatch.setattr(Trainer, "play_round", compiling_once)
+    steps = rainbow.train(**SMALL, minutes=3, run_dir=tmp_path, quiet=True).steps
+    assert steps == pytest.approx(90 / (1.2 * STEP_SECONDS + UPDATE_SECONDS / 4), rel=0.1)
 
 
 def test_long_episodes_do_not_overrun_the_minutes(clock, tmp_path, monkeypatch):

@@ -21,7 +21,7 @@ from rainbow.evaluation.protocol import run_protocol
 from rainbow.runs.progress import duration
 from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.parts import Parts
-from rainbow.training.build import Hardware, build_learner, build_trainer
+from rainbow.training.build import Hardware, build_learner, build_network, build_trainer
 from rainbow.training.planning.plan import Plan
 from rainbow.training.trainer import Trainer
 
@@ -38,10 +38,12 @@ class Pace(NamedTuple):
 
     step: float  # without updates
     update: float  # what one adds to that
+    set_up: float  # of training: mostly making its environments and closing them
     evaluation_step: float
+    evaluation_set_up: float
 
     def seconds(self, plan: Plan, steps: int, done_steps: int = 0) -> float:
-        """To get from `done_steps` to the end of a run of `steps`."""
+        """To get from `done_steps` to the end of a run of `steps`, once all is set up."""
         config = plan.config
         periods = max(0, config.periods_until(steps)) - max(0, config.periods_until(done_steps))
         evaluated = evaluations_in_line(plan, steps, done_steps) * evaluation_steps(plan, is_last=False)
@@ -66,19 +68,18 @@ def measure_pace(plan: Plan, seconds: float) -> Pace:
     warm_up = warm_up_rounds * config.num_envs
     config = replace(config, learning_starts=warm_up, steps=warm_up + REHEARSAL_STEPS, schedule_steps=0, compile=False)
     with keeping_global_generators():
+        started = perf_counter()
         with ExitStack() as resources:
             trainer = build_trainer(config, plan.source, plan.parts, hardware, resources)
             trainer.play_round()  # which may compile
+            playing_from = perf_counter()
             step = _seconds_a_step(trainer, lambda: trainer.step < warm_up)
             step, update = (step, 0.0) if may_be_slow else _seconds_with_updates(trainer, step, seconds)
-            network = trainer.learner.copy_network()
+            played = perf_counter() - playing_from
+        set_up = perf_counter() - started - played
         if may_be_slow:  # a whole round could take minutes
             update = seconds_an_update(config, spaces, plan.parts, hardware)
-        header = PolicyHeader(config.only(EnvSettings), network.settings, spaces.layout, tuple(spaces.action_names))
-        evaluation = (
-            _seconds_an_evaluated_step(plan, Policy(network, header), seconds / 4) if config.eval_episodes else 0
-        )
-    return Pace(step, update, evaluation)
+    return Pace(step, update, set_up, *time_evaluation(plan, seconds / 4))
 
 
 def _seconds_a_step(trainer: Trainer, goes_on: Callable[[], bool]) -> float:
@@ -104,19 +105,27 @@ class _Enough(Exception):
     pass
 
 
-def _seconds_an_evaluated_step(plan: Plan, policy: Policy, seconds: float) -> float:
-    usual, times = run_protocol(plan.config, is_last=True), []
+def time_evaluation(plan: Plan, seconds: float) -> tuple[float, float]:
+    """The seconds of one evaluated step, and of the set-up. An untrained network plays for about that long."""
+    config, spaces = plan.config, plan.source.spaces
+    if not config.eval_episodes:
+        return 0.0, 0.0
+    usual, times = run_protocol(config, is_last=True), []
 
     def count(_: object) -> None:
         times.append(perf_counter())
         if len(times) > 2 and times[-1] - times[1] > seconds:
             raise _Enough
 
-    evaluator = Evaluator(plan.eval_source, lambda line: None, plan.eval_workers)
-    with torch_set_up(policy.device, 1), closing(evaluator), suppress(_Enough):
+    started, evaluator = perf_counter(), Evaluator(plan.eval_source, lambda line: None, plan.eval_workers)
+    with keeping_global_generators(), torch_set_up(plan.hardware.device, 1), closing(evaluator), suppress(_Enough):
+        network = build_network(config, spaces, plan.parts).to(plan.hardware.device)
+        header = PolicyHeader(config.only(EnvSettings), network.settings, spaces.layout, tuple(spaces.action_names))
+        policy = Policy(network, header)
         while True:
             evaluator.evaluate(policy, usual, count)
-    return (times[-1] - times[1]) / (len(times) - 2) / episodes_at_once(plan.eval_source, usual)
+    step = (times[-1] - times[1]) / (len(times) - 2) / episodes_at_once(plan.eval_source, usual)
+    return step, perf_counter() - started - (times[-1] - times[0])
 
 
 def evaluations_in_line(plan: Plan, steps: int, done_steps: int = 0) -> int:
