@@ -113,34 +113,10 @@ def test_the_results_page_shows_the_run_of_drq():
     assert [random, held] == [f"{measured[name]:.0f}" for name in ("random", "held")]
 
 
-def five_game_score(scores):
-    games = ("assault", "boxing", "breakout", "kangaroo", "krull")
-    return np.mean([np.log1p(10 * max(human_normalized(game, scores[game]), 0)) for game in games])
-
-
 def published_means():
     """By game, and then by method."""
     (table,) = (ROOT / "rainbow").rglob("published_methods.csv")
     return {row["game"]: row for row in csv.DictReader(table.read_text(encoding="utf-8").splitlines())}
-
-
-def test_the_results_page_shows_every_run_of_fast_100k():
-    *rows, last = table_rows("`fast-100k`")[2:]
-    published, measured = published_means(), {}
-    for game, *cells in rows:
-        runs = sorted(RESULTS.glob(f"fast-100k/{game}/*"))
-        means = [last_evaluation(run)["mean"] for run in runs]
-        others = [float(published[game][method]) for method in ("der", "drq", "spr")]
-        trivial = measured_baselines(runs[0])
-        figures = [*means, np.mean(means), *others, *trivial]
-        assert [cell.strip("*") for cell in cells] == [f"{figure:,.1f}" for figure in figures]
-        measured[game] = means + trivial
-    assert 2 * len(measured) == len(list(RESULTS.glob("fast-100k/*/*-seed*")))
-
-    columns = [dict(zip(measured, column, strict=True)) for column in zip(*measured.values(), strict=True)]
-    first, second, random, held = map(five_game_score, columns)
-    shown = [cell.strip("*") for cell in last[1:4] + last[-2:]]
-    assert shown == [f"{score:.2f}" for score in (first, second, (first + second) / 2, random, held)]
 
 
 def test_the_results_page_shows_every_run_of_the_learning_benchmark():
@@ -150,7 +126,7 @@ def test_the_results_page_shows_every_run_of_the_learning_benchmark():
         baselines = runs.pop("baselines")
         trivial = [f"{baselines[name]:.1f}" for name in ("random", "held")]
         for trainer, run in runs.items():
-            score = dict(run["score_by_minute"])[20]
+            score = run["score_by_minute"][-1][1]
             speed = [f"{run['steps_per_second']:,}", f"{run['share_of_bare_emulator']:.0%}"]
             measured.append([game, trainer, f"{score:.1f}", *speed, *trivial])
     assert table_rows("Score against CPU time")[2:] == measured
@@ -314,12 +290,13 @@ def shipped_policy_figures():
 
 
 def fast_100k_figures():
-    scores = {run.parent.name: final_scores(f"fast-100k/{run.parent.name}/*") for run in runs_of("fast-100k/*/*")}
-    (seeds,) = {len(each) for each in scores.values()}
-    published = published_means()
-    der, drq = (sum(np.mean(scores[game]) > float(published[game][name]) for game in scores) for name in ("der", "drq"))
-    minutes = np.median(minutes_of_fast_100k())
-    return f"{length_steps('fast-100k/*/*') / 1e3:g}k {minutes:.0f} {der} {len(scores)} {seeds} {drq}"
+    """Its scores come from the results page, which test_results_fast_100k.py ties to the runs."""
+    iqm, interval, der, drq, spr = table_rows("`fast-100k`")[2][1:6]
+    games, minutes = len(list(RESULTS.glob("fast-100k/*/*-seed1"))), minutes_of_fast_100k()
+    return numbers_in(
+        f"{length_steps('fast-100k/*/*') / 1e3:g}k {np.median(minutes):.0f} {iqm} {interval} "
+        f"{games} {len(published_means())} {der} {drq} {spr}"
+    )
 
 
 def data_efficient_figures():
@@ -408,6 +385,21 @@ def test_the_figures_of_the_readmes_first_screen_are_those_of_their_sources():
     assert all(np.mean(np.array(last_evaluation(run)["scores"]) > 0) > 0.5 for run in runs_of(pattern))
     python = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]["requires-python"]
     assert f"Python {python.removeprefix('>=')} or later" in said
+
+
+def test_the_readme_leads_with_the_learning_benchmark_and_atari_10():
+    said, measured = prose("rainbow", "README.md").replace("*", ""), read_json("benchmarks/learning.json")
+    fast, ppo = (
+        [
+            dict(measured["games"][game][trainer]["score_by_minute"])[measured["minutes"]]
+            for game in ("pong", "breakout")
+        ]
+        for trainer in ("rainbow, fast", "Stable-Baselines3 PPO")
+    )
+    assert f"In {measured['minutes']:g} minutes of one CPU core, the preset `fast` reaches {fast[0]} on Pong" in said
+    assert f"and {fast[1]} on Breakout, where Stable-Baselines3's PPO has {ppo[0]} and {ppo[1]}." in said
+    _, _, minutes, median, *_ = atari_10_figures().split()
+    assert f"score is {median} after about {minutes} minutes a game" in said
 
 
 def test_the_results_page_counts_the_won_games_of_pong():

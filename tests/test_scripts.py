@@ -94,6 +94,13 @@ def test_every_script_has_a_test():
     assert {name for name in names if not any(test.startswith(f"test_{name}") for test in globals())} == set()
 
 
+def test_atari_100k_tables_are_those_of_the_results_page(script, run, capsys):
+    run(script("atari_100k_tables"), ROOT / "results" / "fast-100k", out=None)
+    aggregates, games = capsys.readouterr().out.split("\n\n")
+    page = (ROOT / "results" / "README.md").read_text(encoding="utf-8")
+    assert aggregates in page and games in page
+
+
 def test_baselines(script, run, tmp_path):
     (tmp_path / "out.json").write_text('{"earlier": {}}')
     figures = run(script("baselines"), "pong", "--episodes", 1)
