@@ -1,14 +1,22 @@
 import itertools
+import math
 import statistics as plain
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from rainbow.study.scores import statistics
 
 
 def random_sample(generator, games):
     return [generator.integers(6, size=generator.integers(2, 5)).astype(float) for _ in range(games)]
+
+
+def slow_iqm(sample):
+    common = math.lcm(*map(len, sample))
+    runs = sorted(score for game in sample for score in list(game) * (common // len(game)))
+    return plain.fmean(runs[len(runs) // 4 : len(runs) - len(runs) // 4])
 
 
 def slow_probability(ours, theirs):
@@ -33,13 +41,29 @@ def exact_p(ours, theirs):
 def test_each_statistic_equals_its_slow_twin(seed):
     generator = np.random.default_rng(seed)
     ours, theirs = random_sample(generator, 2), random_sample(generator, 2)
-    runs, means = sorted(np.concatenate(ours)), [plain.fmean(each) for each in ours]
-    middle = runs[len(runs) // 4 : len(runs) - len(runs) // 4]
-    assert statistics.aggregates(*ours) == pytest.approx([plain.fmean(middle), plain.median(means), plain.fmean(means)])
+    means = [plain.fmean(each) for each in ours]
+    assert statistics.aggregates(*ours) == pytest.approx([slow_iqm(ours), plain.median(means), plain.fmean(means)])
     assert statistics.probability_of_improvement(*ours, *theirs) == pytest.approx(slow_probability(ours, theirs))
     assert statistics.permutation_p(ours, theirs) == pytest.approx(exact_p(ours, theirs))
     shares = [plain.fmean(plain.fmean(score > level for score in game) for game in ours) for level in (1, 2, 3)]
     assert statistics.share_above(np.array([1, 2, 3]), *ours) == pytest.approx(shares)
+
+
+@pytest.mark.parametrize(("games", "seeds"), [(1, 1), (1, 5), (3, 3), (26, 1), (26, 5)])
+def test_with_equally_many_seeds_the_iqm_is_the_trimmed_mean_of_all_runs(games, seeds):
+    sample = np.random.default_rng(0).lognormal(size=(games, 7, seeds))  # 7 resamples at once
+    pooled = stats.trim_mean(np.concatenate(sample, -1), 0.25, axis=-1)
+    assert statistics.interquartile_mean(*sample) == pytest.approx(pooled, rel=1e-12)
+
+
+def test_more_seeds_do_not_make_a_game_count_for_more():
+    sample = [np.array([0.0]), np.array([1.0]), np.array([2.0]), np.full(10, 9.0)]
+    assert statistics.aggregates(*sample).tolist() == [1.5, 1.5, 3.0]
+
+
+def test_the_iqm_copes_with_a_different_number_of_seeds_in_every_game():
+    sample = [np.full(100 + game, float(game)) for game in range(56)]  # their common multiple has over 50 digits
+    assert statistics.interquartile_mean(*sample) == pytest.approx(27.5)
 
 
 @pytest.mark.parametrize("shift", [0, 0.5, 1, 9])

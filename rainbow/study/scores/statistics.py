@@ -45,7 +45,20 @@ class Resampled(NamedTuple):
 def aggregates(*games: np.ndarray) -> np.ndarray:
     """[..., runs] for each game → [AGGREGATES, ...]. The IQM is over all runs, the others over the games' means."""
     means = np.stack([runs.mean(-1) for runs in games], -1)
-    return np.stack([stats.trim_mean(np.concatenate(games, -1), 0.25, axis=-1), np.median(means, -1), means.mean(-1)])
+    return np.stack([interquartile_mean(*games), np.median(means, -1), means.mean(-1)])
+
+
+def interquartile_mean(*games: np.ndarray) -> np.ndarray:
+    """Every game weighs the same, as if its runs were repeated until all games had equally many."""
+    counts = [runs.shape[-1] for runs in games]
+    common = math.lcm(*counts)
+    total = common * len(games)
+    scores = np.concatenate(games, -1)
+    order = np.argsort(scores, -1)
+    repeats = np.repeat([common / count for count in counts], counts)[order]
+    low, high = float(total // 4), float(total - total // 4)
+    in_middle_half = np.diff(repeats.cumsum(-1).clip(low, high), prepend=low)
+    return np.average(np.take_along_axis(scores, order, -1), -1, in_middle_half)
 
 
 def probability_of_improvement(*games: np.ndarray) -> np.ndarray:
