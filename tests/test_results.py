@@ -291,11 +291,14 @@ def shipped_policy_figures():
 
 def fast_100k_figures():
     """Its scores come from the results page, which test_results_fast_100k.py ties to the runs."""
-    iqm, interval, der, drq, spr = table_rows("`fast-100k`")[2][1:6]
-    games, minutes = len(list(RESULTS.glob("fast-100k/*/*-seed1"))), minutes_of_fast_100k()
+    rows = {row[0]: row[1:] for row in table_rows("`fast-100k`")}
+    games, minutes = len(published_means()), minutes_of_fast_100k()
+    iqm, interval = rows[f"IQM of {games} games"][:2]
+    (untuned,) = (f"{name} {cells[0]}" for name, cells in rows.items() if re.fullmatch(r"IQM of \d+ without †", name))
+    published = " ".join(rows[method][-1] for method in ("DER", "DrQ(ε)", "SPR", "BBF"))
     return numbers_in(
         f"{length_steps('fast-100k/*/*') / 1e3:g}k {np.median(minutes):.0f} {iqm} {interval} "
-        f"{games} {len(published_means())} {der} {drq} {spr}"
+        f"{games} {untuned} {published}"
     )
 
 
@@ -402,6 +405,12 @@ def test_the_readme_leads_with_the_learning_benchmark_and_atari_10():
     assert f"score is {median} after about {minutes} minutes a game" in said
 
 
+def test_the_readmes_first_screen_gives_atari_100k():
+    _, minutes, iqm, *_, spr, _ = fast_100k_figures().split()
+    said = prose("rainbow", "README.md").replace("*", "")
+    assert f"an IQM of {iqm} after about {minutes} minutes a game on one core, where SPR's is {spr}." in said
+
+
 def test_the_results_page_counts_the_won_games_of_pong():
     said, pattern = prose("Pong with `fast`"), "fast-pong/pong/fast-full"
     games = [score for run in runs_of(pattern) for score in last_evaluation(run)["scores"]]
@@ -416,10 +425,11 @@ def test_the_figures_of_the_readmes_limits_are_those_of_their_sources():
     (early_score,) = final_scores("paper-early/space_invaders/*")
     ablations = ("atari100k/road_runner", "fast-pong/pong")
     fewest_seeds, most_seeds = (len(runs_of(f"{study}/*-no-priority")) for study in ablations)
+    second_seeds = len(list(RESULTS.glob("fast-100k/*/*-seed2")))
     assert numbers_in(section("Limits", "README.md")) == (
         f"{4 * preset_settings('paper')['steps'] / 1e6:g}M {frames / 1e6:.1f}M {early_score:.0f} "
         f"{games('fast-*/*/fast-full')} {games('fast-*/*/fast-full') - games('fast-atari-10/*/*')} "
-        f"{games('fast-100k/*/*')} {len(published_means())} {fewest_seeds} {most_seeds}"
+        f"{games('fast-100k/*/*') - second_seeds} {games('fast-100k/*/*')} {fewest_seeds} {most_seeds}"
     )
 
 

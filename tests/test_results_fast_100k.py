@@ -65,6 +65,15 @@ def test_the_aggregates_and_their_intervals_follow_from_the_games(name, aggregat
         assert least - 0.005 <= shown <= most + 0.005
 
 
+def test_the_page_says_where_the_preset_stands_against_spr():
+    *_, teraflops, published = ROWS["SPR"]
+    times = float(teraflops.replace(",", "")) / float(ROWS["`fast-100k`"][3])
+    assert f"above the {published} published for SPR, which takes {times:.0f} times the arithmetic" in prose(HEADING)
+    assert float(ROWS["IQM of 26 games"][0].strip("*")) > float(published)
+    untuned, _, _, _, spr, *_ = ROWS["IQM of 20 without †"]
+    assert float(untuned.strip("*")) < float(spr)
+
+
 def test_the_page_names_the_games_without_skill():
     named = re.search(r"On ([\w, ]+) seed 1 does not beat both baselines", prose(HEADING))
     without_skill = [game for game in GAMES if ours(game)[0] <= max(baselines(game))]
