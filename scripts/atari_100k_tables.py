@@ -18,15 +18,11 @@ from rainbow.runs.baseline_file import stored_baselines
 from rainbow.runs.finding import find_runs
 from rainbow.runs.folder import RunFolder
 from rainbow.study.scores import published_methods
-from rainbow.study.scores.statistics import RESAMPLES
+from rainbow.study.scores.statistics import RESAMPLES, aggregates
 
 METHODS = {"der": "DER", "drq": "DrQ(ε)", "spr": "SPR", "bbf-rr2": "BBF"}
 BASELINES = {"random": "Random play", "held": "Held action"}
-AGGREGATES = {
-    "IQM": lambda scores, axis=-1: stats.trim_mean(scores, 0.25, axis),
-    "Median": lambda scores, axis=-1: np.median(scores, axis),
-    "Mean": lambda scores, axis=-1: np.mean(scores, axis),
-}
+AGGREGATES = ("IQM", "Median", "Mean")  # in the order of `aggregates`
 # Those on which `fast-100k` was tuned, or the version of `fast` that it builds on.
 TUNING_GAMES = {"asterix", "boxing", "breakout", "demon_attack", "freeway", "pong"}
 
@@ -54,15 +50,20 @@ def game_rows(ours, others):
         yield [game + "†" * (game in TUNING_GAMES), *("" if each is None else f"{each:,.1f}" for each in scores)]
 
 
+def over_games(scores, axis=-1):
+    """`aggregates` of one score a game, with the games along `axis`."""
+    return aggregates(*np.moveaxis(scores, axis, 0)[..., None])
+
+
 def aggregate_rows(ours, others):
     yield ["Human-normalized", "Seed 1", "95% interval", *METHODS.values(), *BASELINES.values()]
     for games, which in ((sorted(ours), "games"), (sorted(ours.keys() - TUNING_GAMES), "without †")):
         rows = [[human_normalized(game, each) for each in (ours[game][1], *others[game])] for game in games]
         columns = np.transpose(rows)
-        for name, aggregate in AGGREGATES.items():
-            drawn = stats.bootstrap([columns[0]], aggregate, n_resamples=RESAMPLES, method="percentile", rng=0)
-            first, *beside = (f"{each:z.2f}" for each in aggregate(columns))
-            interval = "{:z.2f} to {:z.2f}".format(*drawn.confidence_interval)
+        drawn = stats.bootstrap([columns[0]], over_games, n_resamples=RESAMPLES, method="percentile", rng=0)
+        for name, values, low, high in zip(AGGREGATES, over_games(columns), *drawn.confidence_interval, strict=True):
+            first, *beside = (f"{each:z.2f}" for each in values)
+            interval = f"{low:z.2f} to {high:z.2f}"
             yield [f"{name} of {len(games)} {which}", f"**{first}**", interval, *beside]
 
 
