@@ -1,7 +1,8 @@
 """An Atari game as a Gymnasium environment, with the preprocessing of the DQN papers."""
 
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import ale_py
 import gymnasium
@@ -12,6 +13,28 @@ from rainbow.settings.config import ATARI_ACTION_REPEAT, EnvSettings
 from rainbow.settings.games import find_game, implied_sticky_actions, rom_path
 
 _NOOP, _FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE
+_TRIAL_RESETS = 8
+_MOST_OPENINGS = 256
+
+
+class Opening(NamedTuple):
+    """A game after its reset and its no-ops."""
+
+    console: ale_py.ALEState
+    frame: np.ndarray
+
+
+@dataclass
+class Openings:
+    """Those of one game, by their actions. Playing one costs about 20 steps, and all other games would wait for it."""
+
+    known: dict[tuple[ale_py.Action, ...], Opening] = field(default_factory=dict)
+    game_remembers: bool | None = None  # whether a reset keeps something of the game before; None until it is tried
+
+
+@lru_cache(maxsize=4)
+def _openings(game: str, mode: int, difficulty: int, preprocessing: str) -> Openings:
+    return Openings()
 
 
 @lru_cache(maxsize=4)
@@ -59,6 +82,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         else:
             self._power_on(game, mode, difficulty)
 
+        self._openings = _openings(find_game(game), mode, difficulty, preprocessing)
         self._actions = self._ale.getLegalActionSet() if full_action_space else self._ale.getMinimalActionSet()
         self._fire_on_reset = fire_on_reset and _FIRE in self._ale.getMinimalActionSet()
         self._screen, self._earlier_screen = GreyScreen(self._ale), GreyScreen(self._ale)
@@ -75,19 +99,16 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
 
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        if seed is not None:  # the console remembers earlier games, and a seeded game must not
-            self._ale.restoreState(self._powered_on)
-        self._ale.reset_game()
         noops = int(self.np_random.integers(1, self._noop_max_frames + 1))
-        opening = [_NOOP] * noops + [_FIRE] * (ATARI_ACTION_REPEAT * self._fire_on_reset)
-        for action in opening:
-            if self._ale.game_over():
-                self._ale.reset_game()
-            self._ale.act(action)
-        self._held_action = opening[-1]
-        self._episode_frames = len(opening)
+        actions = (_NOOP,) * noops + (_FIRE,) * (ATARI_ACTION_REPEAT * self._fire_on_reset)
+        if seed is None and self._remembers_games():
+            frame = self._play_opening(actions)
+        else:  # a seeded game must not depend on earlier ones
+            frame = self._open_from_power_on(actions)
+        self._held_action = actions[-1]
+        self._episode_frames = len(actions)
         self._lives = self._ale.lives()  # only now: some games hand out lives during the no-ops
-        return self._observe(earlier=None), self._info(life_lost=False)
+        return frame, self._info(life_lost=False)
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if not 0 <= action < len(self._actions):
@@ -149,6 +170,39 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
             self._choose_flavour(game, mode, difficulty)
         self._ale.act(_NOOP)  # snapshots are exact only once a frame has been played
         self._powered_on = self._ale.cloneState(include_rng=True)
+
+    def _open_from_power_on(self, actions: tuple[ale_py.Action, ...]) -> np.ndarray:
+        known = self._openings.known
+        if actions in known and not self.render_mode:  # a snapshot has no screen
+            self._ale.restoreState(known[actions].console)
+            return known[actions].frame.copy()
+        self._ale.restoreState(self._powered_on)
+        frame = self._play_opening(actions)
+        if len(known) < _MOST_OPENINGS:
+            known[actions] = Opening(self._ale.cloneState(include_rng=True), frame.copy())
+        return frame
+
+    def _play_opening(self, actions: tuple[ale_py.Action, ...]) -> np.ndarray:
+        self._ale.reset_game()
+        for action in actions:
+            if self._ale.game_over():
+                self._ale.reset_game()
+            self._ale.act(action)
+        return self._observe(earlier=None)
+
+    def _remembers_games(self) -> bool:
+        """Some games keep a part of the console's RAM through a reset, or seed themselves from its timer."""
+        if self._openings.game_remembers is None:
+            now, outcomes = self._ale.cloneState(include_rng=True), set()
+            self._ale.restoreState(self._powered_on)
+            for contents in [[], *np.random.default_rng(0).integers(256, size=(_TRIAL_RESETS, 128)).tolist()]:
+                for address, value in enumerate(contents):
+                    self._ale.setRAM(address, value)
+                self._ale.reset_game()
+                outcomes.add(self._ale.getRAM().tobytes() + self._ale.getScreen().tobytes())
+            self._ale.restoreState(now)
+            self._openings.game_remembers = len(outcomes) > 1
+        return self._openings.game_remembers
 
     def _choose_flavour(self, game: str, mode: int, difficulty: int) -> None:
         modes, difficulties = self._ale.getAvailableModes(), self._ale.getAvailableDifficulties()
