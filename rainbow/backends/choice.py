@@ -28,6 +28,7 @@ _OUTSIDE_THE_LEARNER = frozenset({
     "updates_per_period", "reset_period_updates", "reset_kept_share", "epsilon_schedule", "epsilon_hold_steps",
     "epsilon_stop_steps", "beta_end", "anneal_updates", "first_n_step", "first_discount", "epsilon_start",
     "schedule_steps", "repeat_share", "preset_kind", "preset_version", "log_info", "first_priority_exponent",
+    "auto_compile",
 })  # fmt: skip
 
 

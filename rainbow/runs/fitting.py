@@ -5,7 +5,7 @@ from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.files import Layer
 from rainbow.settings.presets import changes_by_kind
 
-FITTED = ("preset_kind", "history", "max_episode_frames")
+FITTED = ("preset_kind", "history", "num_envs", "max_episode_frames")
 _KINDS = ("image", "grid", "vector")  # the first that the observations hold decides
 _CAP_OF_ENDLESS_EPISODES, _CAP_OF_OTHERS = 1_000, 10_000  # steps
 _MOST_TRIAL_STEPS = 40_000  # more than a year in quarters of an hour
@@ -20,6 +20,8 @@ def fitted_settings(config: Config, source: EnvSource) -> Layer:
         layer["preset_kind"] = next(kind for kind in _KINDS if kind in source.task.kinds)
     if config.env and source.spaces.layout.stacked and config.memory == "none":
         layer["history"] = 1
+    if 1 <= config.most_envs < config.num_envs:  # the preset's count gives way to a short warm-up or a small replay
+        layer["num_envs"] = config.most_envs
     return layer
 
 

@@ -82,7 +82,7 @@ def new_config(source: EnvSource, *layers: Layer, begun_in: Iterable[Path] = ())
     If no preset is named, and a folder of `begun_in` holds a run from when `paper` was the default, it is `paper`.
     """
     if "preset" not in merge(*layers) and any(RunFolder(_checked_path(each)).took_paper_unasked() for each in begun_in):
-        layers = ({"preset": "paper"}, *layers)
+        layers = ({"preset": "paper", "preset_version": 1}, *layers)
     inherited = _inherited(merge(*layers))
     return to_config(fitted_settings(to_config(inherited, *layers), source), inherited, *layers)
 

@@ -15,7 +15,7 @@ class NetworkSettings:
 
     history: int = setting(4, "observations stacked into one input", "N", least=1, most=255)
     torso: str = part(
-        ("paper", "data-efficient", "small", "padded", "impala"),
+        ("paper", "data-efficient", "small", "padded", "impala", "light-impala"),
         "from an input to features; the built-in ones differ on images only",
         needs=[need.IMAGES_OR_OWN],
     )
@@ -87,6 +87,10 @@ class NetworkSettings:
     @property
     def quantile_count(self) -> int:
         return self.quantiles or _USUAL_QUANTILES
+
+    @property
+    def is_residual(self) -> bool:
+        return self.torso in ("impala", "light-impala")
 
     @property
     def own_parts(self) -> dict[str, str]:
@@ -172,8 +176,8 @@ class ReplaySettings:
     replay_capacity: int = setting(1_000_000, "size of the replay", "TRANSITIONS", least=1)
     replay_storage: str = setting(
         "auto",
-        "auto takes a GPU's memory if it has room, and compresses if raw frames would crowd RAM",
-        choices=("auto", "raw", "compressed", "device"),
+        "auto and compact take a GPU's memory if it has room; in RAM, auto compresses only if that is short",
+        choices=("auto", "compact", "raw", "compressed", "device"),
         resumable=True,
     )
     priority: bool = setting(True, "prioritized sampling; off: uniform")

@@ -1,4 +1,4 @@
-"""Every setting, with its default, limits and help text. The defaults are the `paper` preset.
+"""Every setting, with its default, limits and help text. The defaults are version 1 of the `paper` preset.
 
 The groups of the algorithm are in `algorithm`. Each package takes only its own group;
 `Config` is all the groups together.
@@ -136,6 +136,7 @@ class MachineSettings:
     workers: int = setting(-1, "emulator processes; 0: none; -1: by the cores free", "N", least=-1, resumable=True)
     fast_path: bool = setting(True, "the tuned CPU update or CUDA graphs; off: plain PyTorch", resumable=True)
     compile: bool = setting(False, "torch.compile the update and acting; starting takes a minute", resumable=True)
+    auto_compile: bool = setting(False, "compile on CUDA, if the run is long enough to repay it", resumable=True)
     deterministic: bool = setting(False, "use only repeatable CUDA kernels; a CPU always does", resumable=True)
     log_every: int = setting(1000, "time between lines of metrics", "STEPS", least=1, resumable=True)
     log_info: str = setting("", "numbers in the environment's info to log", "NAME", resumable=True)
@@ -176,6 +177,12 @@ class Config(
         """That the replay can come to hold. A last round overshoots, and each extended step may have been one."""
         extended_steps = max(0, self.steps - self.scheduled_steps)
         return min(self.replay_capacity, self.steps - extended_steps + (1 + extended_steps) * self.num_envs)
+
+    @property
+    def most_envs(self) -> int:
+        """That the warm-up and the replay have room for."""
+        steps = self.window_steps
+        return min(self.learning_starts // (steps + 1), self.replay_capacity // (2 * (self.history + steps)))
 
     @property
     def total_updates(self) -> int:

@@ -39,7 +39,7 @@ def ingredients(config: Config) -> list[str]:
     in_use = [name for name, value in off_default(values).items() if not is_code(str(value))]
     if config.head != "auto":  # which names itself, whatever its quantiles
         in_use = [name for name in in_use if name != "quantiles"]
-    torso = {"impala": ["impala"], "padded": ["padding"]}.get(config.torso, [])
+    torso = ["impala"] if config.is_residual else ["padding"] if config.torso == "padded" else []
     return [name for name, setting in _SETTINGS.items() if setting in in_use] + torso
 
 
@@ -50,7 +50,7 @@ def check_ingredients(config: Config) -> None:
         raise BadInput(f"{flag_name(name)} shapes a built-in torso, not {config.torso}; {_to_undo(name)}")
     if is_code(config.torso) and config.memory != "none":
         raise BadInput(f"memory shapes a built-in torso, not {config.torso}; use --memory none")
-    if config.spectral_norm and config.torso != "impala":
+    if config.spectral_norm and not config.is_residual:
         raise BadInput(
             f"spectral-norm is for residual convolutions, which only impala has; {_to_undo('spectral_norm')}"
         )

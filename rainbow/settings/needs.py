@@ -30,7 +30,7 @@ BUILT_IN_VECTORS = Need(
 )
 COPIES = Need(lambda config, task: config.num_envs == 1 or not task.one_copy, "an environment that can be open twice")
 PLAIN_CONVOLUTIONS = Need(
-    lambda config, _: config.torso != "impala" and ":" not in config.torso, "a built-in torso other than impala"
+    lambda config, _: not config.is_residual and ":" not in config.torso, "a built-in torso other than impala"
 )
 ATOMS = Need(lambda config, _: config.is_categorical, "a head with atoms: categorical or hl-gauss")
 QUANTILE_HEAD = Need(lambda config, _: config.has_quantiles, "--distributional, with iqn or qr-dqn")
@@ -51,4 +51,4 @@ EVALUATION = Need(lambda config, _: config.eval_episodes, "--eval-episodes above
 ADAM = Need(lambda config, _: config.optimizer == "adam", "--optimizer adam")
 SPR = Need(lambda config, _: config.auxiliary_loss == "spr", "--auxiliary-loss spr")
 SHIFT = Need(lambda config, _: config.augmentation in ("shift", "shift-intensity"), "--augmentation shift")
-CUDA = Need(lambda config, _: config.device not in ("cpu", "mps"), "a CUDA device")
+CUDA = Need(lambda config, _: not config.tf32 or config.device not in ("cpu", "mps"), "a CUDA device")

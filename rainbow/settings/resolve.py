@@ -102,6 +102,8 @@ def _override(chosen: Layer, layer: Layer) -> None:
         chosen.update(epsilon_decay_share=0.0)
     if layer.get("head", "auto") not in ("auto", "scalar"):
         chosen.update(distributional=True)
+    if "compile" in layer:
+        chosen.update(auto_compile=False)
     if layer.get("pal"):
         chosen.update(priority=False, distributional=False)
     if layer.get("env"):

@@ -7,10 +7,12 @@ from typing import Any
 from rainbow.settings.config import FIELDS, GROUPS, Config
 from rainbow.settings.files import toml_value
 
+_SINCE_FORMAT_2 = {"auto_compile"}
+
 
 def is_whole(layer: Mapping[str, Any]) -> bool:
     """Whether these are all of a run's settings, and not a person's choice of a few."""
-    return layer.keys() >= FIELDS.keys()
+    return layer.keys() >= FIELDS.keys() - _SINCE_FORMAT_2
 
 
 def to_toml(config: Config) -> str:

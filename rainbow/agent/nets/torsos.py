@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from rainbow.agent.nets.impala import impala
+from rainbow.agent.nets.impala import impala, light_impala
 from rainbow.agent.nets.initial_weights import rescale
 from rainbow.agent.nets.inputs import InputShape, each_input
 from rainbow.agent.nets.layers import AdaptiveMaxPool, Convolution, Dense
@@ -121,8 +121,8 @@ def _encoder(settings: NetworkSettings, reads: Input, generator: torch.Generator
 
 
 def _image_torso(shape: tuple[int, ...], settings: NetworkSettings, generator: torch.Generator) -> Torso:
-    if settings.torso == "impala":
-        stages, feature_shape = impala(shape, settings, generator)
+    if settings.is_residual:
+        stages, feature_shape = (impala if settings.torso == "impala" else light_impala)(shape, settings, generator)
         torso = Torso(ReluLayers([stages]), feature_shape)
     else:
         plan = [each._replace(channels=each.channels * settings.torso_width) for each in CONVOLUTIONS[settings.torso]]
