@@ -21,7 +21,7 @@ from rainbow.errors import BadInput, DamagedFile
 
 FORMAT_VERSIONS = {
     "policy": 2,
-    "checkpoint": 2,
+    "checkpoint": 3,
     "frames": 1,
     "replay": 1,
     "run": 2,

@@ -91,6 +91,10 @@ class Layout:
     def frame_dtype(self) -> np.dtype:
         return np.dtype(np.uint8 if self.is_packed else self.inputs[0].dtype)
 
+    def fill_caches(self) -> None:
+        """On Python 3.11 a cached property takes a lock when it is first read, which torch's compiler cannot follow."""
+        _ = self.is_dict, self.is_packed, self.record, self.frame_dtype
+
     def check_size(self, history: int) -> None:
         values = history * sum(math.prod(each.shape) for each in self.inputs)
         if values > _MOST_STACK_VALUES:

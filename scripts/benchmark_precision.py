@@ -35,7 +35,7 @@ def seconds_an_update(preset, device, options):
     for _ in range(options.turns + 1):
         for name, learner in learners.items():
             started = perf_counter()
-            PlainBackend(learner).start_update(*batch)()
+            PlainBackend(learner).update(*batch)
             times[name].append(perf_counter() - started)
     return {name: round(median(each[1:]), 4) for name, each in times.items()}
 

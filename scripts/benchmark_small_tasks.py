@@ -147,13 +147,13 @@ def steps_per_second(env_id):
     """Of `auto` on each CPU backend. They take turns, just after warm-up."""
     with ExitStack() as resources:
         trainers = [start_auto(env_id, resources, fast_path=each) for each in (True, False)]
-        seconds = {trainer.backend.name: 0.0 for trainer in trainers}
+        seconds = {trainer.engine.backend.name: 0.0 for trainer in trainers}
         for turn in range(6):
             for trainer in trainers:
                 started = time.process_time()
                 while trainer.step < trainer.config.learning_starts + turn * TIMED_STEPS // 5:
                     trainer.play_round()
-                seconds[trainer.backend.name] += time.process_time() - started if turn else 0
+                seconds[trainer.engine.backend.name] += time.process_time() - started if turn else 0
     return {name: round(TIMED_STEPS / each) for name, each in seconds.items()}
 
 

@@ -90,7 +90,7 @@ def profile(config, steps):
     spent = Counter()
     with ExitStack() as resources:
         trainer = start_trainer(config, resources)
-        backend, play = trainer.backend, our_contender(trainer)
+        backend, play = trainer.engine.backend, our_contender(trainer)
         play(config.learning_starts + 40 * config.update_period_steps)
         for method, stage in LEARNER_STAGES.items():
             time_calls(backend, method, spent, stage)

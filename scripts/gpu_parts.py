@@ -89,7 +89,7 @@ def graph_against_eager(device, folder):
         start, generator, losses = _weights(backends[0]), np.random.default_rng(0), []
         for _ in range(20):
             batch = dummy_batch(backends[0].learner.online, configs[0].batch_size, 0, generator)
-            losses.append([backend.start_update(*batch)().loss for backend in backends])
+            losses.append([backend.update(*batch).loss for backend in backends])
         graphs, eager = map(_weights, backends)
         return {
             "backends": [backend.name for backend in backends],
@@ -209,7 +209,7 @@ def _speed(settings):
             trainer.play_round()
         rounds = statistics.median(measuring.rounds_per_second(trainer, 0.3) for _ in range(5))
         return {
-            "backend": trainer.backend.name,
+            "backend": trainer.engine.backend.name,
             "compiled": trainer.learner.is_compiled,
             "steps_per_second": round(rounds * config.num_envs),
             "microseconds_a_round": measuring.round_by_stage(trainer, 0.5),

@@ -97,9 +97,9 @@ def round_by_stage(trainer, seconds):
     """The host's microseconds in each stage of a round, its waits for the device and the emulators included."""
     spent = Counter()
     for owner, method, stage in (
-        (trainer.backend, "act", "acting"),
+        (trainer.engine.backend, "act", "acting"),
         (trainer.memory, "sample_into", "sampling"),
-        (trainer.backend, "start_update", "starting updates"),
+        (trainer.engine.backend, "update", "starting updates"),
         (trainer, "_finish_updates", "waiting for updates, and priorities"),
         (trainer.envs, "send", "emulators"),
         (trainer.envs, "collect", "emulators"),

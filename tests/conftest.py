@@ -7,7 +7,8 @@ import torch
 
 import rainbow
 from rainbow.cli.main import main
-from rainbow.training.planning import timing
+from rainbow.training.planning import plan, timing
+from tests.backends.fake_graphs import FakeCuda
 from tests.runs import TINY
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
@@ -56,3 +57,20 @@ def refusal(capsys):
         return line
 
     return run
+
+
+@pytest.fixture
+def fake_cuda(monkeypatch):
+    gc.freeze()  # each capture collects garbage, which is slow if it has to search all that the suite has imported
+    yield FakeCuda(monkeypatch)
+    gc.unfreeze()
+
+
+@pytest.fixture
+def as_on_a_gpu(fake_cuda, monkeypatch):
+    """Runs on the CPU take the backend, the engine and the frame store that a GPU's would."""
+    choose, estimate = plan.choose_backend, plan.estimate
+    monkeypatch.setattr(
+        plan, "choose_backend", lambda config, layout, _, hazard: choose(config, layout, torch.device("cuda"), hazard)
+    )
+    monkeypatch.setattr(plan, "estimate", lambda *arguments: estimate(*arguments)._replace(storage="device"))

@@ -64,8 +64,8 @@ def for_actions(outputs: Tensor, actions: Tensor) -> Tensor:
     return outputs.gather(1, actions[:, None, None].expand(-1, 1, outputs.shape[2])).squeeze(1)
 
 
-def best_actions(network: Network, stacks: Tensor, noise: Tensor | None) -> Tensor:
-    return network.best_actions(network(stacks, noise), network.layout.allowed(stacks))
+def best_actions(network: Network, stacks: Tensor, noise: Tensor | None, precision: str = "float32") -> Tensor:
+    return network.best_actions(network(stacks, noise, precision), network.layout.allowed(stacks))
 
 
 class UpdateResult(NamedTuple, Generic[Vector, Number]):
@@ -95,6 +95,7 @@ class Learner:
         self.extras, self.target_rule, self.optimiser = extras, target_rule, optimiser
         self.noise, self.seeding, self.settings, self.device = noise, seeding, settings, network.device
         self.updates = self.target_copied_at = 0
+        self.acting_precision = "float32"
         # A backend may put compiled versions in the place of these two.
         self.compute_loss: Callable[..., Loss] = rainbow_loss
         self.compute_actions: Callable[..., Tensor] = best_actions
@@ -106,21 +107,36 @@ class Learner:
     @torch.no_grad()
     def greedy_actions(self, stacks: Tensor) -> Tensor:
         """argmaxₐ Q(s, a) for each stack. The noise does the exploring."""
-        return self.compute_actions(self.acting, stacks, self.noise.normals[ONLINE])
+        return self.compute_actions(self.acting, stacks, self.noise.normals[ONLINE], self.acting_precision)
 
     def update(self, gradient_step: Callable[[], Result]) -> Result:
         """One update, in the order of every backend. `gradient_step` is the method below, or a faster equal of it."""
         with self.seeding.next():
             result = gradient_step()
-        self.updates += 1
-        if self.updates - self.target_copied_at >= self.settings.target_period_updates:
-            move_toward(self.target, self.online, self.settings.target_rate)  # θ′ ← θ, at a rate of 1
-            self.target_copied_at = self.updates
+        if self.count_update():
+            self.move_target()
         self.noise.redraw()
         return result
 
+    def count_update(self) -> bool:
+        """Whether the target network moves after it."""
+        self.updates += 1
+        if self.updates - self.target_copied_at >= self.settings.target_period_updates:
+            self.target_copied_at = self.updates
+        return self.target_copied_at == self.updates
+
+    def move_target(self) -> None:
+        move_toward(self.target, self.online, self.settings.target_rate)  # θ′ ← θ, at a rate of 1
+
     def gradient_step(self, batch: TensorBatch, lr_scale: float | Tensor = 1.0) -> UpdateResult[Tensor, Tensor]:
-        """Down the gradient of meanᵢ wᵢ × lossᵢ, where w are the importance weights. Nothing is read back."""
+        """Nothing is read back from the device."""
+        result = self.find_gradients(batch)
+        with torch.no_grad():
+            self.optimiser.step(lr_scale, (result.gradient_norm / self.settings.max_gradient_norm).clamp(min=1))
+        return result
+
+    def find_gradients(self, batch: TensorBatch) -> UpdateResult[Tensor, Tensor]:
+        """Of meanᵢ wᵢ × lossᵢ, where w are the importance weights."""
         parameters = list(self.optimiser.parameters.values())
         for parameter in parameters:
             parameter.grad = None
@@ -130,7 +146,6 @@ class Learner:
             loss.per_sample.backward(shares)
         with torch.no_grad():
             norm = torch.nn.utils.get_total_norm([each.grad for each in parameters if each.grad is not None])
-            self.optimiser.step(lr_scale, (norm / self.settings.max_gradient_norm).clamp(min=1))
         return UpdateResult(loss.priorities, loss.per_sample.detach() @ shares, norm, loss.metrics)
 
     def networks(self) -> Networks:

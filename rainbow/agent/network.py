@@ -25,6 +25,14 @@ def _dense(inputs: int, outputs: int, settings: NetworkSettings, generator: torc
     return Dense(inputs, outputs, generator, settings.noise_sigma if settings.noisy else None, noise_start)
 
 
+def _features(torso: nn.Module, inputs: Inputs, precision: str, device: torch.device) -> Tensor:
+    """A torso has most of the arithmetic, and all after it stays in float32."""
+    if precision == "float32":
+        return torso(inputs)
+    with bfloat16(device):
+        return torso(inputs).float()
+
+
 class Stream(nn.Module):
     def __init__(self, inputs: int, outputs: int, settings: NetworkSettings, generator: torch.Generator, start: int):
         super().__init__()
@@ -110,13 +118,13 @@ class Network(nn.Module):
     def _hidden_layers(self) -> list[Dense]:
         return [self.shared] if self.shared else [each.hidden for each in self._streams if isinstance(each, Stream)]
 
-    def forward(self, stacks: Tensor, noise: Tensor | None = None) -> Tensor:
+    def forward(self, stacks: Tensor, noise: Tensor | None = None, precision: str = "float32") -> Tensor:
         """[batch, history, *frame_shape], as stored → [batch, actions, outputs]
 
         `noise` is [noise_length] standard normals; without it the noise is off.
         """
         factors = None if noise is None else noise_factors(noise)
-        return self.head(self.torso(self.scale(stacks)), factors)
+        return self.head(_features(self.torso, self.scale(stacks), precision, self.device), factors)
 
     def scale(self, stacks: Tensor) -> Inputs:
         """Stacks as the torso takes them: float32 [batch, *input_shape], with images in [0, 1]."""
@@ -178,11 +186,8 @@ class Networks(NamedTuple):
     precision: str
 
     def features(self, torso: nn.Module, inputs: Inputs) -> Tensor:
-        """A torso's pass in an update. It has most of the arithmetic, and all after it stays in float32."""
-        if self.precision == "float32":
-            return torso(inputs)
-        with bfloat16(self.online.device):
-            return torso(inputs).float()
+        """A torso's pass in an update."""
+        return _features(torso, inputs, self.precision, self.online.device)
 
     def in_head_units(self, returns: Tensor, discounts: Tensor) -> tuple[Tensor, Tensor]:
         online, target = self.online.value_scale, self.target.value_scale

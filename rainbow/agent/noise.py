@@ -28,6 +28,12 @@ class Noise:
         self._upcoming = self._draw_into(torch.empty_like(self.normals), self.draws + 1)
         return self._upcoming
 
+    def draw_ahead(self, out: Tensor) -> None:
+        """What len(out) redraws give. They are counted, and the caller puts each into `normals` in its turn."""
+        for normals in out:
+            self.draws += 1
+            self._draw_into(normals, self.draws)
+
     def go_to(self, draws: int) -> None:
         self.draws, self._upcoming = draws, None
         self._draw_into(self.normals, draws)

@@ -29,11 +29,13 @@ def move_toward(module: nn.Module, leader: nn.Module, share: float) -> None:
         return
     # By address, as a tensor that two layers share must move only once.
     pairs = zip(module.state_dict().values(), leader.state_dict().values(), strict=True)
+    floats = []
     for tensor, goal in {tensor.data_ptr(): (tensor, goal) for tensor, goal in pairs}.values():
         if tensor.is_floating_point():
-            tensor.lerp_(goal, share)
+            floats.append((tensor, goal))
         else:
             tensor.copy_(goal)
+    torch._foreach_lerp_(*zip(*floats, strict=True), share)  # type: ignore[call-overload]  # one kernel on a GPU
 
 
 def check_shapes(arrays: Arrays, tensors: Mapping[str, Tensor], mismatch: str) -> None:

@@ -6,13 +6,8 @@ from typing import NamedTuple
 
 import torch
 
-from rainbow.agent.learner import Learner
 from rainbow.backends.cpu import backend as fast_cpu
 from rainbow.backends.cuda import backend as cuda
-from rainbow.backends.cuda.device_frames import DeviceFrames
-from rainbow.backends.plain import PlainBackend
-from rainbow.backends.protocol import Backend
-from rainbow.backends.torch_compile import compile_learner
 from rainbow.layout import Layout
 from rainbow.settings.config import PARTS, Config, EnvSettings, EvaluationSettings, off_default
 from rainbow.settings.parts import is_code
@@ -37,16 +32,20 @@ class BackendChoice(NamedTuple):
     reason: str
 
 
-def not_implemented(config: Config, implemented: Collection[str]) -> list[str]:
-    """What rules a fast backend out: a user's own parts, and each setting off its default that it does not list."""
+def not_implemented(config: Config, implemented: Collection[str], takes_code: bool = False) -> list[str]:
+    """What rules a fast backend out: each setting off its default that it does not list, and a user's own parts."""
     return [
         name
         for name, value in off_default(asdict(config)).items()
-        if (name in PARTS and is_code(value)) or not (name in implemented or name in _OUTSIDE_THE_LEARNER)
+        if (name in PARTS and is_code(value) and not takes_code)
+        or not (name in implemented or name in _OUTSIDE_THE_LEARNER)
     ]
 
 
-def choose_backend(config: Config, layout: Layout, device: torch.device) -> BackendChoice:
+def choose_backend(
+    config: Config, layout: Layout, device: torch.device, graph_hazard: Callable[[], str]
+) -> BackendChoice:
+    """`graph_hazard` says what in a user's parts rules graphs out. It is asked only if nothing else does."""
     if device.type == "cuda":
         fast, slow, implemented = "cuda-graphs", "cuda-eager", cuda.IMPLEMENTED
     elif device.type == "cpu":
@@ -55,27 +54,11 @@ def choose_backend(config: Config, layout: Layout, device: torch.device) -> Back
         return BackendChoice("plain", f"there is no fast backend for {device.type}")
     if not config.fast_path:
         return BackendChoice(slow, "--no-fast-path asks for it")
-    if missing := not_implemented(config, {*implemented, "fast_path"}):
+    if missing := not_implemented(config, {*implemented, "fast_path"}, takes_code=device.type == "cuda"):
         flags = ", ".join(as_flag(name, getattr(config, name)) for name in missing)
         return BackendChoice(slow, f"{fast} does not implement {flags}")
-    return BackendChoice(fast, "it implements every setting in use")
-
-
-def build_backend(
-    config: Config,
-    learner: Learner,
-    frames: DeviceFrames | None = None,
-    has_free_core: Callable[[], bool] = lambda: True,
-) -> Backend:
-    """Call this inside `torch_set_up`, whose threads the backend shares out."""
-    name = choose_backend(config, learner.online.layout, learner.device).name
-    if name == "fast-cpu":
-        threads = torch.get_num_threads()
-        torch.set_num_threads(fast_cpu.torch_threads_per_half(threads))
-        return fast_cpu.FastCpuBackend(learner, config.num_envs, threads, has_free_core)
-    backend = PlainBackend(learner) if name == "plain" else cuda.CudaBackend(learner, config.num_envs, frames)
-    if config.compile:
-        compile_learner(backend, config.num_envs)
-    if isinstance(backend, cuda.CudaBackend) and name == "cuda-graphs":
-        backend.switch_to_graphs()
-    return backend
+    if not any(is_code(getattr(config, name)) for name in PARTS):
+        return BackendChoice(fast, "it implements every setting in use")
+    if hazard := graph_hazard():
+        return BackendChoice(slow, f"your code cannot run in a graph: {hazard}")
+    return BackendChoice(fast, "traces of your code show nothing that a graph would miss")

@@ -36,14 +36,14 @@ def find_device(name: str) -> torch.device:
 
 def check_precision(precision: str, device: torch.device) -> None:
     """Hardware with no bfloat16 products of its own emulates them, which is slower than float32."""
-    if precision == "bf16" and not _multiplies_bfloat16(device):
+    if precision == "bf16" and not multiplies_bfloat16(device):
         raise BadInput(
             f"--precision bf16 would be slower than float32 on this {describe_device(device)}: it needs a CPU with "
             "AMX or AVX-512 BF16, or an NVIDIA GPU of compute capability 8 or more"
         )
 
 
-def _multiplies_bfloat16(device: torch.device) -> bool:
+def multiplies_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device)[0] >= 8
     return device.type == "cpu" and bool(get_host_cpu_features().get("avx512bf16"))  # every CPU with AMX has it

@@ -1,6 +1,5 @@
-"""What the trainer asks of a backend: to run a learner on the replay's NumPy arrays."""
+"""What an engine asks of a backend: to run a learner on the replay's NumPy arrays."""
 
-from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -9,21 +8,17 @@ from rainbow.agent.learner import Learner, UpdateResult
 from rainbow.archive import State
 from rainbow.replay.memory import Batch, Future
 
-PendingUpdate = Callable[[], UpdateResult[np.ndarray, float]]  # call it to wait for the result
-
 
 class Backend(Protocol):
     name: str  # as in run.json
-    runs_ahead: bool  # whether `start_update` returns while the device is still at work
     learner: Learner  # to read. Change it only through the backend, which may keep things derived from its tensors
 
     def act(self, stacks: np.ndarray) -> np.ndarray:
         """The best action for each stack, under the current noise."""
 
-    def stack_buffer(self) -> np.ndarray | None:
-        """An array for the replay to gather the next batch's stacks into, if that saves a copy."""
-
-    def start_update(self, batch: Batch, future: Future | None = None, lr_scale: float = 1.0) -> PendingUpdate:
+    def update(
+        self, batch: Batch, future: Future | None = None, lr_scale: float = 1.0
+    ) -> UpdateResult[np.ndarray, float]:
         """`Learner.update`, with the learning rate multiplied by `lr_scale`."""
 
     def redraw_noise(self) -> None: ...

@@ -12,6 +12,8 @@ def compile_learner(backend: PlainBackend, num_envs: int) -> None:
     learner = backend.learner
 
     def switch_on() -> None:
+        for network in (learner.online, learner.target):
+            network.layout.fill_caches()
         options: dict = {"fallback_random": True}  # dropout draws what it would draw eagerly
         learner.compute_loss = torch.compile(rainbow_loss, dynamic=False, options=options)
         learner.compute_actions = torch.compile(best_actions, dynamic=False, options=options)
@@ -19,4 +21,6 @@ def compile_learner(backend: PlainBackend, num_envs: int) -> None:
     def switch_off() -> None:
         learner.compute_loss, learner.compute_actions = rainbow_loss, best_actions
 
-    switch_with_self_check(backend, num_envs, switch_on, switch_off, "torch.compile", "--no-compile")
+    switch_with_self_check(
+        backend, num_envs, switch_on, switch_off, "torch.compile", "--no-compile", rounds_otherwise=True
+    )

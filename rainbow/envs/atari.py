@@ -13,7 +13,7 @@ from rainbow.settings.config import ATARI_ACTION_REPEAT, EnvSettings
 from rainbow.settings.games import find_game, implied_sticky_actions, rom_path
 
 _NOOP, _FIRE = ale_py.Action.NOOP, ale_py.Action.FIRE
-_TRIAL_RESETS = 8
+_TRIAL_RESETS, _RAM_BYTES = 8, 128
 _MOST_OPENINGS = 256
 
 
@@ -195,7 +195,8 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         if self._openings.game_remembers is None:
             now, outcomes = self._ale.cloneState(include_rng=True), set()
             self._ale.restoreState(self._powered_on)
-            for contents in [[], *np.random.default_rng(0).integers(256, size=(_TRIAL_RESETS, 128)).tolist()]:
+            generator = np.random.default_rng(0)
+            for contents in [b"", *(generator.bytes(_RAM_BYTES) for _ in range(_TRIAL_RESETS))]:
                 for address, value in enumerate(contents):
                     self._ale.setRAM(address, value)
                 self._ale.reset_game()

@@ -22,6 +22,7 @@ def table_dtype(spaces: Spaces, info_names: tuple[str, ...] = ()) -> np.dtype:
             ("terminated", np.bool_),
             ("truncated", np.bool_),
             ("life_lost", np.bool_),
+            ("cut", np.bool_),  # asks for the episode to be truncated; after the step, whether that is what ended it
             ("info", np.float64, (len(info_names),)),  # NaN where the step's info has no such number
             ("frame", *frame),
             ("final_frame", *frame),
@@ -44,11 +45,13 @@ class EnvGroup:
             self._start_episode(row, seeds[row])
 
     def step(self) -> None:
-        table, actions = self._table, self._table["action"].tolist()
+        table, actions, cuts = self._table, self._table["action"].tolist(), self._table["cut"].tolist()
         for row, env in self.envs.items():
             if (action := actions[row]) == IDLE:
                 continue
             frame, reward, terminated, truncated, info = env.step(action)
+            is_cut = cuts[row] and not (terminated or truncated)
+            truncated = truncated or is_cut
             self._scores[row] += info.get("bare_reward", reward)
             figures = (
                 action,
@@ -58,6 +61,7 @@ class EnvGroup:
                 terminated,
                 truncated,
                 info["life_lost"],
+                is_cut,
             )
             self._figures[row] = figures
             if self._info_names:

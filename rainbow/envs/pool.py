@@ -1,4 +1,4 @@
-"""Many environments stepped together, here or in worker processes, with the frame stacks that a policy sees."""
+"""Many environments stepped together, here or in worker processes."""
 
 import mmap
 import os
@@ -8,31 +8,21 @@ from typing import IO, Any
 
 import numpy as np
 
-from rainbow.envs.group import EnvGroup, table_dtype
+from rainbow.envs.group import IDLE, EnvGroup, table_dtype
 from rainbow.envs.source import EnvSource
 from rainbow.envs.worker import Worker
 
 
 class EnvPool:
-    """`stacks` is [count, history, *frame_shape], oldest frame first, with zeros before the start of an episode.
-
-    Each environment has its own generator, so the number of workers changes nothing but the speed.
-    """
+    """Each environment has its own generator, so the number of workers changes nothing but the speed."""
 
     def __init__(
-        self,
-        source: EnvSource,
-        count: int,
-        history: int,
-        workers: int = 0,
-        render: bool = False,
-        info_names: tuple[str, ...] = (),
+        self, source: EnvSource, count: int, workers: int = 0, render: bool = False, info_names: tuple[str, ...] = ()
     ) -> None:
-        spaces = source.spaces
-        dtype = table_dtype(spaces, info_names)
-        self.stacks = np.zeros((count, history, *spaces.frame_shape), spaces.frame_dtype)
+        dtype = table_dtype(source.spaces, info_names)
         self._local: EnvGroup | None = None
         self._workers: list[Worker] = []
+        self._stepping: list[Worker] = []
         if workers := min(workers, count):
             with _anonymous_file() as file:
                 file.truncate(count * dtype.itemsize)
@@ -43,37 +33,34 @@ class EnvPool:
         else:
             self._table = np.zeros(count, dtype)
             self._local = EnvGroup(source, self._table, range(count), render, info_names)
+        self.frames = self._table["frame"]  # each one's newest, until the next `send`
 
     def reset(self, seeds: dict[int, int]) -> None:
         """Start a new episode in each of these rows, from its seed."""
         self._call("reset", seeds)
-        rows = list(seeds)
-        self.stacks[rows] = 0
-        self.stacks[rows, -1] = self._table["frame"][rows]
 
-    def send(self, actions: np.ndarray) -> None:
-        """Start a step. Workers play it while the caller does something else."""
-        self._table["action"] = actions
-        for worker in self._workers:
+    def send(self, actions: np.ndarray, cuts: np.ndarray | bool = False) -> None:
+        """Start a step, which cuts the episode off where `cuts` says. Workers play it while the caller goes on."""
+        self._table["action"], self._table["cut"] = actions, cuts
+        self._stepping = self._workers
+        if self._workers and IDLE in actions:  # as near the end of an evaluation
+            busy = np.unique(np.flatnonzero(actions != IDLE) % len(self._workers))
+            self._stepping = [self._workers[index] for index in busy]
+        for worker in self._stepping:
             worker.send("step")
 
     def busy_workers(self) -> int:
         """Between `send` and `collect`: how many have not finished the step."""
-        if not self._workers:
+        if not self._stepping:
             return 0
-        return len(self._workers) - len(wait([worker.connection for worker in self._workers], timeout=0))
+        return len(self._stepping) - len(wait([worker.connection for worker in self._stepping], timeout=0))
 
     def collect(self) -> np.ndarray:
-        """Finish the step and move the stacks on. The result, rows of `table_dtype`, holds until the next `send`."""
+        """Finish the step. The result, rows of `table_dtype`, holds until the next `send`."""
         if self._local:
             self._local.step()
-        for worker in self._workers:
+        for worker in self._stepping:
             worker.receive()
-        # One move for all. What it brings from the next environment into each newest frame is replaced below.
-        values, frame_size = self.stacks.reshape(-1), self.stacks[0, 0].size
-        values[:-frame_size] = values[frame_size:]
-        self.stacks[self._table["terminated"] | self._table["truncated"]] = 0
-        self.stacks[:, -1] = self._table["frame"]
         return self._table
 
     def score_so_far(self) -> float | None:
@@ -89,11 +76,10 @@ class EnvPool:
 
     def state_dict(self) -> dict[str, Any]:
         episodes = {row: state for reply in self._call("save") for row, state in reply.items()}
-        return {"games": [episodes[row] for row in sorted(episodes)], "stacks": self.stacks.copy()}
+        return {"games": [episodes[row] for row in sorted(episodes)]}
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
         """Continue the saved episodes, or return the reason why they need a `reset`."""
-        self.stacks[:] = state["stacks"]
         reasons = [reason for reply in self._call("restore", state["games"]) for reason in reply.values()]
         return next(filter(None, reasons), None)
 
@@ -102,7 +88,7 @@ class EnvPool:
             self._local.close()
         for worker in self._workers:
             worker.close()
-        self._local, self._workers = None, []
+        self._local, self._workers, self._stepping = None, [], []
 
     def _call(self, command: str, *arguments: Any) -> list[Any]:
         if self._local:

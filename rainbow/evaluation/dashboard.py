@@ -9,7 +9,7 @@ import torch
 
 from rainbow.agent.nets.inputs import unpack
 from rainbow.agent.policy import Policy
-from rainbow.envs.pool import EnvPool
+from rainbow.envs.stacks import StackedPool
 from rainbow.runs.scoring import score_text
 
 Colour = tuple[int, int, int]
@@ -50,7 +50,7 @@ class Dashboard:
         self._values: deque[float] = deque(maxlen=_CURVE_STEPS)
         self._extremes: deque[tuple[float, float]] = deque(maxlen=_CURVE_STEPS)  # of each step's quantiles
 
-    def observe(self, pool: EnvPool) -> None:
+    def observe(self, pool: StackedPool) -> None:
         """Of the pool's first environment."""
         network, stack = self._policy.network, pool.stacks[:1].copy()
         outputs = self._policy.outputs(stack)[0]

@@ -2,19 +2,22 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 import numpy as np
+import torch
 
 from rainbow.agent.policy import Policy
 from rainbow.agent.seeding import Seeding
+from rainbow.backends.cuda.playing import acting_graph
 from rainbow.envs.group import IDLE
-from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
+from rainbow.envs.stacks import StackedPool
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
 
-_MOST_GAMES_AT_ONCE = 16
+_MOST_GAMES_AT_ONCE, _MOST_GAMES_ON_A_GPU = 16, 128
 _MOST_COPIES_OF_AN_ENV = 4  # a user's simulator may be heavy
 _SECONDS_BETWEEN_LINES = 30  # a policy that stalls plays for minutes, which would look like a hang
 
@@ -25,13 +28,35 @@ def _how_far(protocol: Protocol, episodes: int, frames: int) -> str:
     return f"evaluating: {episodes} of {protocol.episodes} game(s) finished, {frames:,} frames played"
 
 
-def episodes_at_once(source: EnvSource, protocol: Protocol) -> int:
+def acts_on_a_gpu(device: torch.device) -> bool:
+    return device.type == "cuda"
+
+
+def episodes_at_once(source: EnvSource, protocol: Protocol, device: torch.device) -> int:
     if source.spaces.one_copy:
         return 1
     # Under a budget, few enough that the episodes still in play when it runs out cannot much more than double it.
     wanted = protocol.frame_budget // source.settings.max_episode_frames
-    most = _MOST_GAMES_AT_ONCE if source.settings.game else _MOST_COPIES_OF_AN_ENV
+    most_games = _MOST_GAMES_ON_A_GPU if acts_on_a_gpu(device) else _MOST_GAMES_AT_ONCE
+    most = most_games if source.settings.game else _MOST_COPIES_OF_AN_ENV
     return max(1, min(most, wanted if protocol.frame_budget else protocol.episodes))
+
+
+def _greedy_play(policy: Policy, protocol: Protocol, stacks: np.ndarray) -> Callable[[list[int]], np.ndarray]:
+    """From some rows of `stacks`, as they then stand, to their best actions."""
+    own_parts = policy.header.network.own_parts  # which may draw numbers even in eval mode
+    if acts_on_a_gpu(policy.device) and not (own_parts or protocol.noise):
+        with suppress(RuntimeError):  # no graph can be made here
+            graph = acting_graph(policy.network, stacks)
+            return lambda rows: graph(stacks)[rows]
+    noise_generator = np.random.default_rng(derive_seed(protocol.seed, "noise")) if protocol.noise else None
+    seeding = Seeding(derive_seed(protocol.seed, "torso") if own_parts else None, policy.device)
+
+    def choose(rows: list[int]) -> np.ndarray:
+        with seeding.next():
+            return policy.choose(stacks[rows], noise_generator)
+
+    return choose
 
 
 class Evaluator:
@@ -39,16 +64,14 @@ class Evaluator:
 
     def __init__(self, source: EnvSource, say: Callable[[str], None], workers: int = 0, render: bool = False) -> None:
         self._source, self._say, self._workers, self._render = source, say, workers, render
-        self._pool: EnvPool | None = None
+        self._pool: StackedPool | None = None
 
     def evaluate(
-        self, policy: Policy, protocol: Protocol, before_step: Callable[[EnvPool], None] | None = None
+        self, policy: Policy, protocol: Protocol, before_step: Callable[[StackedPool], None] | None = None
     ) -> Record:
-        rows, spaces = 1 if self._render else episodes_at_once(self._source, protocol), self._source.spaces
-        pool = self._pool_with(rows, policy.header.network.history)
-        noise_generator = np.random.default_rng(derive_seed(protocol.seed, "noise"))
-        own_parts = policy.header.network.own_parts  # which may draw numbers even in eval mode
-        seeding = Seeding(derive_seed(protocol.seed, "torso") if own_parts else None, policy.device)
+        rows = 1 if self._render else episodes_at_once(self._source, protocol, policy.device)
+        pool, spaces = self._pool_with(rows, policy.header.network.history), self._source.spaces
+        choose = _greedy_play(policy, protocol, pool.stacks[:rows])
         playing: dict[int, tuple[int, np.random.Generator]] = {}  # row → the episode's number and its ε generator
         finished: dict[int, tuple[float, bool]] = {}  # episode's number → score, and whether the cap cut it
         frames = np.zeros(rows, int)
@@ -69,10 +92,8 @@ class Evaluator:
                 said_at = time.monotonic()
             if before_step:
                 before_step(pool)
-            actions, stacks = np.full(len(pool.stacks), IDLE), pool.stacks[list(playing)]
-            with seeding.next():
-                greedy = policy.choose(stacks, noise_generator if protocol.noise else None)
-            for (row, (_, generator)), action in zip(playing.items(), greedy, strict=True):
+            actions = np.full(len(pool.stacks), IDLE)
+            for (row, (_, generator)), action in zip(playing.items(), choose(list(playing)), strict=True):
                 if generator.random() < protocol.epsilon:
                     action = spaces.layout.random_action(pool.stacks[row], spaces.action_count, generator)
                 actions[row] = action
@@ -91,8 +112,8 @@ class Evaluator:
             self._pool.close()
             self._pool = None
 
-    def _pool_with(self, rows: int, history: int) -> EnvPool:
+    def _pool_with(self, rows: int, history: int) -> StackedPool:
         if self._pool is None or len(self._pool.stacks) < rows:  # kept, as loading a ROM costs hundreds of steps
             self.close()
-            self._pool = EnvPool(self._source, rows, history, self._workers, self._render)
+            self._pool = StackedPool(self._source, rows, history, self._workers, self._render)
         return self._pool

@@ -11,9 +11,9 @@ import torch
 
 from rainbow.agent.policy_file import PolicyFile
 from rainbow.backends.devices import torch_set_up
-from rainbow.envs.pool import EnvPool
 from rainbow.envs.process import Child, pickle_code
 from rainbow.envs.source import EnvSource
+from rainbow.envs.stacks import StackedPool
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.evaluation.protocol import Protocol
 from rainbow.evaluation.snapshots import to_policy
@@ -76,7 +76,7 @@ class EvaluationProcesses:
 
 
 def _serve(code: bytes, device: torch.device, deterministic: bool, connection: Connection) -> None:
-    def end_if_hung_up(_: EnvPool) -> None:
+    def end_if_hung_up(_: StackedPool) -> None:
         if connection.poll():  # the parent sends nothing during an evaluation
             raise EOFError
 

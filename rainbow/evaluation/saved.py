@@ -102,7 +102,8 @@ def evaluate(
     source, protocol = warned_source(asked, header, run), asked.protocol(header.eval_epsilon, header.eval_noise)
     cores = given.get("threads") or machine.default_threads()
     workers = cores if cores > 1 and source.settings.game and not video and os.name == "posix" else 0
-    evaluation = play(policy, source, protocol, asked, say, workers, Path(video) if video else None, distributions)
+    emulators = workers and (given.get("threads") or machine.available_cores())  # there is one for each game at most
+    evaluation = play(policy, source, protocol, asked, say, emulators, Path(video) if video else None, distributions)
     return _beside_baselines(evaluation, source, protocol, say, max(1, workers) if baselines else 0)
 
 

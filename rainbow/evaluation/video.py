@@ -12,8 +12,8 @@ from PIL import GifImagePlugin, Image
 
 from rainbow.agent.policy import Policy
 from rainbow.archive import check_destination, replacing
-from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
+from rainbow.envs.stacks import StackedPool
 from rainbow.errors import BadInput
 from rainbow.evaluation.dashboard import Dashboard, enlarged
 
@@ -29,7 +29,7 @@ _SKIPPED_HEADERS = {".webm": bytes([0xEC, 0x80 | len(_MARK)]), ".mp4": (8 + len(
 @contextmanager
 def recording(
     path: Path, source: EnvSource, policy: Policy, distributions: bool
-) -> Iterator[Callable[[EnvPool], None]]:
+) -> Iterator[Callable[[StackedPool], None]]:
     """Gives a function that records a pool's first environment. The file appears once it is whole."""
     suffix = path.suffix.lower()
     if suffix not in (*_CODECS, ".gif"):
@@ -39,7 +39,7 @@ def recording(
     with replacing(path) as partial, ExitStack() as writers:
         writer: _Gif | _Film | None = None
 
-        def record(pool: EnvPool) -> None:
+        def record(pool: StackedPool) -> None:
             nonlocal writer
             if distributions:
                 dashboard.observe(pool)

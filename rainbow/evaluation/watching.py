@@ -13,7 +13,7 @@ from rainbow.agent.policy import Policy, read_policy
 from rainbow.agent.policy_file import find_policy, read_policy_file
 from rainbow.agent.weights import copy_arrays
 from rainbow.backends.devices import torch_set_up
-from rainbow.envs.pool import EnvPool
+from rainbow.envs.stacks import StackedPool
 from rainbow.evaluation.dashboard import Dashboard
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.evaluation.playing import Asked, run_of, warned_source
@@ -41,7 +41,7 @@ def watch(path: Path, asked: Asked, video: Path | None, say: Callable[[str], Non
             window = resources.enter_context(closing(Window(f"rainbow: {source.settings.task}")))
             seconds, dashboard = 1 / frame_rate(source), Dashboard(policy)
 
-            def before_step(pool: EnvPool, /) -> None:
+            def before_step(pool: StackedPool, /) -> None:
                 follower.update(policy)
                 dashboard.observe(pool)
                 window.show(dashboard.draw, seconds)

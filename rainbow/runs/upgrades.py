@@ -35,8 +35,16 @@ def upgraded_facts(stored: Facts) -> Facts:
 
 
 def upgraded_checkpoint(state: State, has_wrappers: bool) -> State:
-    if "extras" in state["learner"]:
-        return state
+    if "extras" not in state["learner"]:
+        state = _checkpoint_of_version_2(state, has_wrappers)
+    if "stacks" not in state:
+        stacks = state["envs"].pop("stacks") if state["envs"] else None
+        state |= {"stacks": stacks, "actions": None, "late_priorities": None}
+        state["restarts"] = {"episode_steps": 0, "is_scored": True}  # for every environment
+    return state
+
+
+def _checkpoint_of_version_2(state: State, has_wrappers: bool) -> State:
     added: State = {"reset_at_update": 0, "refill_rounds": 0, "reward_range": [0.0, 0.0], "backlog": []}
     state = added | state | {"learner": _upgraded_learner(state["learner"])}
     state["exploration"] = {"generator": state["exploration"], "repeating": [], "repeated": []}

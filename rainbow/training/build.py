@@ -1,5 +1,6 @@
 """The one place that turns settings into parts, and wires them into a trainer."""
 
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
@@ -24,10 +25,13 @@ from rainbow.agent.policy_file import read_policy_file
 from rainbow.agent.seeding import Seeding, seeded
 from rainbow.agent.weights import copy_arrays
 from rainbow.archive import Arrays
-from rainbow.backends.choice import build_backend
+from rainbow.backends.cpu.backend import FastCpuBackend, torch_threads_per_half
+from rainbow.backends.cuda.backend import CudaBackend
 from rainbow.backends.cuda.device_frames import DeviceFrames
 from rainbow.backends.devices import torch_set_up
+from rainbow.backends.plain import PlainBackend
 from rainbow.backends.protocol import Backend
+from rainbow.backends.torch_compile import compile_learner
 from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
@@ -38,6 +42,10 @@ from rainbow.seeds import derive_seed
 from rainbow.settings.algorithm import LearnerSettings, NetworkSettings
 from rainbow.settings.config import Config
 from rainbow.settings.parts import Parts
+from rainbow.training.engines.feed import Feed
+from rainbow.training.engines.overlapped import OverlappedEngine, updates_at_once, usual_moves
+from rainbow.training.engines.serial import SerialEngine
+from rainbow.training.metrics import IntervalMetrics
 from rainbow.training.trainer import Trainer
 
 
@@ -48,6 +56,7 @@ class Hardware(NamedTuple):
     threads: int
     workers: int
     storage: str
+    backend: str
 
 
 def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Hardware, resources: ExitStack) -> Trainer:
@@ -55,18 +64,45 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
     resources.enter_context(torch_set_up(hardware.device, hardware.threads, config.deterministic, config.tf32))
     resources.callback(cv2.setNumThreads, cv2.getNumThreads())
     cv2.setNumThreads(1)  # a frame is too small to share out
-    pool = EnvPool(source, config.num_envs, config.history, hardware.workers, info_names=config.info_names)
-    envs = resources.enter_context(closing(pool))
-    learner = build_learner(config, source.spaces, parts, hardware.device)
-    frames = build_device_frames(config, source.spaces, learner) if hardware.storage == "device" else None
-    has_free_core = partial(_leaves_two_cores, envs, machine.available_cores())
-    backend = resources.enter_context(closing(build_backend(config, learner, frames, has_free_core)))
-    memory = build_memory(config, source.spaces, "raw" if frames else hardware.storage)
+    spaces = source.spaces
+    envs = EnvPool(source, config.num_envs, hardware.workers, info_names=config.info_names)
+    resources.callback(envs.close)
+    learner = build_learner(config, spaces, parts, hardware.device)
+    memory = build_memory(config, spaces, "raw" if hardware.storage == "device" else hardware.storage)
+    frames = build_device_frames(config, spaces, learner) if hardware.storage == "device" else None
     if frames:
         memory.keep_frames_in(frames)
-    return Trainer(
-        config, source.spaces, envs, memory, backend, partial(reset_learner, config, source.spaces, parts, backend)
-    )
+    has_free_core = partial(_leaves_two_cores, envs, machine.available_cores())
+    backend = resources.enter_context(closing(build_backend(hardware.backend, config, learner, frames, has_free_core)))
+
+    metrics = IntervalMetrics(spaces.action_names, config.info_names)
+    feed = Feed(config, learner, memory, metrics.add_update)
+    reset_networks = partial(reset_learner, config, spaces, parts, backend)
+    if isinstance(backend, CudaBackend):
+        return Trainer(config, spaces, envs, OverlappedEngine(backend, feed, reset_networks), metrics)
+    return Trainer(config, spaces, envs, SerialEngine(backend, feed, reset_networks), metrics)
+
+
+def build_backend(
+    name: str,
+    config: Config,
+    learner: Learner,
+    frames: DeviceFrames | None = None,
+    has_free_core: Callable[[], bool] = lambda: True,
+) -> Backend:
+    """Call this inside `torch_set_up`, whose threads the backend shares out."""
+    if name == "fast-cpu":
+        threads = torch.get_num_threads()
+        torch.set_num_threads(torch_threads_per_half(threads))
+        return FastCpuBackend(learner, config.num_envs, threads, has_free_core)
+    backend = PlainBackend(learner)
+    if name != "plain":
+        backend = CudaBackend(learner, config.num_envs, frames, updates_at_once(config), usual_moves(config))
+    if config.compile:
+        compile_learner(backend, config.num_envs)
+    if isinstance(backend, CudaBackend) and name == "cuda-graphs":
+        backend.switch_to_graphs()
+    return backend
 
 
 def _leaves_two_cores(envs: EnvPool, cores: int) -> bool:
@@ -75,8 +111,13 @@ def _leaves_two_cores(envs: EnvPool, cores: int) -> bool:
 
 
 def build_device_frames(config: Config, spaces: Spaces, learner: Learner) -> DeviceFrames:
-    batch_frames = config.batch_size * (2 + learner.extras.future_steps) * config.history
-    return DeviceFrames(config.most_transitions, batch_frames, spaces.frame_shape, spaces.frame_dtype, learner.device)
+    spare = staged_frames(config, learner.extras.future_steps)
+    return DeviceFrames(config.most_transitions, spare, spaces.frame_shape, spaces.frame_dtype, learner.device)
+
+
+def staged_frames(config: Config, future_steps: int) -> int:
+    """In all the batches that a GPU holds at once."""
+    return updates_at_once(config) * config.batch_size * (2 + future_steps) * config.history
 
 
 def build_memory(config: Config, spaces: Spaces, storage: str) -> ReplayMemory:

@@ -17,11 +17,11 @@ class Exploration:
         self._repeats = [False] * config.num_envs  # whether each environment's episode is one of that share
         self._repeated: dict[int, tuple[int, int]] = {}  # environment → its action, and the steps left of it
 
-    def choose(self, greedy: np.ndarray, stacks: np.ndarray, epsilon: float) -> np.ndarray:
+    def choose(self, greedy: np.ndarray, frames: np.ndarray, epsilon: float) -> np.ndarray:
         """The greedy actions, each replaced with chance ε by a random one that is allowed."""
         if not epsilon:
             return greedy
-        allowed, explores = self._layout.allowed(stacks), self._generator.random(len(greedy)) < epsilon
+        allowed, explores = self._layout.allowed(frames[:, None]), self._generator.random(len(greedy)) < epsilon
         actions = np.where(explores, self._random_actions(allowed), greedy)
         if self._share:
             self._repeat(actions, explores, allowed)

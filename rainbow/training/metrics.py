@@ -23,21 +23,23 @@ class IntervalMetrics:
         self._action_names, self._info_names = action_names, info_names
         self._sums: Any = Counter()
 
-    def add_steps(self, outcomes: np.ndarray, seconds: float) -> None:
-        """`outcomes` is from `EnvPool.collect`."""
+    def add_steps(self, outcomes: np.ndarray, ended: np.ndarray, seconds: float) -> None:
+        """`outcomes` is from `EnvPool.collect`, and `ended` says where an episode has ended that counts."""
         sums = self._sums
         sums["seconds"] += seconds
         sums["steps"] += len(outcomes)
         sums["rewarded"] += int(np.count_nonzero(outcomes["reward"]))
         for name, count in zip(self._action_names, np.bincount(outcomes["action"]).tolist(), strict=False):
             sums[name] += count
-        ended = outcomes["terminated"] | outcomes["truncated"]
         for row in ended.nonzero()[0]:
             sums.update(games=1, score=outcomes["score"][row].item(), truncated=int(outcomes["truncated"][row]))
         for name, values in zip(self._info_names, outcomes["info"].T, strict=True):
             for kind, among in zip(_INFO_KINDS, (values, values[ended]), strict=True):
                 if len(given := among[np.isfinite(among)]):
                     sums.update({f"{kind}{name}": given.sum().item(), f"{_COUNT_OF}{kind}{name}": len(given)})
+
+    def add_seconds(self, seconds: float) -> None:
+        self._sums["seconds"] += seconds
 
     def add_update(self, result: UpdateResult[np.ndarray, float], priority_exponent: float) -> None:
         priorities = np.maximum(result.priorities, LEAST_LOSS, dtype=np.float64) ** priority_exponent

@@ -60,7 +60,10 @@ class Run:
             progress.say(f"Continuing from step {state['step']:,}.")
             self._trainer.load_state_dict(state, progress.say)
         elif self._config.init_from:
-            backend, weights = self._trainer.backend, starting_weights(plan.config, plan.source.spaces, plan.parts)
+            backend, weights = (
+                self._trainer.engine.backend,
+                starting_weights(plan.config, plan.source.spaces, plan.parts),
+            )
             backend.load_state_dict(backend.learner.state_dict() | {"online": weights, "target": weights})
         self._logged_step: int = state.get("logged_step", 0)
         self._evaluated_step: int = state.get("evaluated_step", 0)  # or put in the backlog
@@ -154,7 +157,11 @@ class Run:
         self._logs.write_metrics(line)
         self._logged_step = self.step
         self._tracker.log(self.step, metric_scalars(line))
-        findings = {"end atoms": pinned_values(self._config, line.get("end_atom_mass", 0), self._trainer.reward_range)}
+        findings = {
+            "end atoms": pinned_values(
+                self._config, line.get("end_atom_mass", 0), self._trainer.engine.feed.reward_range
+            )
+        }
         for name in self._config.info_names if "score" in line else []:  # some come only as an episode ends
             if f"info/{name}" not in line:
                 findings[f"info/{name}"] = f"the environment's info has held no number named {name!r} (--log-info)"
@@ -248,7 +255,7 @@ class Run:
         }
         self.checkpoints.save(state, trainer.memory if with_replay else None)
         self._write_policy(policy)
-        self._folder.update_record(step=self.step, has_replay=with_replay, reward_range=trainer.reward_range)
+        self._folder.update_record(step=self.step, has_replay=with_replay, reward_range=state["reward_range"])
         self._has_unsaved_evaluation = False
         self._saved_at = time.monotonic()
 
@@ -282,7 +289,8 @@ class Run:
             step=self.step,
             device=describe_device(hardware.device),
             threads=hardware.threads,
-            learner=self._trainer.backend.name,
+            learner=self._trainer.engine.backend.name,
+            precision=config.precision,
             compiled=self._trainer.learner.is_compiled,
             replay_storage=hardware.storage,
             versions=versions | {name: metadata.version(name) for name in _RECORDED_PACKAGES},

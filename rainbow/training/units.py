@@ -34,10 +34,12 @@ class Units:
             for index, statistics in self._statistics.items():
                 _add_rows(statistics, np.ascontiguousarray(arrays[index]))
 
-    def fit_if_due(self, discount: float) -> None:
+    def is_due(self, earlier_updates: int) -> bool:
+        """Whether to `fit` before the next update."""
+        return bool(self._statistics or self._config.adaptive_range) and earlier_updates % _FIT_PERIOD_UPDATES == 0
+
+    def fit(self, discount: float) -> None:
         learner = self._learner
-        if learner.updates % _FIT_PERIOD_UPDATES:
-            return
         for network in (learner.online, learner.target) if learner.updates == 0 else (learner.online,):
             for statistics, module in zip(self._statistics.values(), _standardisers(network), strict=True):
                 self._fit_inputs(statistics, module)

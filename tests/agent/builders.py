@@ -32,15 +32,26 @@ def plain_backend(frame_shape=(84, 84), **changes):
     return PlainBackend(small_learner(frame_shape, **changes))
 
 
-def cuda_backend(device="cpu", graphs=True, **changes):
-    backend = CudaBackend(small_learner(device=device, **changes), num_envs=2)
+class RoundedStepSize(PlainBackend):
+    """With the step size in float32, as the CUDA backend holds it."""
+
+    def update(self, batch, future=None, lr_scale=1.0):
+        return super().update(batch, future, torch.tensor(lr_scale, dtype=torch.float32))
+
+
+def twin_of_cuda(**changes):
+    return RoundedStepSize(small_learner(**changes))
+
+
+def cuda_backend(device="cpu", graphs=True, usual_moves=(False,), **changes):
+    backend = CudaBackend(small_learner(device=device, **changes), 2, None, len(usual_moves), usual_moves)
     if graphs:
         backend.switch_to_graphs()
     return backend
 
 
 def update(backend, batch, future=None, lr_scale=1.0):
-    return backend.start_update(batch, future, lr_scale)()
+    return backend.update(batch, future, lr_scale)
 
 
 def random_stacks(generator, count, frame_shape=(84, 84)):

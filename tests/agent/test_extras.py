@@ -24,7 +24,7 @@ def test_an_auxiliary_loss_is_weighted_like_rainbows_and_moves_no_priority():
         random_batch(0, 5, VECTOR),
     )
     added = backend.learner.online.torso(torch.from_numpy(batch.obs)).sum(1).detach().numpy()
-    result, base = backend.start_update(batch)(), without.start_update(batch)()
+    result, base = backend.update(batch), without.update(batch)
     assert np.array_equal(result.priorities, base.priorities)
     assert result.loss == pytest.approx(base.loss + (batch.weights * added).mean())
     assert result.metrics["auxiliary_loss"] == pytest.approx(added.mean())
@@ -33,7 +33,7 @@ def test_an_auxiliary_loss_is_weighted_like_rainbows_and_moves_no_priority():
 def test_an_auxiliary_loss_trains_its_own_parameters_and_shared_ones_once():
     backend = plain_backend(VECTOR, auxiliary_loss=parts.NextReward)
     before = copy.deepcopy(backend.learner.state_dict())
-    backend.start_update(*dummy_batch(backend.learner.online, 5, 5, np.random.default_rng(0)))
+    backend.update(*dummy_batch(backend.learner.online, 5, 5, np.random.default_rng(0)))
     after = backend.learner.state_dict()
     name = "auxiliary_loss.head.1.weight"
     assert not np.array_equal(after["extras"][name], before["extras"][name])
@@ -55,10 +55,8 @@ def test_an_augmentation_sees_every_stack_of_an_update_and_none_in_acting():
     stacks = 10 * batch.obs - 5
     assert np.array_equal(augmented.act(stacks), plain.act(stacks))
     assert not np.array_equal(plain.act(2 * stacks), plain.act(stacks))
-    augmented.start_update(batch, future)
-    plain.start_update(
-        batch._replace(obs=2 * batch.obs, next_obs=2 * batch.next_obs), future._replace(obs=2 * future.obs)
-    )
+    augmented.update(batch, future)
+    plain.update(batch._replace(obs=2 * batch.obs, next_obs=2 * batch.next_obs), future._replace(obs=2 * future.obs))
     assert same_state(augmented, plain)
 
 
@@ -72,7 +70,7 @@ def test_images_reach_a_torso_as_floats_in_the_unit_range():
 def test_an_own_optimizer_gets_the_learning_rate_and_the_clipped_gradient():
     backend = plain_backend(VECTOR, optimizer=torch.optim.SGD, max_gradient_norm=0.01, learning_rate=2.0)
     before = torch.nn.utils.parameters_to_vector(backend.learner.online.parameters())
-    backend.start_update(random_batch(0, 5, VECTOR))
+    backend.update(random_batch(0, 5, VECTOR))
     moved = torch.nn.utils.parameters_to_vector(backend.learner.online.parameters()) - before
     assert moved.norm().item() == pytest.approx(0.02, rel=1e-3)
 
@@ -83,8 +81,8 @@ def test_a_share_of_the_learning_rate_is_as_a_smaller_one(optimizer, schedule):
     decaying = plain_backend(VECTOR, optimizer=optimizer, learning_rate=0.5, **{schedule: 1.0})
     smaller = plain_backend(VECTOR, optimizer=optimizer, learning_rate=0.125)
     for seed in range(2):
-        decaying.start_update(random_batch(seed, 5, VECTOR), lr_scale=0.25)
-        smaller.start_update(random_batch(seed, 5, VECTOR))
+        decaying.update(random_batch(seed, 5, VECTOR), lr_scale=0.25)
+        smaller.update(random_batch(seed, 5, VECTOR))
     assert same_state(decaying, smaller)
 
 
@@ -99,7 +97,7 @@ def test_each_update_draws_afresh_and_only_its_learning_pass_is_in_training_mode
     backend, batch = plain_backend(VECTOR, torso=watched), random_batch(0, 5, VECTOR)
     calls.clear()
     for _ in range(2):
-        backend.start_update(batch)
+        backend.update(batch)
         backend.act(batch.obs)
     assert [training for training, _ in calls] == [False, False, True, False] * 2
     assert len({draw for _, draw in calls}) == 8

@@ -1,20 +1,16 @@
 """Those marked `gpu` need a device. The others check on a CPU what would break a graph, or be frozen into one."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 import torch
 
 from rainbow.agent.batches import dummy_batch, to_tensors
 from rainbow.backends.cuda import backend as cuda
-from rainbow.backends.cuda.backend import CudaBackend
 from rainbow.backends.devices import torch_set_up
 from rainbow.settings.config import Config
-from rainbow.training.build import build_device_frames, build_learner, build_memory
+from rainbow.training.build import build_learner
 from tests import parts
 from tests.agent.builders import (
-    SMALL,
     cuda_backend,
     flat_state,
     plain_backend,
@@ -22,6 +18,7 @@ from tests.agent.builders import (
     same_state,
     small_learner,
     spaces,
+    twin_of_cuda,
     update,
 )
 from tests.backends.fake_graphs import Graph
@@ -38,6 +35,7 @@ VARIANTS = [
     {"torso": "padded", "shared_hidden": True, "augmentation": "shift-intensity", "weight_decay": 0.1},
     {"auxiliary_loss": "spr", "spr_batch_norm": True, "min_max_features": True, "layer_norm": True, "torso_width": 2},
     {"target_period_updates": 1, "target_rate": 0.1, "act_with_target": True, "munchausen": True},
+    {"torso": "light-impala", "layer_norm": True, "head": "qr-dqn", "munchausen": True, "input_rate_factor": 3.0},
 ]
 
 
@@ -101,62 +99,44 @@ def test_an_update_of_paper_is_at_most_150_operations():
     batch = to_tensors(random_batch(0, size=32), None, learner.device)
     with Graph() as trace:
         learner.gradient_step(batch)
-    assert 100 < len(trace.calls) <= 150
+    assert "_fused_adam_" in dict(trace.outline()) and len(trace.calls) <= 150
 
 
-def test_two_updates_under_way_give_what_the_plain_learner_gives(fake_cuda):
-    backend, plain = cuda_backend(), plain_backend()
+def test_two_rounds_under_way_give_what_the_plain_learner_gives(fake_cuda):
+    """The target moves after every third update, so some rounds are not the usual one."""
+    backend = cuda_backend(usual_moves=(False, False), target_period_updates=3)
+    plain = twin_of_cuda(target_period_updates=3)
     assert backend.name == "cuda-graphs" and same_state(backend, plain)
-    for seed in range(0, 10, 2):
-        both = random_batch(seed), random_batch(seed + 1)
-        assert np.array_equal(backend.act(both[0].obs[:2]), plain.act(both[0].obs[:2]))
-        for wait, batch in zip([backend.start_update(batch) for batch in both], both, strict=True):
-            assert np.array_equal(wait().priorities, update(plain, batch).priorities)
+    for seed in range(0, 12, 4):
+        batches, waits = [random_batch(seed + each) for each in range(4)], []
+        assert np.array_equal(backend.act(batches[0].obs[:2]), plain.act(batches[0].obs[:2]))
+        for pair in (batches[:2], batches[2:]):
+            for slot, batch in enumerate(pair):
+                backend.stage(slot, batch, None, 1.0)
+            backend.send_batches()
+            backend.start_updates(range(2))
+            waits.append(backend.start_download(2))
+        for result, batch in zip(waits[0]() + waits[1](), batches, strict=True):
+            assert np.array_equal(result.priorities, update(plain, batch).priorities)
     assert same_state(backend, plain)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("changes", VARIANTS[4:], ids=str)
 def test_a_recipe_is_captured_and_draws_what_the_plain_backend_draws(fake_cuda, changes):
-    backend, plain = cuda_backend(**changes), plain_backend(**changes)
+    backend, plain = cuda_backend(**changes), twin_of_cuda(**changes)
     for seed in range(2):
         np.testing.assert_equal(*(update(each, *batches(each.learner, seed))._asdict() for each in (backend, plain)))
     assert backend.name == "cuda-graphs" and same_state(backend, plain) and changes.keys() <= cuda.IMPLEMENTED
 
 
 def test_a_users_parts_give_what_they_give_on_the_plain_backend():
-    backend, plain = cuda_backend(graphs=False, **parts.ALL), plain_backend(**parts.ALL)
+    backend, plain = cuda_backend(graphs=False, **parts.ALL), twin_of_cuda(**parts.ALL)
     for seed in range(3):
         batch, future = dummy_batch(plain.learner.online, 5, 5, np.random.default_rng(seed))
         assert np.array_equal(backend.act(batch.obs[:2]), plain.act(batch.obs[:2]))
         np.testing.assert_equal(*(update(each, batch, future)._asdict() for each in (backend, plain)))
     assert same_state(backend, plain)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("storage", ["raw", "compressed", "device"])
-@pytest.mark.parametrize("own_parts", [{}, parts.ALL], ids=["built in", "own parts"])
-def test_every_store_feeds_the_path_what_the_plain_backend_gets(storage, own_parts):
-    """Gathered straight into the upload, or on the device; while the replay wraps, and games end and are cut short."""
-    config = replace(SMALL, replay_capacity=40, num_envs=2)
-    learner, plain = small_learner(**own_parts), plain_backend(**own_parts)
-    frames = build_device_frames(config, spaces(), learner) if storage == "device" else None
-    memory, plain_memory = (build_memory(config, spaces(), each) for each in ("raw" if frames else storage, "raw"))
-    if frames:
-        memory.keep_frames_in(frames)
-    backend, generator = CudaBackend(learner, 2, frames), np.random.default_rng(0)
-    for played in range(40):
-        frame, final_frame = generator.integers(256, size=(2, 2, 84, 84), dtype=np.uint8)
-        step = frame, generator.integers(3, size=2), generator.random(2), *(generator.random((2, 2)) < 0.15)
-        priorities = []
-        for each, source in ((backend, memory), (plain, plain_memory)):
-            source.add(*step, final_frame)
-            if played > 5:
-                batch = source.sample_into(each.stack_buffer(), config.batch_size, beta=0.5)
-                future = source.future(batch.ids, learner.extras.future_steps) if own_parts else None
-                priorities.append(update(each, batch, future).priorities.tolist())
-        assert priorities[:1] == priorities[1:]
-    assert learner.updates == 34 and same_state(backend, plain)
 
 
 @pytest.mark.parametrize("schedule", ["learning_rate_decay", "first_learning_rate"])

@@ -4,23 +4,22 @@ import gc
 import subprocess
 import sys
 import weakref
-from contextlib import ExitStack
-from dataclasses import replace
 
-import numpy as np
 import pytest
 import torch
 
-from rainbow.backends import choice
 from rainbow.backends.cuda.backend import CudaBackend
 from rainbow.backends.cuda.graphs import capture
-from rainbow.envs.source import EnvSource
 from rainbow.errors import RunFailure
-from rainbow.runs.request import resolve
-from rainbow.settings.config import EnvSettings
-from rainbow.settings.presets import presets
-from rainbow.training import build
-from tests.agent.builders import cuda_backend, plain_backend, random_batch, same_state, small_learner, update
+from tests.agent.builders import (
+    cuda_backend,
+    plain_backend,
+    random_batch,
+    same_state,
+    small_learner,
+    twin_of_cuda,
+    update,
+)
 
 CAPTURE_ERROR = RuntimeError("CUDA error: operation not permitted when stream is capturing")
 
@@ -39,9 +38,9 @@ class ReadsTheStepSizeInPython(CudaBackend):
         gradient_step = learner.gradient_step
         learner.gradient_step = lambda batch, _: gradient_step(batch, self.lr_scale)
 
-    def start_update(self, batch, future=None, lr_scale=1.0):
+    def stage(self, slot, batch, future, lr_scale):
         self.lr_scale = lr_scale
-        return super().start_update(batch, future, lr_scale)
+        super().stage(slot, batch, future, lr_scale)
 
 
 def test_a_frozen_step_size_is_caught_and_training_goes_on_eagerly(fake_cuda):
@@ -59,7 +58,7 @@ def test_a_frozen_step_size_is_caught_and_training_goes_on_eagerly(fake_cuda):
 def test_a_cuda_error_falls_back_to_eager_on_the_main_stream(fake_cuda):
     main_stream, fake_cuda.error = fake_cuda.current, CAPTURE_ERROR
     with pytest.warns(UserWarning, match="without CUDA graphs.*not permitted"):
-        backend, plain = cuda_backend(quantiles=3), plain_backend(quantiles=3)
+        backend, plain = cuda_backend(quantiles=3), twin_of_cuda(quantiles=3)
     assert fake_cuda.current is main_stream and gc.isenabled()
     for each in (backend, plain):
         update(each, random_batch(0))
@@ -87,7 +86,7 @@ def test_a_capture_that_breaks_eager_updates_too_stops_at_once(monkeypatch, dama
 
 @pytest.mark.slow
 def test_a_graph_in_bfloat16_follows_the_weights(fake_cuda):
-    backend, plain = cuda_backend(precision="bf16"), plain_backend(precision="bf16")
+    backend, plain = cuda_backend(precision="bf16"), twin_of_cuda(precision="bf16")
     for each in (backend, plain):
         for seed in range(2):
             update(each, random_batch(seed))
@@ -123,37 +122,6 @@ def test_garbage_is_collected_before_a_capture_and_never_during_it(fake_cuda, co
 def test_a_path_is_freed_without_the_collector(fake_cuda, collector_is_on, graphs):
     backend = weakref.ref(cuda_backend(graphs=graphs))
     assert backend() is None
-
-
-def shrunk(preset):
-    """Every ingredient and schedule of the preset, within 12 steps."""
-    task = {"env": "CartPole-v1"} if preset in ("classic-control", "minatar") else {"game": "pong"}
-    config = resolve(task | {"preset": preset}).config
-    most = {"num_envs": 2, "update_period_steps": 2, "batch_size": 2, "hidden_units": 8, "torso_width": 1}
-    most |= {"n_step": 2, "first_n_step": 3, "spr_steps": 2, "target_period_updates": 2, "anneal_updates": 3}
-    most |= {"reset_period_updates": 3, "steps": 12, "learning_starts": 8, "replay_capacity": 100}
-    return replace(config, **{name: min(getattr(config, name), value) for name, value in most.items()})
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("preset", presets())
-def test_every_preset_trains_on_graphs_as_it_does_eagerly(fake_cuda, monkeypatch, preset):
-    config = shrunk(preset)
-    source, hardware = EnvSource(config.only(EnvSettings)), build.Hardware(torch.device("cpu"), 1, 0, "device")
-    choose_backend = choice.choose_backend
-    monkeypatch.setattr(
-        choice, "choose_backend", lambda config, layout, _: choose_backend(config, layout, torch.device("cuda"))
-    )
-    with ExitStack() as resources:
-        graphs, eager = (
-            build.build_trainer(replace(config, fast_path=on), source, {}, hardware, resources) for on in (True, False)
-        )
-        for trainer in (graphs, eager):
-            while trainer.step < config.steps:
-                trainer.play_round()
-    assert (graphs.backend.name, eager.backend.name) == ("cuda-graphs", "cuda-eager")
-    assert graphs.learner.updates >= 2 and same_state(graphs.backend, eager.backend)
-    np.testing.assert_equal(graphs.memory.state_dict(), eager.memory.state_dict())  # the actions and the priorities
 
 
 FAILING_CAPTURE = """

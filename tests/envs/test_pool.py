@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from rainbow.envs.group import IDLE
-from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
+from rainbow.envs.stacks import StackedPool
 from rainbow.errors import RunFailure
 from rainbow.replay import ReplayMemory
 from rainbow.settings.config import EnvSettings
@@ -18,7 +18,7 @@ SOURCE = EnvSource(EnvSettings(game="breakout", sticky_actions=0.25, max_episode
 
 
 def started(count, workers=0):
-    pool = EnvPool(SOURCE, count, history=4, workers=workers)
+    pool = StackedPool(SOURCE, count, history=4, workers=workers)
     pool.reset({row: row for row in range(count)})
     return closing(pool)
 
@@ -68,7 +68,7 @@ def test_three_lives_are_one_game_with_one_score():
             life_lost = self.steps % 2 == 0
             return 0, 20 if life_lost else 10, self.steps == 6, False, {"life_lost": life_lost, "episode_frames": 0}
 
-    pool = EnvPool(SOURCE, 1, history=4)
+    pool = StackedPool(SOURCE, 1, history=4)
     pool._local.envs[0] = ThreeLives()
     assert [step["score"][0] for _, step in play(pool, 8) if step["terminated"][0]] == [90]
 
@@ -97,14 +97,14 @@ def test_workers_change_nothing_and_load_no_torch():
 def test_a_scripts_own_environment_reaches_workers_from_a_multiprocessing_child(tmp_path):
     script = """
         import concurrent.futures, multiprocessing, gymnasium
-        from rainbow.envs.pool import EnvPool, EnvSource
+        from rainbow.envs.stacks import StackedPool, EnvSource
         from rainbow.settings.config import EnvSettings
 
         def make():
             return gymnasium.make("CartPole-v1")
 
         def start():
-            EnvPool(EnvSource(EnvSettings(env="own"), make), count=1, history=1, workers=1).reset({0: 0})
+            StackedPool(EnvSource(EnvSettings(env="own"), make), count=1, history=1, workers=1).reset({0: 0})
 
         if __name__ == "__main__":
             concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")).submit(start).result()

@@ -222,7 +222,7 @@ def test_masks_bind_the_bootstrap_action(double):
     with torch.no_grad():
         now, later = (learner.online(torch.from_numpy(each))[..., 0].numpy() for each in (batch.obs, next_obs))
     errors = now[range(5), batch.actions] - batch.returns - batch.discounts * later.diagonal()
-    priorities = PlainBackend(learner).start_update(batch._replace(next_obs=next_obs))().priorities
+    priorities = PlainBackend(learner).update(batch._replace(next_obs=next_obs)).priorities
     np.testing.assert_allclose(priorities, np.abs(errors), atol=1e-6)
 
 

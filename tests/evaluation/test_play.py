@@ -13,8 +13,8 @@ from PIL import Image
 
 import rainbow
 from rainbow.agent.policy_file import find_policy, read_policy_file, shipped_agents, slimmed, write_policy_file
-from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
+from rainbow.envs.stacks import StackedPool
 from rainbow.evaluation import dashboard
 from rainbow.evaluation.dashboard import CHOSEN, Dashboard, saliency_map
 from rainbow.evaluation.window import Window
@@ -95,7 +95,7 @@ def test_a_policy_file_records_its_preset_steps_and_score(tiny_run):
 
 
 def highlighted_rows(policy):
-    with closing(EnvPool(EnvSource(policy.header.env), 1, 4, render=True)) as pool:
+    with closing(StackedPool(EnvSource(policy.header.env), 1, 4, render=True)) as pool:
         pool.reset({0: 0})
         board = Dashboard(policy)
         board.observe(pool)
@@ -114,7 +114,7 @@ def histograms_of(run_dir, head):
     rainbow.train(**VECTORS | {"steps": 48, "eval_episodes": 0}, head=head, run_dir=run_dir, quiet=True)
     policy = rainbow.load_policy(run_dir)
     policy.network.value_scale.offset.add_(100)  # so that the head's units are far from those of the rewards
-    with closing(EnvPool(EnvSource(policy.header.env), 1, 1, render=True)) as pool:
+    with closing(StackedPool(EnvSource(policy.header.env), 1, 1, render=True)) as pool:
         pool.reset({0: 0})
         board = Dashboard(policy)
         board.observe(pool)
@@ -136,7 +136,7 @@ def test_a_scalar_head_has_no_distribution_to_show(tmp_path):
 
 def test_saliency_is_the_change_that_a_pixel_makes():
     policy = rainbow.load_policy("space_invaders")
-    with closing(EnvPool(EnvSource(policy.header.env), 1, 4)) as pool:
+    with closing(StackedPool(EnvSource(policy.header.env), 1, 4)) as pool:
         pool.reset({0: 0})
     stack = pool.stacks[:, -1:].repeat(4, 1).clip(0, 254)
     heat = saliency_map(policy, stack, 1)

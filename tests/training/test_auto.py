@@ -120,7 +120,7 @@ def explored(share, epsilon, allowed=None, steps=4000):
     exploration = Exploration(to_config({"repeat_share": share}), Spaces(layout, list(map(str, range(1000)))))
     exploration.start_episodes([0])
     frames = [layout.pack([np.zeros((1, 1, 1))], True if allowed is None else allowed(step)) for step in range(steps)]
-    return np.concatenate([exploration.choose(np.zeros(1, int), stacks, epsilon) for stacks in frames])
+    return np.concatenate([exploration.choose(np.zeros(1, int), stacks[:, -1], epsilon) for stacks in frames])
 
 
 def test_repeats_have_log_uniform_lengths():

@@ -160,8 +160,7 @@ def test_slow_updates_are_timed_on_small_batches(clock, command, monkeypatch):
     def pretend_update(self, batch, future):
         sizes.append(len(batch.actions))
         clock[0] += 0.5 + 0.25 * sizes[-1]
-        return lambda: None
 
-    monkeypatch.setattr(PlainBackend, "start_update", pretend_update)
+    monkeypatch.setattr(PlainBackend, "update", pretend_update)
     said = command("train", "--game", "pong", "--preset", "spr", "--device", "cpu", "--eval-episodes", 0, "--dry-run")
     assert f"about {196_000 * (0.5 + 0.25 * 32) / 86_400:.1f} days" in said and max(sizes) == 8

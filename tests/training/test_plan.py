@@ -48,8 +48,8 @@ def test_the_plan_says_which_path_runs_and_why(limits, command, words, path):
     assert f"backend    {path}\n" in command(*PAPER, *words.split(), "--steps", "30k", "--dry-run")
 
 
-def path_for(config, device, frame_shape=(84, 84)):
-    return choose_backend(config, spaces(frame_shape).layout, torch.device(device)).name
+def path_for(config, device, frame_shape=(84, 84), hazard="it syncs"):
+    return choose_backend(config, spaces(frame_shape).layout, torch.device(device), lambda: hazard).name
 
 
 def test_the_settings_that_leave_each_fast_path():
@@ -69,6 +69,8 @@ def test_the_settings_that_leave_each_fast_path():
     for built_in in (*torsos, {"auxiliary_loss": "spr"}, {"augmentation": "shift-intensity"}):
         assert [path_for(Config(**built_in), device) for device in ("cpu", "cuda")] == ["plain", "cuda-graphs"]
     assert [path_for(Config(torso="a:b"), device) for device in ("cpu", "cuda")] == ["plain", "cuda-eager"]
+    safe = [Config(torso="a:b"), Config(head="a:b"), Config(auxiliary_loss="a:b"), Config(optimizer="a:b")]
+    assert [path_for(each, "cuda", hazard="") for each in safe] == ["cuda-graphs"] * 3 + ["cuda-eager"]
     assert path_for(Config(history=1, layer_norm=True), "cpu", frame_shape=(4,)) == "fast-cpu"
     assert path_for(Config(augmentation="shift"), "cpu", frame_shape=(40, 40)) == path_for(Config(), "mps") == "plain"
 

@@ -117,7 +117,7 @@ def unchanged(tmp_path_factory):
     ],
 )
 def test_each_setting_changes_the_weights(unchanged, tmp_path, name, monkeypatch):
-    monkeypatch.setattr("rainbow.backends.devices._multiplies_bfloat16", lambda _: True)
+    monkeypatch.setattr("rainbow.backends.devices.multiplies_bfloat16", lambda _: True)
     context = CONTEXTS.get(name, {"device": "cuda", "deterministic": True} if name == "tf32" else {})
     value = OTHER_VALUES[name]
     if name == "init_from":
@@ -168,16 +168,6 @@ def test_noise_is_redrawn_once_an_update_period_in_warm_up_too(tmp_path, monkeyp
     )
     trained(tmp_path, **BRIEF | {"steps": 120, "fast_path": False})
     assert [draws.count(draw) for draw in dict.fromkeys(draws)] == [4] * 30
-
-
-def test_a_device_that_runs_ahead_samples_with_priorities_one_update_old(tmp_path, monkeypatch):
-    calls = []
-    monkeypatch.setattr(PlainBackend, "runs_ahead", True)
-    for name in ("sample_into", "update_priorities"):
-        real = getattr(ReplayMemory, name)
-        monkeypatch.setattr(ReplayMemory, name, lambda *args, real=real: calls.append(real.__name__[0]) or real(*args))
-    trained(tmp_path, **CATCH | {"steps": 208, "eval_episodes": 0}, num_envs=4, fast_path=False)
-    assert "".join(calls) == "ssususuu" * 2
 
 
 @pytest.mark.slow

@@ -23,7 +23,6 @@ from rainbow.backends.cpu.loss import Figures, back_through_dueling, categorical
 from rainbow.backends.cpu.shifts import shifted
 from rainbow.backends.cpu.streams import StreamPass
 from rainbow.backends.cpu.torsos import ATARI_LAYOUT, Torsos
-from rainbow.backends.protocol import PendingUpdate
 from rainbow.layout import Layout
 from rainbow.replay.memory import Batch, Future
 from rainbow.settings.config import Config
@@ -59,7 +58,6 @@ class FastCpuBackend:
     """Reads and changes the tensors of the learner's two networks and its Adam, and never calls `gradient_step`."""
 
     name = "fast-cpu"
-    runs_ahead = False
     _factors: np.ndarray  # f(noise), rows ONLINE and TARGET
 
     def __init__(
@@ -110,16 +108,15 @@ class FastCpuBackend:
         outputs = (np.ascontiguousarray(each.forward_few(features).T) for each in streams)
         return self._best_actions(self._q_values(dueling_logits(*outputs)), stacks)
 
-    def stack_buffer(self) -> None:
-        return None
-
-    def start_update(self, batch: Batch, future: Future | None = None, lr_scale: float = 1.0) -> PendingUpdate:
+    def update(
+        self, batch: Batch, future: Future | None = None, lr_scale: float = 1.0
+    ) -> UpdateResult[np.ndarray, float]:
         if batch.actions.min() < 0 or batch.actions.max() >= self.learner.online.action_count:
             raise ValueError(f"the batch has actions that the network lacks: {batch.actions}")
         result = self.learner.update(partial(self._gradient_step, batch, lr_scale))
         if self.learner.target_copied_at == self.learner.updates:
             self._torsos.refresh(self.learner.target)
-        return lambda: result
+        return result
 
     def redraw_noise(self) -> None:
         self.learner.noise.redraw()

@@ -19,6 +19,7 @@ from rainbow.errors import BadInput, RunFailure
 from rainbow.replay.frames import CLIP_FRAMES, CompressedFrames, RawFrames
 from rainbow.runs import machine
 from rainbow.settings.config import Config
+from rainbow.training.build import staged_frames
 
 MOST_UNSAVED_STEPS = 250_000  # a checkpoint comes at least this often, so that the last one is always quick
 _RECORD_BYTES = 44  # of a transition: its record and its two tree nodes
@@ -38,6 +39,7 @@ _PROBE_STEPS = 16 * CLIP_FRAMES
 _PROBE_MARGIN = 1.3  # a trained agent sees busier screens than a random one
 _WORTH_PROBING = 0.3e9
 COMFORTABLE_SHARE = 0.5
+DEVICE_SHARE = 0.9  # of a GPU's free memory, which a run may take to keep its frames there
 
 
 class LearnerSize(NamedTuple):
@@ -65,7 +67,7 @@ def estimate(
     ram_limit: int,
     device_limit: int = 0,
 ) -> Footprint:
-    """With `auto` storage, this is where the choice is made."""
+    """With `auto` or `compact` storage, this is where the choice is made."""
     held = config.most_transitions
     frame_values = math.prod(source.spaces.frame_shape)
     raw = frame_values * source.spaces.frame_dtype.itemsize
@@ -79,14 +81,20 @@ def estimate(
     }
     records = held * _RECORD_BYTES
 
-    learner = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(config, source.spaces, size)
+    work = work_bytes(config, source.spaces, size)
+    learner = size.weights * RAM_BYTES_PER_WEIGHT + work
     fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + learner + _untouched_reserves(config)
-    on_device = _DEVICE_WORKSPACE_BYTES + learner if device == "cuda" else 0
+    # Each of two graphs keeps the memory of an update.
+    staged = staged_frames(config, size.future_steps) * raw if device == "cuda" else 0
+    on_device = _DEVICE_WORKSPACE_BYTES + learner + work + staged if device == "cuda" else 0
     storage = config.replay_storage
     if storage == "device" and device != "cuda":  # so that the run can move to a machine with no GPU
         storage = "raw"
-    if storage == "auto" and on_device + held * raw <= COMFORTABLE_SHARE * device_limit:
+    if storage in ("auto", "compact") and on_device + held * raw <= DEVICE_SHARE * device_limit:
         storage = "device"
+    fixed += 0 if storage == "device" else 2 * staged  # in pinned memory
+    if storage == "compact":
+        storage = "compressed"
     if storage == "auto":
         crowded = fixed + frames["raw"] + records > COMFORTABLE_SHARE * ram_limit
         storage = "compressed" if crowded and packed < raw else "raw"
@@ -171,7 +179,7 @@ def gigabytes(size: float) -> str:
 
 def _compressed_frame_bytes(source: EnvSource) -> tuple[float, float]:
     """The mean size of a frame in compressed storage and on disk, over a little random play."""
-    pool = EnvPool(source, count=1, history=1)
+    pool = EnvPool(source, count=1)
     pool.reset({0: 0})
     frames = []
     for action in np.random.default_rng(0).integers(source.spaces.action_count, size=(_PROBE_STEPS, 1)):

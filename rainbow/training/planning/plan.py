@@ -1,9 +1,18 @@
 """What a run will use on this machine. Making a plan checks everything that can be checked, and writes nothing."""
 
 from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
 
 from rainbow.backends.choice import choose_backend
-from rainbow.backends.devices import check_precision, describe_device, find_device, free_device_memory
+from rainbow.backends.devices import (
+    check_precision,
+    describe_device,
+    find_device,
+    free_device_memory,
+    multiplies_bfloat16,
+)
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.evaluation.processes import pack_code
@@ -12,14 +21,16 @@ from rainbow.runs.folder import RunFolder
 from rainbow.settings.config import Config, off_default
 from rainbow.settings.parts import Parts, is_code
 from rainbow.settings.presets import latest_version
+from rainbow.settings.resolve import as_preset
 from rainbow.settings.values import as_flag
 from rainbow.settings.variants import variant_name
 from rainbow.training.build import Hardware
 from rainbow.training.planning.cores import EvaluationPlan, count_workers, plan_evaluation
 from rainbow.training.planning.footprint import Footprint, check_fits, estimate, gigabytes
-from rainbow.training.planning.rehearsal import rehearse, rehearse_device
+from rainbow.training.planning.rehearsal import rehearse, rehearse_device, rehearse_graphs
 
 _DAYS_OF_UPDATES_ON_A_CPU = 3_000_000
+_SAMPLES_WORTH_COMPILING = 8_000_000  # compiling takes about a minute, and saves about 7 µs on each
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class Plan:
     source: EnvSource
     parts: Parts
     hardware: Hardware
+    backend_reason: str
     evaluation: EvaluationPlan
     eval_workers: int  # emulator processes of an evaluation in line
     footprint: Footprint
@@ -42,7 +54,6 @@ class Plan:
 
     def describe(self, time: str = "") -> str:
         config, hardware, footprint = self.config, self.hardware, self.footprint
-        backend = choose_backend(config, self.source.spaces.layout, hardware.device)
         threads = f", {hardware.threads} thread(s)" if hardware.device.type == "cpu" else ""
         replay = f"{footprint.storage}: {gigabytes(footprint.replay_bytes)} of RAM"
         if footprint.storage == "device":
@@ -58,7 +69,8 @@ class Plan:
             "starts": self._describe_start(),
             "device": f"{describe_device(hardware.device)}{threads}; "
             f"{config.num_envs} environment(s), {hardware.workers} worker process(es)",
-            "backend": f"{backend.name}, as {backend.reason}",
+            "backend": f"{hardware.backend}, as {self.backend_reason}",
+            "numbers": self._describe_numbers(),
             "evaluation": self.evaluation.describe() if config.eval_episodes else "off",
             "length": f"{config.steps * config.frames_per_step:,} frames, {config.steps:,} steps, "
             f"{config.total_updates:,} updates",
@@ -73,12 +85,23 @@ class Plan:
             quick = "fast" if config.game else "auto"
             remedy = "" if config.preset == quick else f" --preset {quick} learns in minutes."
             lines.append(f"On a CPU this will take {'days' if config.game else 'hours or days'}.{remedy}")
-        elif hardware.device.type == "cuda" and config.game and config.num_envs < config.update_period_steps:
+        elif hardware.device.type == "cuda" and config.game and config.preset in ("paper", "fast"):
+            lines.append("On a GPU with many cores, --preset fast-gpu learns in minutes.")
+        if hardware.device.type == "cuda" and config.game and config.num_envs < config.update_period_steps:
             lines.append(
                 f"With {config.num_envs} environment(s) the GPU mostly waits. "
-                "--num-envs 16 makes the same updates for each step, several times as fast."
+                "--num-envs 32 makes the same updates for each step, several times as fast."
             )
         return "\n".join(lines)
+
+    def _describe_numbers(self) -> str:
+        config, device = self.config, self.hardware.device
+        facts = ["the torso in bfloat16"] if config.precision == "bf16" else []
+        if config.precision != self.requested.precision:
+            facts = ["float32 in place of the preset's bfloat16, which this device has no hardware for"]
+        facts += ["TensorFloat-32"] if config.tf32 and device.type == "cuda" else []
+        facts += ["compiled, which takes about a minute at each start"] if config.compile else []
+        return "; ".join(facts)
 
     def _describe_start(self) -> str:
         config = self.config
@@ -113,6 +136,7 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
     if one_copy := source.spaces.one_copy:
         config = replace(config, num_envs=1, workers=0, eval_every=0, eval_processes=0)
     device, cores = find_device(config.device), machine.available_cores()
+    config = on_device(config, device)
     if not folder.has_begun():  # a run under way must go on wherever it is moved to
         check_precision(config.precision, device)
     reads_images = "image" in source.spaces.layout.kinds
@@ -141,8 +165,24 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
     check_fits(footprint, ram_limit, machine.available_disk(folder.path) + already_saved, device_limit)
     if device.type == "mps":
         rehearse_device(config, source.spaces, device)
-    hardware = Hardware(device, threads, workers, footprint.storage)
-    return Plan(requested, config, folder, source, parts, hardware, evaluation, eval_workers, footprint)
+    hazard = partial(rehearse_graphs, config, source.spaces, parts, device)
+    backend = choose_backend(config, source.spaces.layout, device, hazard)
+    if config.auto_compile and backend.name == "cuda-graphs" and _repays_compiling(config):
+        config = replace(config, compile=True)
+    hardware = Hardware(device, threads, workers, footprint.storage, backend.name)
+    return Plan(requested, config, folder, source, parts, hardware, backend.reason, evaluation, eval_workers, footprint)
+
+
+def on_device(config: Config, device: torch.device) -> Config:
+    """A preset's bfloat16 gives way to float32 where it would be emulated."""
+    if config.precision == as_preset(config).precision == "bf16" and not multiplies_bfloat16(device):
+        return replace(config, precision="float32")
+    return config
+
+
+def _repays_compiling(config: Config) -> bool:
+    """By the whole run, and not by what is left of it: compiled code rounds differently, and a resume is exact."""
+    return config.total_updates * config.batch_size >= _SAMPLES_WORTH_COMPILING
 
 
 def _why_code_cannot_travel(source: EnvSource, parts: Parts) -> str:

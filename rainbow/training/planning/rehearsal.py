@@ -10,6 +10,8 @@ from rainbow.agent.batches import dummy_batch
 from rainbow.agent.extras.container import Extras
 from rainbow.agent.learner import Learner
 from rainbow.agent.network import Network
+from rainbow.backends.cuda.hazards import graph_hazard
+from rainbow.backends.devices import torch_set_up
 from rainbow.backends.plain import PlainBackend
 from rainbow.backends.self_check import check_against_the_cpu
 from rainbow.envs.inspection import Spaces
@@ -57,13 +59,19 @@ def rehearse_device(config: Config, spaces: Spaces, device: torch.device) -> Non
     check_against_the_cpu(backend, on_cpu, config.num_envs)
 
 
+def rehearse_graphs(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> str:
+    """What in a user's parts rules CUDA graphs out, or nothing."""
+    with torch_set_up(device, 1, config.deterministic, config.tf32):
+        return graph_hazard(build_learner(config, spaces, parts, device))
+
+
 def _update_and_save(learner: Learner) -> None:
     if learner.extras.auxiliary_loss is not None:
         learner.extras.auxiliary_loss.register_forward_hook(_check_gradient)
     samples = min(learner.settings.batch_size, _MOST_SAMPLES)
     batch, future = dummy_batch(learner.online, samples, learner.extras.future_steps, np.random.default_rng(0))
     backend = PlainBackend(learner)
-    backend.start_update(batch, future)()
+    backend.update(batch, future)
     backend.act(batch.obs[:1])
     backend.load_state_dict(learner.state_dict())
 

@@ -12,7 +12,8 @@ from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.parts import load_parts
 from rainbow.settings.variants import variant_name
 from rainbow.training.planning.cores import plan_evaluation
-from rainbow.training.planning.footprint import COMFORTABLE_SHARE, LearnerSize, estimate, gigabytes
+from rainbow.training.planning.footprint import COMFORTABLE_SHARE, DEVICE_SHARE, LearnerSize, estimate, gigabytes
+from rainbow.training.planning.plan import on_device
 from rainbow.training.planning.rehearsal import rehearse
 
 _JOBS_PER_GPU = 2  # one job leaves a GPU idle while its emulators step
@@ -40,15 +41,22 @@ class Share:
             threads=config.threads or threads,
             workers=workers if config.workers < 0 and config.num_envs > 1 else config.workers,
             eval_processes=eval_processes if config.eval_processes < 0 else config.eval_processes,
-            replay_storage=self.storage if config.replay_storage == "auto" else config.replay_storage,
+            replay_storage=_settled_storage(config, self.storage),
         )
+
+
+def _settled_storage(config: Config, storage: str) -> str:
+    """`storage` is what the sweep has chosen for `auto`."""
+    if config.replay_storage == "compact":
+        return "device" if storage == "device" else "compressed"
+    return storage if config.replay_storage == "auto" else config.replay_storage
 
 
 def share_machine(configs: list[Config], wanted_jobs: int | None) -> Share:
     cores, ram = machine.available_cores(), machine.available_memory()
     device = find_device(configs[0].device)
-    for precision in {config.precision for config in configs}:
-        check_precision(precision, device)
+    for config in {(config.preset, config.precision): config for config in configs}.values():
+        check_precision(on_device(config, device).precision, device)
     gpus = torch.cuda.device_count() if device.type == "cuda" and ":" not in configs[0].device else 0
     jobs = max(1, cores // max(map(_least_cores, configs)))
     if device.type == "cuda":
@@ -94,15 +102,14 @@ def _frames_fit(sizes: dict[Config, LearnerSize], device: torch.device, jobs_per
         return estimate(replace(config, replay_storage="device"), source, size, "cuda", 0, ram_limit=0).device_bytes
 
     total = torch.cuda.get_device_properties(device).total_memory
-    return jobs_per_gpu * max(need(*each) for each in sizes.items()) <= COMFORTABLE_SHARE * total
+    return jobs_per_gpu * max(need(*each) for each in sizes.items()) <= DEVICE_SHARE * total
 
 
 def _largest_need(configs: list[Config], sizes: dict[Config, LearnerSize], storage: str, device: torch.device) -> int:
     """The heaviest variant on the heaviest game. Raw frames are the same size in every game."""
 
     def need(config: Config, size: LearnerSize) -> int:
-        if config.replay_storage == "auto":
-            config = replace(config, replay_storage=storage)
+        config = replace(config, replay_storage=_settled_storage(config, storage))
         source = EnvSource(config.only(EnvSettings))
         workers = config.workers if config.workers >= 0 else min(config.num_envs, machine.available_cores()) - 1
         footprint = estimate(config, source, size, device.type, workers, ram_limit=0)
@@ -111,6 +118,6 @@ def _largest_need(configs: list[Config], sizes: dict[Config, LearnerSize], stora
 
     needs = {config: need(config, size) for config, size in sizes.items()}
     heaviest = max(needs, key=needs.__getitem__)
-    compresses = storage == "compressed" or heaviest.replay_storage == "compressed"
+    compresses = "compressed" in (storage, _settled_storage(heaviest, storage))
     games = {config.game for config in configs} - {heaviest.game} if compresses and heaviest.game else set()
     return max([needs[heaviest], *(need(replace(heaviest, game=game), sizes[heaviest]) for game in games)])

@@ -12,7 +12,6 @@ import numpy as np
 from rainbow.agent.batches import dummy_batch
 from rainbow.agent.policy import Policy
 from rainbow.agent.policy_file import PolicyHeader
-from rainbow.backends.choice import choose_backend
 from rainbow.backends.devices import torch_set_up
 from rainbow.backends.plain import PlainBackend
 from rainbow.envs.inspection import Spaces, keeping_global_generators
@@ -62,8 +61,7 @@ def describe_time(plan: Plan, done_steps: int) -> str:
 def measure_pace(plan: Plan, seconds: float) -> Pace:
     """Trains a throwaway agent for about that long. It changes nothing of the run."""
     config, spaces, hardware = plan.config, plan.source.spaces, plan.hardware
-    is_plain = choose_backend(config, spaces.layout, hardware.device).name == "plain"
-    may_be_slow = is_plain and hardware.device.type == "cpu" and "image" in spaces.layout.kinds
+    may_be_slow = hardware.backend == "plain" and hardware.device.type == "cpu" and "image" in spaces.layout.kinds
     warm_up_rounds = config.history + config.window_steps + 8
     warm_up = warm_up_rounds * config.num_envs
     config = replace(config, learning_starts=warm_up, steps=warm_up + REHEARSAL_STEPS, schedule_steps=0, compile=False)
@@ -124,7 +122,7 @@ def time_evaluation(plan: Plan, seconds: float) -> tuple[float, float]:
         policy = Policy(network, header)
         while True:
             evaluator.evaluate(policy, usual, count)
-    step = (times[-1] - times[1]) / (len(times) - 2) / episodes_at_once(plan.eval_source, usual)
+    step = (times[-1] - times[1]) / (len(times) - 2) / episodes_at_once(plan.eval_source, usual, plan.hardware.device)
     return step, perf_counter() - started - (times[-1] - times[0])
 
 
@@ -140,7 +138,8 @@ def evaluation_steps(plan: Plan, is_last: bool) -> float:
     episode = min(longest_episode(plan), _GAME_STEPS if config.game else _EPISODE_STEPS)
     if not protocol.frame_budget:
         return protocol.episodes * episode
-    return protocol.frame_budget / config.frames_per_step + episodes_at_once(plan.eval_source, protocol) * episode / 2
+    in_play = episodes_at_once(plan.eval_source, protocol, plan.hardware.device)
+    return protocol.frame_budget / config.frames_per_step + in_play * episode / 2
 
 
 def longest_episode(plan: Plan) -> float:
@@ -169,6 +168,6 @@ def _timed_update(backend: PlainBackend, samples: int) -> float:
     batch = dummy_batch(learner.online, samples, learner.extras.future_steps, np.random.default_rng(0))
     for _ in range(2):
         started = perf_counter()
-        backend.start_update(*batch)()
+        backend.update(*batch)
         times.append(perf_counter() - started)
     return min(times)
