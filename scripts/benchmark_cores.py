@@ -94,7 +94,7 @@ def main():
         "one run, 2 threads": steps_per_second(1, *efficient, "--threads", "2"),
         "each of two runs, 1 thread": steps_per_second(2, *efficient, "--threads", "1"),
         "each of two runs, 2 threads": steps_per_second(2, *efficient, "--threads", "2"),
-        "paper, 1 environment, 1 thread": steps_per_second(1, *paper, "--threads", "1"),
+        "paper, 1 environment, 1 thread": steps_per_second(1, *paper, "--threads", "1", "--num-envs", "1"),
         "paper, 8 environments, 1 thread, 1 worker": steps_per_second(1, *paper, "--threads", "1", "--num-envs", "8"),
     }
     report({"steps_per_second": speeds, "evaluation_seconds": evaluation_seconds(EPISODES)}, options.out)

@@ -8,7 +8,7 @@ processor time of the training thread. The two ways to store frames take turns.
 
 import argparse
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 
 import gymnasium
@@ -16,14 +16,11 @@ import numpy as np
 import torch
 from measuring import report
 
-from rainbow.backends.cuda.backend import CudaBackend
-from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.settings.config import Config, EnvSettings
 from rainbow.training import build
-from rainbow.training.trainer import Trainer
 
-NUM_ENVS, ROUNDS = 16, 200  # the rounds of one turn
+NUM_ENVS, ROUNDS = 32, 100  # the rounds of one turn
 STORAGES = {"frames on the device": "device", "frames in RAM": "raw"}
 
 
@@ -44,27 +41,25 @@ def warm_trainer(storage, capacity, resources):
     """With a full replay, and past its first updates."""
     config = Config(env="still", num_envs=NUM_ENVS, learning_starts=capacity, replay_capacity=capacity)
     source = EnvSource(config.only(EnvSettings), Still)
-    learner = build.build_learner(config, source.spaces, {}, torch.device("cpu"))
-    memory, frames = build.build_memory(config, source.spaces, "raw"), None
-    if storage == "device":
-        frames = build.build_device_frames(config, source.spaces, learner)
-        memory.keep_frames_in(frames)
-    backend = CudaBackend(learner, NUM_ENVS, frames)
-    leave_the_device_out(backend)
-    envs = resources.enter_context(closing(EnvPool(source, NUM_ENVS, config.history, workers=1)))
-    trainer = Trainer(config, source.spaces, envs, memory, backend, lambda: None)
+    trainer = build.build_trainer(
+        config, source, {}, build.Hardware(torch.device("cpu"), 1, 1, storage, "cuda-eager"), resources
+    )
+    leave_the_device_out(trainer.engine.backend)
     while trainer.step < capacity + 10 * NUM_ENVS:
         trainer.play_round()
     return trainer
 
 
 def leave_the_device_out(backend):
-    result, actions = backend._packed_update(), backend._acting()
-    backend._update_graph, backend._acting_graph = (lambda: result), (lambda: actions)
-    for upload in (backend._batch, backend._stacks):
+    results, actions = backend._updates(backend._usual_moves), backend._acting()
+    backend._update_graphs = {
+        moves: lambda moves=moves: results[: len(moves)] for moves in (backend._usual_moves, (False,))
+    }
+    backend._acting_graph, backend.learner.move_target = lambda: actions, lambda: None
+    for upload in (backend._batches, backend._seen):
         upload._buffer = torch.empty_like(upload._buffer, device="meta")
-    noise = backend.learner.noise
-    noise.normals = noise.normals[:, :1]  # the call is the host's work, and the drawing the device's
+    backend._noises = backend._noises[:, :, :1]  # the call is the host's work, and the drawing the device's
+    backend._batches.tensors = {}
 
 
 def microseconds_a_round(trainer):

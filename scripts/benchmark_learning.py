@@ -58,6 +58,7 @@ class Clock:
 
 def ours(preset, game, seed, clock):
     settings = {"preset": preset, "game": game, "seed": seed, "device": "cpu", "threads": 1, "workers": 0}
+    settings |= {"num_envs": 1} if preset == "paper" else {}
     config = resolve(settings).config
     with ExitStack() as resources:
         trainer, has_time = start_trainer(config, resources), True

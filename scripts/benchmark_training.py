@@ -40,7 +40,7 @@ LEARNER_STAGES = {
 
 def settings(game, preset, threads, **changes):
     shortened = {"learning_starts": WARM_UP_STEPS, "replay_capacity": 100_000, "replay_storage": "raw"}
-    one_process = {"device": "cpu", "threads": threads, "workers": 0}
+    one_process = {"device": "cpu", "threads": threads, "workers": 0, "num_envs": 1}  # as the peers have
     return resolve({"game": game, "preset": preset} | one_process | shortened | changes).config
 
 

@@ -13,6 +13,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from xml.etree import ElementTree
 
+import benchmark_pool
 import measuring
 import numpy as np
 import torch
@@ -31,14 +32,15 @@ from rainbow.settings.values import as_flag
 
 BRIEF = {"game": "pong", "num_envs": 8, "learning_starts": 640, "replay_capacity": 100_000, "eval_episodes": 0}
 PAPER_CASES = [
-    {"num_envs": 16},
-    {"num_envs": 64},
-    {"num_envs": 4},
-    {"num_envs": 16, "fast_path": False},
-    {"num_envs": 16, "replay_storage": "raw"},
-    {"num_envs": 16, "tf32": True},
-    {"num_envs": 16, "tf32": True, "compile": True},
+    {"compile": False},
+    {"compile": True},
+    {"compile": False, "tf32": False},
+    {"compile": False, "tf32": False, "num_envs": 1},
+    {"compile": False, "replay_storage": "raw"},
+    {"fast_path": False},
 ]
+PAPER_STEPS = 240_000  # up to the first evaluation
+FAST_GPU = {"preset": "fast-gpu", "sticky_actions": 0.25}
 
 
 def hardware(device, folder):
@@ -84,8 +86,8 @@ def graph_against_eager(device, folder):
     """The same 20 updates of `paper` on the same batches."""
     with ExitStack() as resources:
         settings = BRIEF | {"device": device, "workers": 0, "replay_storage": "raw"}
-        configs = [resolve(settings | {"fast_path": on}).config for on in (True, False)]
-        backends = [measuring.start_trainer(config, resources).backend for config in configs]
+        configs = [resolve(settings | {"fast_path": on, "compile": False}).config for on in (True, False)]
+        backends = [measuring.start_trainer(config, resources).engine.backend for config in configs]
         start, generator, losses = _weights(backends[0]), np.random.default_rng(0), []
         for _ in range(20):
             batch = dummy_batch(backends[0].learner.online, configs[0].batch_size, 0, generator)
@@ -138,7 +140,7 @@ def checkpoint_on_a_cpu(device, folder):
 
 
 def own_torso(device, folder):
-    """With BatchNorm and dropout, under --compile."""
+    """With BatchNorm and dropout, under --compile, and in graphs."""
     torso = "examples.own_torso:torso"
     rainbow.train(**BRIEF, steps=2000, device=device, workers=0, torso=torso, compile=True, run_dir=folder / "run")
     record = RunFolder(folder / "run").read_record()
@@ -159,14 +161,80 @@ def two_job_sweep(device, folder):
     }
 
 
-def learning(device, folder):
-    started = time.monotonic()
-    result = rainbow.train(game="pong", preset="fast", steps=300_000, device=device, run_dir=folder / "run")
+def compiling_paper(device, folder):
+    return _compiles({"game": "space_invaders", "device": device})
+
+
+def compiling_fast_gpu(device, folder):
+    return _compiles(FAST_GPU | {"game": "space_invaders", "device": device})
+
+
+def long_games(device, folder):
+    """Episodes of 3,000 steps, where the replay holds 100 of each environment."""
+    settings = {"env": "tests.envs.tasks:Inside-v0", "num_envs": 64, "replay_capacity": 6400, "steps": 100_000}
+    result = rainbow.train(**settings, eval_every=0, eval_episodes=4, device=device, run_dir=folder / "run")
+    return {"backend": RunFolder(result.run_dir).read_record()["learner"], "evaluation": result.evaluation["mean"]}
+
+
+def emulators(device, folder):
+    return benchmark_pool.measure()
+
+
+def paper_command(device, folder):
+    """The first steps of the default command, which compiles as the whole run would."""
+    return _trained(
+        {"game": "space_invaders", "steps": PAPER_STEPS, "compile": True, "eval_episodes": 0}, device, folder
+    )
+
+
+def space_invaders(device, folder):
+    """Three minutes, at 20,000 steps a second."""
+    return _trained(FAST_GPU | {"game": "space_invaders", "steps": 3_600_000}, device, folder)
+
+
+def breakout(device, folder):
+    return _trained(FAST_GPU | {"game": "breakout"}, device, folder)
+
+
+def _compiles(settings):
+    """Of the whole run. This also fills the compiler's cache for the parts that are timed."""
+    started, config = time.monotonic(), resolve(settings | {"workers": 0, "replay_capacity": 100_000}).config
+    with ExitStack() as resources:
+        trainer = measuring.start_trainer(config, resources)
+        figures = {"backend": trainer.engine.backend.name, "compiled": trainer.learner.is_compiled}
+        return figures | {"seconds": round(time.monotonic() - started), "peak_gb_with_100k_frames": _peak_gb()}
+
+
+def _peak_gb():
+    return round(torch.cuda.max_memory_reserved() / 1e9, 2) if torch.cuda.is_available() else None
+
+
+def _trained(settings, device, folder):
+    """Training's time runs from the first line of metrics to the last, logs and checkpoints included."""
+    times, started = [], time.monotonic()
+
+    def note_the_time(event):
+        if event.kind == "metrics" and "loss" in event.values:
+            times.append((event.step, time.monotonic()))
+        if event.kind == "evaluation":
+            times.append((None, time.monotonic()))
+
+    result = rainbow.train(
+        **settings, device=device, keep_replay=False, callbacks=[note_the_time], run_dir=folder / "run"
+    )
+    (first_step, first), *_, (last_step, last) = (each for each in times if each[0])
+    record = RunFolder(result.run_dir).read_record()
     return {
-        "backend": RunFolder(result.run_dir).read_record()["learner"],
-        "seconds": round(time.monotonic() - started),
-        "evaluation": result.evaluation["mean"],
-        "training_scores": [line.get("score") for line in read_lines(result.run_dir / "metrics.jsonl")],
+        "backend": record["learner"],
+        "compiled": record["compiled"],
+        "frames_on_the_device": record["replay_storage"] == "device",
+        "peak_gb": _peak_gb(),
+        "steps_per_second": round((last_step - first_step) / (last - first)),
+        "seconds_before": round(first - started),
+        "training_seconds": round(last - first),
+        "evaluation_seconds": round(times[-1][1] - last),
+        "evaluation": result.evaluation and result.evaluation["mean"],
+        "training_scores": [line.get("score") for line in result.history[:: -(-len(result.history) // 30)]],
     }
 
 
@@ -185,7 +253,9 @@ def pfrl_speed(device, folder):
     """`paper`'s settings, with one environment."""
     if not find_spec("pfrl"):
         return {"installed": False}
-    config = resolve({"game": "space_invaders", "learning_starts": 640, "replay_capacity": 100_000}).config
+    config = resolve(
+        {"game": "space_invaders", "num_envs": 1, "learning_starts": 640, "replay_capacity": 100_000}
+    ).config
     play = pfrl_contender(config, find_device(device))
     play(config.learning_starts + 100)
     return {"steps_per_second": round(100 / measuring.median_seconds(lambda: play(100), repeats=7))}
@@ -202,7 +272,8 @@ def _speeds(cases):
 def _speed(settings):
     """The median of five short turns just after warm-up, and then the stages of one more."""
     shortened = {"learning_starts": 640, "replay_capacity": 100_000, "steps": 1_000_000, "eval_episodes": 0}
-    config = resolve(settings | shortened).config
+    shortened |= {"learning_starts": 3000} if settings.get("preset") == "fast-gpu" else {}  # for its 240 games
+    config = resolve({"compile": False} | settings | shortened).config
     with ExitStack() as resources:
         trainer = measuring.start_trainer(config, resources)
         while trainer.learner.updates < 20:

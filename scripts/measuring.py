@@ -69,7 +69,7 @@ def median_seconds(work, repeats):
 def start_trainer(config, resources):
     """The trainer that `rainbow train` would use. Nothing is written."""
     plan = make_plan(config, RunFolder(Path("unused")), EnvSource(config.only(EnvSettings)), parts={})
-    return build_trainer(config, plan.source, plan.parts, plan.hardware, resources)
+    return build_trainer(plan.config, plan.source, plan.parts, plan.hardware, resources)
 
 
 def time_calls(owner, method, spent, stage):
@@ -97,13 +97,11 @@ def round_by_stage(trainer, seconds):
     """The host's microseconds in each stage of a round, its waits for the device and the emulators included."""
     spent = Counter()
     for owner, method, stage in (
-        (trainer.engine.backend, "act", "acting"),
-        (trainer.memory, "sample_into", "sampling"),
-        (trainer.engine.backend, "update", "starting updates"),
-        (trainer, "_finish_updates", "waiting for updates, and priorities"),
+        (trainer.engine, "act", "waiting for the actions"),
+        (trainer.engine, "learn", "priorities and sampling"),
         (trainer.envs, "send", "emulators"),
         (trainer.envs, "collect", "emulators"),
-        (trainer.memory, "add", "storing"),
+        (trainer.engine, "add", "starting the device's work, and storing"),
     ):
         time_calls(owner, method, spent, stage)
     started = time.perf_counter()

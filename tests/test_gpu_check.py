@@ -27,8 +27,15 @@ GOOD = {
     },
     "kill_and_resume": {"steps": 12_000, "resumed_from": 3000, "files_that_differ": []},
     "checkpoint_on_a_cpu": {"largest_q_difference": 1e-6, "updates_on_the_cpu": 16},
-    "own_torso": {"compiled": True, "scores_on_the_cpu": [-21]},
-    "learning": {"backend": "cuda-graphs", "evaluation": 15},
+    "own_torso": {"backend": "cuda-graphs", "compiled": True, "scores_on_the_cpu": [-21]},
+    "long_games": {"evaluation": 2900},
+    "space_invaders": {
+        "backend": "cuda-graphs",
+        "compiled": True,
+        "frames_on_the_device": True,
+        "peak_gb": 9.5,
+        "evaluation": 2000,
+    },
     "preset_speeds": {"paper": {"backend": "cuda-graphs"}},
     "paper_speeds": {"--no-fast-path": {"backend": "cuda-eager"}},
 }
@@ -53,8 +60,12 @@ GOOD = {
         ("kill_and_resume", {"files_that_differ": ["best.safetensors"]}),
         ("checkpoint_on_a_cpu", {"largest_q_difference": 0.01}),
         ("own_torso", {"compiled": False}),
-        ("learning", {"evaluation": -20.7}),
-        ("learning", {"error": ["it took over 120 s"]}),
+        ("own_torso", {"backend": "cuda-eager"}),
+        ("long_games", {"evaluation": 0}),
+        ("space_invaders", {"evaluation": 600}),
+        ("space_invaders", {"peak_gb": 12.5}),
+        ("space_invaders", {"frames_on_the_device": False}),
+        ("space_invaders", {"error": ["it took over 120 s"]}),
         ("preset_speeds", {"fast": {"backend": "cuda-eager"}}),
         ("paper_speeds", {"--compile": {"backend": "cuda-graphs", "compiled": False}}),
     ],
@@ -64,6 +75,13 @@ def test_each_fault_is_found(script, part, change):
     faults = script("gpu_check").faults
     assert faults(part, GOOD[part]) == []
     assert len(faults(part, GOOD[part] | change)) == 1
+
+
+def test_a_missed_target_is_named(script):
+    results = {"paper_command": {"steps_per_second": 6499}, "space_invaders": {"steps_per_second": 20_000}}
+    assert script("gpu_check").missed_targets(results) == [
+        "paper_command: steps_per_second is 6499, and the target is 6500"
+    ]
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def test_a_leading_underscore_means_this_module_only():
             defined.add((path.name, node.target.id))
         elif isinstance(node, ast.Attribute) and is_private(node.attr):
             (defined if isinstance(node.ctx, ast.Store) else used).add((path.name, node.attr))
-    of_libraries = {"_asdict", "_replace", "_option_string_actions", "_exit"}
+    of_libraries = {"_asdict", "_replace", "_option_string_actions", "_exit", "_foreach_lerp_"}
     assert {(file, name) for file, name in used - defined if name not in of_libraries} == set()
     assert [name for name in imports("") if is_private(name[-1])] == []
 

@@ -98,6 +98,7 @@ def test_the_results_page_shows_every_run_of_fast(heading, study, average):
 )
 def test_the_published_runs_have_the_presets_values(study, preset, changes):
     values = preset_settings(preset, version=1 if study in OF_THE_FIRST_VERSION else 0) | changes
+    values.pop("replay_storage", None)  # which changes no result
     configs = list(RESULTS.glob(f"{study}/*/{preset}-full-seed*/config.toml"))
     assert configs
     for config in configs:

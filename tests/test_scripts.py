@@ -161,6 +161,11 @@ def test_benchmark_memory(script, run):
     assert growth["resident_gb_when_full"] > 0 and growth["disk_gb"] > 0
 
 
+def test_benchmark_pool(script, run):
+    figures = run(script("benchmark_pool", ROUNDS=3, WARM_UP_ROUNDS=1), "--games", 4, "--groups", 2)
+    assert are_positive({name: each for name, each in figures.items() if name != "hardware"})
+
+
 def test_benchmark_replay(script, run):
     figures = run(script("benchmark_replay", SMALL=200, LARGE=400, RECORDED_STEPS=50, REPEATS=2))
     assert len(figures["microseconds"]) == 4 + bool(find_spec("cpprb")) and are_positive(figures["microseconds"])
@@ -217,8 +222,10 @@ def test_gpu_check(script, run, tmp_path):
     [
         ("graph_against_eager", ["graphs are in use"]),
         ("checkpoint_on_a_cpu", []),
-        ("own_torso", ["it compiles"]),
-        ("learning", ["graphs are in use", "Pong is learned"]),
+        ("own_torso", ["graphs are in use", "it compiles"]),
+        ("compiling_paper", ["graphs are in use", "it compiles"]),
+        ("paper_command", ["graphs are in use", "it compiles", "the frames are on the device"]),
+        ("space_invaders", ["graphs are in use", "it compiles", "the frames are on the device", "it beats a human"]),
         ("paper_speeds", ["graphs are in use"]),
     ],
 )
@@ -226,7 +233,8 @@ def test_gpu_parts_on_a_cpu(script, monkeypatch, tmp_path, part, only_on_a_gpu):
     """Each fails only the checks that need a GPU, compiling or a run of full length."""
     train, parts = rainbow.train, script("gpu_parts", PAPER_CASES=[SMALL | {"workers": 0}])
     brief = parts.BRIEF | SMALL | {"update_period_steps": 16, "learning_starts": 160}
-    evaluation = {"eval_episodes": 1, "eval_frames": 0, "final_eval_episodes": 0} if part == "learning" else {}
+    evaluation = {"eval_episodes": 1, "eval_frames": 0, "final_eval_episodes": 0} if part == "space_invaders" else {}
+    brief |= {"log_every": 8, "update_period_steps": 4} if part in ("paper_command", "space_invaders") else {}
 
     def shorter(**settings):
         steps = 176 + settings["steps"] % 1000  # so that an extension by 64 steps is still one

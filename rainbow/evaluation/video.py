@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing, contextmanager
 from fractions import Fraction
 from pathlib import Path
 
-import av
 import gymnasium
 import numpy as np
 from PIL import GifImagePlugin, Image
@@ -72,6 +71,8 @@ class _Film:
     def __init__(self, path: Path, example: np.ndarray, frames_per_second: float) -> None:
         self._path = path
         self._height, self._width = (size // 2 * 2 for size in example.shape[:2])  # the codecs want even sizes
+        import av
+
         self._file = av.open(str(path.absolute()), "w")  # FFmpeg would take a relative name with a colon for a URL
         codec, options = _CODECS[path.suffix.lower()]
         rate = Fraction(frames_per_second).limit_denominator(1000)
@@ -82,6 +83,8 @@ class _Film:
         self._stream = stream
 
     def write(self, picture: np.ndarray) -> None:
+        import av
+
         frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture[: self._height, : self._width]), "rgb24")
         self._file.mux(self._stream.encode(frame))
 

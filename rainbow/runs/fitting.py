@@ -20,8 +20,8 @@ def fitted_settings(config: Config, source: EnvSource) -> Layer:
         layer["preset_kind"] = next(kind for kind in _KINDS if kind in source.task.kinds)
     if config.env and source.spaces.layout.stacked and config.memory == "none":
         layer["history"] = 1
-    if 1 <= config.most_envs < config.num_envs:  # the preset's count gives way to a short warm-up or a small replay
-        layer["num_envs"] = config.most_envs
+    if config.most_envs < config.num_envs:  # the preset's count gives way to a short warm-up or a small replay
+        layer["num_envs"] = max(1, config.most_envs)
     return layer
 
 

@@ -36,7 +36,7 @@ class RoundedStepSize(PlainBackend):
     """With the step size in float32, as the CUDA backend holds it."""
 
     def update(self, batch, future=None, lr_scale=1.0):
-        return super().update(batch, future, torch.tensor(lr_scale, dtype=torch.float32))
+        return super().update(batch, future, torch.tensor(lr_scale, dtype=torch.float32, device=self.learner.device))
 
 
 def twin_of_cuda(**changes):

@@ -23,7 +23,7 @@ from tests.agent.builders import random_stacks
 from tests.runs import VECTORS, flags
 
 CPU = torch.device("cpu")
-SHIPPED_POLICY = Path(__file__).parents[2] / "results" / "space_invaders.safetensors"
+SHIPPED_POLICY = Path(__file__).parents[1] / "formats" / "trained" / "space_invaders.safetensors"
 
 
 @pytest.fixture

@@ -95,7 +95,31 @@ class Twice(gymnasium.Wrapper):
         return observation, 0.0, ended, cut, info
 
 
-for task in (Wager, Walk, SharedWalk, LicensedWalk, StampedWalk):
+class Inside(gymnasium.Env):
+    """Two steps of naming a sign lead into a long episode that pays for the opposite. The best score is 3,000."""
+
+    observation_space, action_space = spaces.Box(-1, 1, (12,), np.float32), spaces.Discrete(2)
+    length = 3000
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.look(), {}
+
+    def step(self, action):
+        at_the_door = self.time < 2
+        is_right = bool(action == (self.sign if at_the_door else 1 - self.sign))
+        self.time += 1
+        return self.look(), float(is_right), at_the_door and not is_right, self.time == self.length, {}
+
+    def look(self):
+        seen = self.np_random.uniform(-1, 1, 12).astype(np.float32)
+        self.sign = int(seen[0] > 0)
+        seen[:2] = 2 * self.sign - 1, seen[1] / 4 + (0.3 if self.time < 2 else -0.3)
+        return seen
+
+
+for task in (Inside, Wager, Walk, SharedWalk, LicensedWalk, StampedWalk):
     gymnasium.register(f"{task.__name__}-v0", task)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+from rainbow.envs import atari
 from rainbow.envs.atari import AtariEnv, spare_consoles
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.envs.screens import GreyScreen, Preprocessor
@@ -149,6 +150,24 @@ def test_a_closed_environments_console_is_used_again_once_and_plays_like_a_new_o
     other_mode, second, third = AtariEnv("breakout"), AtariEnv("breakout", mode=4), AtariEnv("breakout", mode=4)
     assert [env._ale is console for env in (other_mode, second, third)] == [False, True, False]
     assert opening(second) == expected
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("game", "remembers"),
+    [("breakout", False), ("qbert", False), ("phoenix", False), ("assault", True), ("hero", True)],
+)
+def test_games_from_stored_openings_equal_those_from_a_real_reset(monkeypatch, game, remembers):
+    def games():
+        env = AtariEnv(game, noop_max_frames=3, sticky_actions=0.25, max_episode_frames=200)
+        return env, [env.reset(seed=0)[0].tobytes(), *play(env, 600), env.reset(seed=0)[0].tobytes(), *play(env, 60)]
+
+    env, quick = games()
+    assert env._remembers_games() == remembers and len(env._openings.known) >= (1 if remembers else 3)
+    monkeypatch.setattr(AtariEnv, "_remembers_games", lambda _: True)
+    monkeypatch.setattr(atari, "_openings", lambda *_: atari.Openings())
+    monkeypatch.setattr(atari, "_MOST_OPENINGS", 0)
+    assert quick == games()[1]
 
 
 def test_an_action_out_of_range_is_refused():

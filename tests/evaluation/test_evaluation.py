@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 
 import pytest
 import safetensors.numpy
+import torch
 
 import rainbow
 from rainbow.cli.main import main
@@ -169,3 +170,13 @@ def test_a_long_evaluation_says_how_far_it_is(tiny_run, capsys, monkeypatch, opt
     assert main(["evaluate", str(tiny_run), "--threads", "1", *options]) == 0
     printed = capsys.readouterr()
     assert re.fullmatch(last_line, "".join(printed.err.splitlines()[-1:])) and "evaluating" not in printed.out
+
+
+@pytest.mark.slow
+def test_a_gpu_plays_all_games_at_once_through_a_graph_with_the_same_scores(fake_cuda, monkeypatch):
+    keywords = {"episodes": 20, "max_episode_frames": 400, "baselines": False, "threads": 1, "epsilon": 0.2}
+    expected, replays, replay = rainbow.evaluate("space_invaders", **keywords), [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr("rainbow.evaluation.evaluator.acts_on_a_gpu", lambda _: True)
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(1) or replay(graph))
+    assert rainbow.evaluate("space_invaders", **keywords) == expected and len(set(expected["scores"])) > 2
+    assert 90 < len(replays) <= 100  # the steps of one game

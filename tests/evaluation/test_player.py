@@ -75,12 +75,13 @@ def test_a_player_sees_what_an_evaluation_sees(tmp_path, chosen_on, make, settin
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["rgb", "grayscale"])
 def test_single_raw_screens_become_the_frames_of_training(chosen_on, kind):
-    player, ours = rainbow.load_policy("space_invaders").player(), AtariEnv("space_invaders", noop_max_frames=1)
+    player = rainbow.load_policy("space_invaders").player()
+    ours = AtariEnv("space_invaders", noop_max_frames=1, render_mode="rgb_array")
     raw = ale_py.AtariEnv("space_invaders", frameskip=1, repeat_action_probability=0, obs_type=kind)
     raw.reset(seed=0)
     frames = [ours.reset(seed=0)[0]]
     raw.ale.restoreState(ours._ale.cloneState(include_rng=True))
-    screen, info = ours._ale.getScreenRGB(), {"episode_frame_number": raw.ale.getEpisodeFrameNumber()}
+    screen, info = ours.render(), {"episode_frame_number": raw.ale.getEpisodeFrameNumber()}
     for _ in range(150):
         held = []
         for _ in range(4):

@@ -35,7 +35,7 @@ def test_a_new_run_takes_the_latest_version_or_the_one_asked_for(given, version,
     assert (config.preset_version, config.head, variant_name(config)) == (version, head, "full")
 
 
-@pytest.mark.parametrize(("preset", "latest"), [("fast", 2), ("paper", 1)])
+@pytest.mark.parametrize(("preset", "latest"), [("fast", 2), ("paper", 2), ("auto", 1)])
 def test_a_version_that_does_not_exist_is_refused(refusal, preset, latest):
     said = refusal("train", "--game", "pong", "--preset", preset, "--preset-version", latest + 1, "--dry-run")
     assert said.endswith(f"the preset {preset} has no version {latest + 1}; its latest is {latest}")

@@ -32,7 +32,7 @@ def test_a_grid_gives_a_variant_for_each_combination(tmp_path):
     }
     crossed = sweep_file(tmp_path, 'variants = ["full", "dqn"]\n[grid]\npreset = ["fast", "paper"]')
     assert [(job.config.label, job.config.num_envs) for job in read_sweep_file(crossed).jobs()] == [
-        ("preset=fast", 16), ("preset=paper", 1), ("dqn,preset=fast", 16), ("dqn,preset=paper", 1)
+        ("preset=fast", 16), ("preset=paper", 32), ("dqn,preset=fast", 16), ("dqn,preset=paper", 32)
     ]  # fmt: skip
 
 

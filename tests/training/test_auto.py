@@ -117,7 +117,9 @@ def test_memory_uses_the_previous_action_and_reward(tmp_path):
 def explored(share, epsilon, allowed=None, steps=4000):
     """The actions in one episode, where the greedy one is always 0."""
     layout = Layout((Input("vector", (1,), "float32"),), mask_size=0 if allowed is None else 1000)
-    exploration = Exploration(to_config({"repeat_share": share}), Spaces(layout, list(map(str, range(1000)))))
+    exploration = Exploration(
+        to_config({"repeat_share": share, "num_envs": 1}), Spaces(layout, list(map(str, range(1000))))
+    )
     exploration.start_episodes([0])
     frames = [layout.pack([np.zeros((1, 1, 1))], True if allowed is None else allowed(step)) for step in range(steps)]
     return np.concatenate([exploration.choose(np.zeros(1, int), stacks[:, -1], epsilon) for stacks in frames])

@@ -94,13 +94,13 @@ def shrunk(settings, **changes):
     )
 
 
-def assert_follows_its_twin(config, monkeypatch, backend="cuda-graphs", storage="device"):
-    source, cpu = EnvSource(config.only(EnvSettings)), torch.device("cpu")
+def assert_follows_its_twin(config, monkeypatch, backend="cuda-graphs", storage="device", device="cpu"):
+    source, device = EnvSource(config.only(EnvSettings)), torch.device(device)
     with ExitStack() as resources:
         start = partial(build.build_trainer, config, source, load_parts(config), resources=resources)
-        ours = start(build.Hardware(cpu, 1, 0, storage, backend))
+        ours = start(build.Hardware(device, 1, 0, storage, backend))
         monkeypatch.setattr(build, "SerialEngine", DelayedEngine)
-        twin = start(build.Hardware(cpu, 1, 0, "raw", "plain"))
+        twin = start(build.Hardware(device, 1, 0, "raw", "plain"))
         lines = []
         for trainer in (ours, twin):
             while trainer.step < config.steps:
@@ -147,6 +147,15 @@ def test_it_follows_its_twin_while_the_replay_wraps_and_episodes_are_cut(fake_cu
 )
 def test_it_follows_its_twin_whatever_a_round_holds(fake_cuda, monkeypatch, changes):
     assert_follows_its_twin(shrunk({"env": "CartPole-v1"}, **changes), monkeypatch)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "settings", [{"game": "pong"}, {"game": "pong", "preset": "fast-gpu"}, *CASES.values()], ids=str
+)
+def test_it_follows_its_twin_on_a_gpu(monkeypatch, settings):
+    config = shrunk(settings, **LONGER | {"max_episode_frames": 60}, deterministic=True, precision="float32")
+    assert_follows_its_twin(config, monkeypatch, device="cuda:0")
 
 
 def test_parts_that_no_graph_can_hold_follow_their_twin_eagerly(monkeypatch):

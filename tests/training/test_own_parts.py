@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 
@@ -110,6 +109,8 @@ def test_the_policy_plays_in_eval_mode_as_it_did_in_training(whole, command):
 
 @pytest.mark.slow
 def test_video_export_and_compare(whole, tiny_run, tmp_path, command):
+    import onnxruntime  # here, as the tests for a GPU must run without it
+
     command("evaluate", whole, "--torso", TORSO, "--video", tmp_path / "game.gif", "--distributions")
     assert (tmp_path / "game.gif").read_bytes().startswith(b"GIF")
     command("export", whole, "--torso", TORSO, "--out", tmp_path / "model.onnx")

@@ -9,6 +9,7 @@ from rainbow.settings.config import FIELDS, Config
 from rainbow.training.planning import plan
 from rainbow.training.planning.cores import plan_evaluation
 from rainbow.training.planning.footprint import LearnerSize
+from rainbow.training.planning.rehearsal import rehearse
 from rainbow.training.trainer import Trainer
 from tests.agent.builders import spaces
 from tests.other_values import OTHER_VALUES
@@ -114,7 +115,7 @@ def test_evaluation_gets_the_cores_that_training_leaves(device, cores, settings,
 
 def test_the_plan_counts_the_cores_and_ram_of_evaluation(limits, command, monkeypatch):
     def planned(*words):
-        said = command(*PAPER, "--replay-capacity", "10k", "--threads", "1", "--dry-run", *words)
+        said = command(*PAPER, "--num-envs", "1", "--replay-capacity", "10k", "--threads", "1", "--dry-run", *words)
         return said, float(said.split("in all     about ")[1].split()[0])
 
     monkeypatch.setattr(machine, "available_cores", lambda: 8)
@@ -169,14 +170,54 @@ def gpu_with(limits, monkeypatch):
     return pretend
 
 
-@pytest.mark.parametrize(("free", "replay"), [(80e9, "with the frames on the GPU"), (12e9, "raw: 7.10 GB of RAM")])
+@pytest.mark.parametrize(
+    ("free", "replay"),
+    [(80e9, "with the frames on the GPU"), (12e9, "with the frames on the GPU"), (8e9, "raw: 7.10 GB of RAM")],
+)
 def test_frames_go_on_the_gpu_where_they_fit(gpu_with, command, free, replay):
     assert f"1,000,000 transitions, {replay}\n" in command(*gpu_with(free))
 
 
 def test_a_gpu_that_would_wait_gets_a_hint(gpu_with, command):
-    assert "--num-envs 16 makes" in command(*gpu_with(80e9))
-    assert "--num-envs" not in command(*gpu_with(80e9), "--num-envs", "8")
+    assert "--num-envs 32 makes" in command(*gpu_with(80e9), "--num-envs", "1")
+    assert "--num-envs" not in (said := command(*gpu_with(80e9))) and "--preset fast-gpu" in said
+
+
+@pytest.mark.parametrize("preset", ["fast", "fast-100k", "fast-gpu"])
+def test_under_any_preset_the_frames_fit_a_card_of_12_gb(gpu_with, command, monkeypatch, preset):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (8, 6))
+    words = gpu_with(11.3e9)  # beside CUDA's own context
+    monkeypatch.setattr(plan, "rehearse", lambda *given: rehearse(*given[:-1], torch.device("cpu")))
+    assert "with the frames on the GPU" in command(*words, "--preset", preset)
+
+
+@pytest.mark.parametrize(
+    ("words", "numbers"),
+    [
+        ("", "TensorFloat-32; compiled, which takes about a minute at each start"),
+        ("--steps 600k", "TensorFloat-32"),
+        ("--no-compile", "TensorFloat-32"),
+        ("--no-fast-path", "TensorFloat-32"),
+        ("--steps 600k --compile --no-tf32", "compiled, which takes about a minute at each start"),
+        (
+            "--preset fast-gpu --no-compile",
+            "float32 in place of the preset's bfloat16, which this device has no hardware for; TensorFloat-32",
+        ),
+    ],
+)
+def test_the_plan_says_how_an_older_gpu_computes(gpu_with, command, monkeypatch, words, numbers):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
+    assert f"numbers    {numbers}\n" in command(*gpu_with(80e9), *words.split())
+
+
+def test_a_cpu_takes_none_of_the_presets_wishes_for_a_gpu(limits, command):
+    assert "numbers" not in command(*PAPER, "--dry-run")
+    assert "1 environment(s)" in command(*PAPER, "--num-envs", "1", "--no-tf32", "--dry-run")
+
+
+def test_the_presets_environments_give_way_to_a_short_warm_up(limits, command, refusal):
+    assert "25 environment(s)" in command(*PAPER, "--learning-starts", "100", "--dry-run")
+    assert "at least 128" in refusal(*PAPER, "--learning-starts", "100", "--num-envs", "32", "--dry-run")
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ def share(monkeypatch):
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         properties = SimpleNamespace(total_memory=gpu_gigabytes * 1e9)
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
-        config = resolve({"game": "pong"} | settings)[0]
+        config = resolve({"game": "pong", "num_envs": 1} | settings)[0]
         shared = sizing.share_machine([config] * runs, jobs)
         config = shared.applied_to(config)
         return shared.jobs, config.threads, config.workers, config.eval_processes, config.replay_storage
@@ -39,7 +39,9 @@ def test_the_cluster_is_sized_to_the_machine(share):
 @pytest.mark.slow
 def test_frames_go_on_the_gpu_only_if_those_of_all_its_jobs_fit(share):
     assert share(cores=32, gigabytes=500, gpus=2, gpu_gigabytes=40)[::4] == (4, "device")
-    assert share(cores=32, gigabytes=500, gpus=2, gpu_gigabytes=40, jobs=6)[::4] == (6, "raw")
+    assert share(cores=32, gigabytes=500, gpus=2, gpu_gigabytes=40, jobs=10)[::4] == (10, "raw")
+    assert share(cores=32, gigabytes=500, gpus=1, preset="fast")[::4] == (2, "device")
+    assert share(cores=32, gigabytes=500, gpus=1, gpu_gigabytes=8, preset="fast")[::4] == (2, "compressed")
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import NamedTuple
 
 import lz4.block
@@ -81,12 +82,11 @@ def estimate(
     }
     records = held * _RECORD_BYTES
 
-    work = work_bytes(config, source.spaces, size)
-    learner = size.weights * RAM_BYTES_PER_WEIGHT + work
+    learner = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(config, source.spaces, size)
     fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + learner + _untouched_reserves(config)
-    # Each of two graphs keeps the memory of an update.
+    second_graph = work_bytes(replace(config, num_envs=0), source.spaces, size)  # it keeps an update's memory too
     staged = staged_frames(config, size.future_steps) * raw if device == "cuda" else 0
-    on_device = _DEVICE_WORKSPACE_BYTES + learner + work + staged if device == "cuda" else 0
+    on_device = _DEVICE_WORKSPACE_BYTES + learner + second_graph + staged if device == "cuda" else 0
     storage = config.replay_storage
     if storage == "device" and device != "cuda":  # so that the run can move to a machine with no GPU
         storage = "raw"
@@ -118,7 +118,7 @@ def _untouched_reserves(config: Config) -> float:
 
 def work_bytes(config: Config, spaces: Spaces, size: LearnerSize) -> int:
     """What one update and one round of acting take for a moment, beside the weights."""
-    stacks = config.batch_size * (1 + size.future_steps) + config.num_envs
+    stacks = config.batch_size * (1 + size.future_steps) + -(-config.num_envs // 3)  # acting has no gradients
     atoms = size.outputs
     inputs = config.history * math.prod(spaces.frame_shape)
     inputs += sum(
