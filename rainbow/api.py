@@ -56,7 +56,7 @@ def train(
 def load_policy(
     path: str | os.PathLike, device: str = "cpu", *, torso: GivenPart = None, head: GivenPart = None
 ) -> "LoadedPolicy":
-    """A file's, a run's latest or a shipped agent's. No environment is made, and no code is run but what is given."""
+    """A file's, a run's or a shipped agent's. No environment is made, and no code is run but what is given."""
     from rainbow.evaluation.player import load
 
     return load(Path(path), device, {"torso": torso, "head": head})

@@ -8,8 +8,9 @@ import hashlib
 import json
 import mmap
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from safetensors import SafetensorError, safe_open
 from rainbow.errors import BadInput, DamagedFile
 
 FORMAT_VERSIONS = {
-    "policy": 2,
+    "policy": 3,
     "checkpoint": 3,
     "frames": 1,
     "replay": 1,
@@ -30,6 +31,7 @@ FORMAT_VERSIONS = {
     "baselines": 1,
 }
 PARTIAL_SUFFIX = ".partial"
+_SECONDS_BETWEEN_TRIES = (0.01, 0.05, 0.2, 1, 4)
 
 Arrays = dict[str, np.ndarray]
 State = dict[str, Any]  # JSON values and arrays, in nested dicts and lists
@@ -43,7 +45,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
-        partial.replace(path)
+        _replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
     if os.name == "posix":  # the rename itself must survive a power cut
@@ -52,6 +54,16 @@ def replacing(path: Path) -> Iterator[Path]:
             os.fsync(folder)
         finally:
             os.close(folder)
+
+
+def _replace(partial: Path, path: Path) -> None:
+    """Windows refuses for as long as a reader, such as `rainbow play` or a virus scanner, has `path` open."""
+    for seconds in _SECONDS_BETWEEN_TRIES:
+        with suppress(PermissionError):
+            partial.replace(path)
+            return
+        time.sleep(seconds)
+    partial.replace(path)
 
 
 def write_atomically(path: Path, data: bytes | str) -> None:

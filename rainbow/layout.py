@@ -25,6 +25,16 @@ class Input:
     dtype: str
     channels_last: bool = False
     key: str | None = None  # in a Dict
+    origins: tuple[tuple[int, float], ...] = ()  # of a vector's columns that float32 is too coarse for: taken off first
+    pixel_range: tuple[float, ...] = ()  # of an image that comes as floats: black and white
+
+    def from_origins(self, values: np.ndarray) -> np.ndarray:
+        """[..., size], as the environment gives them → as they are stored"""
+        if not self.origins:
+            return values
+        values, (columns, origins) = values.astype(np.float64), zip(*self.origins, strict=True)
+        values[..., columns] -= origins
+        return values
 
     def seen_shape(self, history: int) -> tuple[int, ...]:
         """[history, size], or [planes, height, width] with every frame's channels in turn."""
@@ -48,7 +58,7 @@ class Layout:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Layout":
-        inputs = tuple(Input(**each | {"shape": tuple(each["shape"])}) for each in stored["inputs"])
+        inputs = tuple(Input(**{name: _as_tuples(value) for name, value in each.items()}) for each in stored["inputs"])
         return cls(inputs, stored["mask_size"], stored["stacked"])
 
     def with_previous(self, action_count: int) -> "Layout":
@@ -124,3 +134,7 @@ class Layout:
     def random_action(self, stack: np.ndarray, action_count: int, generator: np.random.Generator) -> int:
         choices = np.flatnonzero(self.allowed(stack)) if self.mask_size else np.arange(action_count)
         return int(choices[generator.integers(len(choices))])
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value

@@ -3,11 +3,16 @@
 import subprocess
 import sys
 from dataclasses import asdict
+from functools import reduce
 
+import gymnasium
 import pytest
+from gymnasium import spaces
 
+import rainbow
 from rainbow.archive import read_archive, write_archive
 from rainbow.layout import Layout
+from tests.envs.cases import NUMBER
 from tests.runs import VECTORS, flags
 from tests.study.builders import write_run
 
@@ -123,3 +128,27 @@ def test_links_that_loop_are_followed_once(tmp_path, command):
     names = [line.split()[0] for line in command("status", root).splitlines()[:-2]]
     assert names == ["linked", "pong/data-efficient-full-seed1"]
     assert "(2)" in command("compare", root)
+
+
+def nested(depth):
+    return reduce(lambda space, _: spaces.Tuple([space]), range(depth), spaces.Discrete(2))
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions", "limit"),
+    [
+        (lambda: NUMBER, lambda: spaces.Discrete(10**9), "the limit is 100,000"),
+        (lambda: spaces.Dict({str(key): NUMBER for key in range(2000)}), lambda: nested(0), "1,024 parts"),
+        (lambda: spaces.Box(0, 255, (6000, 6000), "uint8"), lambda: nested(0), "the limit is 30,000,000"),
+        (lambda: nested(33), lambda: nested(0), "observations are nested more than 32 deep"),
+        (lambda: NUMBER, lambda: nested(300), "actions are nested more than 32 deep"),
+    ],
+)
+def test_an_oversized_space_is_refused_before_a_reset(observations, actions, limit):
+    def make():
+        env = gymnasium.Env()
+        env.observation_space, env.action_space = observations(), actions()
+        return env
+
+    with pytest.raises(rainbow.BadInput, match=limit):
+        rainbow.train(env=make, dry_run=True)

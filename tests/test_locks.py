@@ -32,10 +32,10 @@ with exclusive(pathlib.Path(sys.argv[1]), "in use"):
 """
 
 
-@pytest.fixture
-def no_flock(monkeypatch):
+@pytest.fixture(params=[errno.ENOSYS, errno.ENOLCK], ids=errno.errorcode.get)
+def no_flock(monkeypatch, request):
     def flock(*_):
-        raise OSError(errno.ENOSYS, "no flock")
+        raise OSError(request.param, "no flock")
 
     monkeypatch.setattr(fcntl, "flock", flock)
 

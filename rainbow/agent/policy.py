@@ -1,5 +1,6 @@
 """A network that plays: NumPy in, NumPy out."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,16 +10,20 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from rainbow.agent.batches import dummy_stacks
 from rainbow.agent.learner import best_actions
+from rainbow.agent.loops import LoopBreaker
 from rainbow.agent.network import Network
 from rainbow.agent.policy_file import PolicyHeader, read_policy_file, write_policy_file
 from rainbow.agent.precision import full_precision
+from rainbow.agent.seeding import seeded
 from rainbow.agent.weights import check_shapes, copy_arrays, to_arrays
 from rainbow.errors import BadInput
 from rainbow.layout import Input
 from rainbow.settings.parts import Parts, how_to_name
 
 Stacks = ArrayLike | Mapping[str, ArrayLike]
+_MOST_PROBED_ACTIONS = 32
 
 
 class Policy:
@@ -36,6 +41,9 @@ class Policy:
     def act(self, stacks: Stacks, masks: ArrayLike | None = None) -> np.ndarray:
         """int64 [N, ...]: the environment's actions of highest Q-value, of those that `masks` [N, actions] allow."""
         q_values = self.q_values(stacks)
+        if masks is None and isinstance(stacks, Mapping) and self.network.layout.mask_size:
+            given = [np.asarray(stacks[key])[:, -1] for key in ("action_mask", "mask") if key in stacks]
+            masks = next((each for each in given if each.shape == q_values.shape), None)
         if masks is not None:
             allowed = np.asarray(masks, bool)
             if allowed.shape != q_values.shape or not allowed.any(1).all():
@@ -54,18 +62,33 @@ class Policy:
 
     def choose(self, stacks: np.ndarray, noise_generator: np.random.Generator | None = None) -> np.ndarray:
         """The best allowed actions, counted from 0."""
-        network, noise = self.network, None
-        if noise_generator:
-            noise = torch.from_numpy(noise_generator.standard_normal(network.noise_length, np.float32)).to(self.device)
-        tensor = torch.from_numpy(stacks).to(self.device)
         with torch.no_grad(), full_precision(self.device):
-            return best_actions(network, tensor, noise).cpu().numpy()
+            return best_actions(self.network, *self._inputs(stacks, noise_generator)).cpu().numpy()
+
+    def choose_in_episodes(
+        self, stacks: np.ndarray, breakers: list[LoopBreaker], noise_generator: np.random.Generator | None = None
+    ) -> np.ndarray:
+        """As `choose`, for a policy whose task has loops. Each stack comes with its episode's breaker."""
+        with torch.no_grad(), full_precision(self.device):
+            q_values = self.network.q_values(self.network(*self._inputs(stacks, noise_generator))).cpu().numpy()
+        if (allowed := self.network.layout.allowed(stacks)) is not None:
+            q_values[~allowed] = -np.inf
+        return np.array(list(map(LoopBreaker.choose, breakers, stacks[:, -1], q_values)))
 
     @torch.no_grad()
     def outputs(self, stacks: np.ndarray) -> torch.Tensor:
         """[N, actions, outputs], with the noise off."""
         with full_precision(self.device):
-            return self.network(torch.from_numpy(np.require(stacks, requirements=["C", "W"])).to(self.device))
+            return self.network(*self._inputs(stacks, None))
+
+    def _inputs(
+        self, stacks: np.ndarray, noise_generator: np.random.Generator | None
+    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+        tensor = torch.from_numpy(np.require(stacks, requirements=["C", "W"])).to(self.device)
+        if noise_generator is None:
+            return tensor, None
+        noise = noise_generator.standard_normal(self.network.noise_length, np.float32)
+        return tensor, torch.from_numpy(noise).to(self.device)
 
     def _packed(self, stacks: Stacks) -> np.ndarray:
         layout = self.network.layout
@@ -82,7 +105,20 @@ class Policy:
             raise ValueError(f"{name} must have the shape [N, {str(shape)[1:-1]}], not {array.shape}")
         if each.kind == "image" and array.dtype != np.uint8:
             raise ValueError(f"images must be uint8, from 0 to 255, not {array.dtype}")
-        return array
+        if array.dtype.kind == "f" and not (np.abs(array) <= np.finfo(np.float32).max).all():
+            raise ValueError(f"{name} must be finite float32 numbers, with no NaN")
+        return each.from_origins(array)
+
+
+def probe(network: Network) -> list[float] | None:
+    """Q-values that show whether a user's torso or head still computes what it did. None for a built-in network."""
+    if not network.settings.own_parts:
+        return None
+    cpu = torch.device("cpu")
+    on_cpu = copy.deepcopy(network).to(cpu)  # a pass may change what a part holds
+    stacks = dummy_stacks(on_cpu, (2,), np.random.default_rng(0))
+    with torch.no_grad(), seeded(0, cpu):
+        return on_cpu.q_values(on_cpu(torch.from_numpy(stacks)))[:, :_MOST_PROBED_ACTIONS].flatten().tolist()
 
 
 def read_policy(path: Path, device: torch.device, parts: Parts | None = None) -> Policy:
@@ -104,4 +140,15 @@ def read_policy(path: Path, device: torch.device, parts: Parts | None = None) ->
         check_shapes(weights, build().state_dict(), mismatch)
     network = build()
     copy_arrays(weights, network.state_dict(), mismatch)
+    if header.probe and not _agree(np.array(header.probe), np.array(probe(network))):
+        raise BadInput(
+            f"{path} gives other Q-values than when it was saved, so the code of its "
+            f"{' or '.join(settings.own_parts)} has changed since; give the code that it was trained with"
+        )
     return Policy(network.to(device), header)
+
+
+def _agree(stored: np.ndarray, found: np.ndarray) -> bool:
+    """But for another processor's rounding."""
+    tolerance = 1e-3 * np.ptp(stored) + 1e-4 * np.abs(stored).max() + 1e-6
+    return stored.shape == found.shape and np.allclose(found, stored, rtol=0, atol=tolerance, equal_nan=True)

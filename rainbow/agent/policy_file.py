@@ -9,17 +9,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rainbow.agent.loops import Loops
 from rainbow.archive import Arrays, State, read_archive, write_archive
 from rainbow.errors import BadInput, DamagedFile
 from rainbow.layout import Layout
 from rainbow.settings.algorithm import NetworkSettings
 from rainbow.settings.config import FIELDS, EnvSettings, EvaluationSettings
 from rainbow.settings.files import read_layer
-from rainbow.settings.keywords import with_digests
+from rainbow.settings.keywords import HIDDEN, with_texts_hidden
 from rainbow.settings.names import among, name_key
 from rainbow.settings.parts import is_code
 
-POLICY_NAME = "policy.safetensors"
+POLICY_NAME, DELIVERED_NAME = "policy.safetensors", "delivered.safetensors"
+EARLIER_DIGEST = re.compile(r"sha256:[0-9a-f]{16}")  # format version 2 had one for each text of `env_kwargs`
 SHIPPED_FOLDER = Path(__file__).with_name("shipped")
 
 
@@ -35,6 +37,8 @@ class PolicyHeader:
     preset: str = ""
     score: float | None = None  # the mean of an evaluation of this network, if it has had one
     spaces: str = ""  # with --env: its observations' and actions', as JSON
+    loops: Loops | None = None  # if its task has any that playing must lead out of
+    probe: list[float] | None = None  # with a user's torso or head: its Q-values for some fixed inputs
 
     @cached_property
     def own_actions(self) -> np.ndarray:
@@ -54,7 +58,7 @@ class PolicyFile(NamedTuple):
 
 
 def write_policy_file(path: Path, header: PolicyHeader, weights: Arrays) -> None:
-    contents = asdict(header) | {"env": with_digests(asdict(header.env)), "frame_shape": header.layout.frame_shape}
+    contents = asdict(header) | {"env": with_texts_hidden(asdict(header.env)), "frame_shape": header.layout.frame_shape}
     write_archive(path, "policy", contents, weights)
 
 
@@ -74,9 +78,10 @@ def shipped_agents() -> dict[str, Path]:
 
 
 def find_policy(path: Path) -> Path:
-    """The file that `path` stands for: itself, a run folder's latest policy, or else a shipped agent of that name."""
+    """The file that `path` stands for: itself, a run folder's policy, or else a shipped agent of that name."""
     if path.exists() or len(path.parts) != 1 or path.suffix == ".safetensors":
-        return path / POLICY_NAME if path.is_dir() else path
+        in_a_run = path / (DELIVERED_NAME if (path / DELIVERED_NAME).exists() else POLICY_NAME)
+        return in_a_run if path.is_dir() else path
     agents, wanted = shipped_agents(), re.sub(r"-v\d+$|[\W_]", "", name_key(path.name))
     return next((file for name, file in agents.items() if name.replace("_", "") == wanted), path)
 
@@ -99,6 +104,7 @@ def read_policy_file(path: Path) -> PolicyFile:
             "network": NetworkSettings(**contents["network"]),
             "layout": Layout.from_json(contents["layout"]),
             "action_names": tuple(contents["action_names"]),
+            "loops": contents.get("loops") and Loops(*contents["loops"]),
         }
         header = PolicyHeader(**{name: each for name, each in contents.items() if name != "frame_shape"} | parts)
         named = {setting: getattr(header.network, setting) for setting in ("torso", "head")}
@@ -130,7 +136,11 @@ def _at_full_size(weights: Arrays) -> Arrays:
 
 
 def upgraded_weights(weights: Arrays) -> Arrays:
-    """Format version 1 kept IQN's embedding outside the head."""
+    """Format version 1 kept IQN's embedding outside the head, and version 2 bent no input."""
+    gains = {
+        name: array for name, array in weights.items() if re.fullmatch(r"torso\.([\w.]+\.)?standardise\.gain", name)
+    }
+    weights = {name.removesuffix("gain") + "bend": np.zeros_like(array) for name, array in gains.items()} | weights
     return {f"q_head.{name}" if name.startswith("embedding.") else name: array for name, array in weights.items()}
 
 
@@ -139,6 +149,7 @@ def _upgraded_header(contents: State) -> State:
     env = dict(contents["env"])
     if env.get("env"):
         env.pop("noop_max_frames", None)
+        env["env_kwargs"] = EARLIER_DIGEST.sub(HIDDEN, env.get("env_kwargs", ""))
         env |= {} if "layout" in contents else {"observation": "basic"}
     return {"layout": asdict(Layout.plain(tuple(contents["frame_shape"])))} | contents | {"env": env}
 

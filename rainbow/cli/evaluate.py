@@ -13,7 +13,7 @@ from rainbow.settings.field import flag_name
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "policy", type=Path, metavar="AGENT|RUN_DIR|POLICY_FILE|SWEEP", help="a run folder means its latest policy"
+        "policy", type=Path, metavar="AGENT|RUN_DIR|POLICY_FILE|SWEEP", help="a run folder means its policy"
     )
     length = parser.add_mutually_exclusive_group()
     length.add_argument("--episodes", metavar="N", help="games to play (default: 10; 1 with --video)")
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--torso", metavar="MODULE:FUNCTION", help="your own torso, if the policy has one")
     parser.add_argument("--head", metavar="MODULE:FUNCTION", help="your own head, likewise")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
-    parser.add_argument("--threads", metavar="N", help="cores to use (default: up to 4; all for many policies)")
+    parser.add_argument("--threads", metavar="N", help="cores to use (default: all; up to 4 for baselines)")
     parser.add_argument("--video", type=Path, metavar="FILE", help="record the games as .webm, .mp4 or .gif")
     parser.add_argument("--distributions", action="store_true", help="draw each action's values beside the game")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")

@@ -7,9 +7,7 @@ from rainbow.errors import BadInput
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "policy", type=Path, metavar="AGENT|RUN_DIR|POLICY_FILE", help="a run folder means its latest policy"
-    )
+    parser.add_argument("policy", type=Path, metavar="AGENT|RUN_DIR|POLICY_FILE", help="a run folder means its policy")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE.onnx", help="the model to write")
     parser.add_argument("--torso", metavar="MODULE:FUNCTION", help="your own torso, if the policy has one")
     parser.add_argument("--head", metavar="MODULE:FUNCTION", help="your own head, likewise")

@@ -1,9 +1,14 @@
 """Train an agent. The same command starts a run, continues it, or says that it is finished."""
 
 import argparse
+import os
+import sys
+from typing import Any, TextIO
 
 from rainbow.cli.flags import add_setting_flags, given_layers
 from rainbow.cli.layered_help import add_layered_help
+from rainbow.settings.keywords import without_texts
+from rainbow.settings.resolve import merge
 
 _EXAMPLES = {
     "--game pong --preset fast": "learn Pong on a CPU",
@@ -11,6 +16,19 @@ _EXAMPLES = {
     "--env CartPole-v1": "any Gymnasium task",
     "--run-dir RUN": "continue a run",
 }
+
+
+class _WithoutTexts:
+    """A sweep keeps all that a job prints, and an environment's error may quote a password."""
+
+    def __init__(self, stream: TextIO, env_kwargs: str) -> None:
+        self._stream, self._env_kwargs = stream, env_kwargs
+
+    def write(self, text: str) -> int:
+        return self._stream.write(without_texts(text, self._env_kwargs))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +40,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     from rainbow.runs.request import resolve
+    from rainbow.runs.signals import JOB_FILE
     from rainbow.training.launch import OwnCode, launch
 
-    launch(resolve(*given_layers(options)), OwnCode(), dry_run=options.dry_run, quiet=False)
+    layers = given_layers(options)
+    if JOB_FILE in os.environ and (keywords := merge(*layers).get("env_kwargs")):  # until the job's process ends
+        sys.stdout, sys.stderr = _WithoutTexts(sys.stdout, keywords), _WithoutTexts(sys.stderr, keywords)
+    launch(resolve(*layers), OwnCode(), dry_run=options.dry_run, quiet=False)

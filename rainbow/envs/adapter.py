@@ -98,6 +98,10 @@ class GymnasiumAdapter:
         info = {"life_lost": False, "episode_frames": len(self._played), "bare_reward": bare_reward, "own": info}
         return frame, reward, bool(terminated), bool(truncated), info
 
+    def values(self) -> dict[str | None, np.ndarray]:
+        """Of the newest observation."""
+        return self._to_frame.values(self.observation)
+
     def render(self) -> Any:
         return self.env.render()
 

@@ -10,14 +10,15 @@ import gymnasium
 
 from rainbow.envs.reading import layers
 from rainbow.settings.facts import Facts, facts_of
+from rainbow.settings.keywords import without_texts
 
 _BENEATH = "class beneath the wrappers"
 
 
-def describe(env: gymnasium.Env, bare: gymnasium.Env, exact: bool = False) -> Facts:
+def describe(env: gymnasium.Env, bare: gymnasium.Env, env_kwargs: str = "", exact: bool = False) -> Facts:
     """Of one that has just been made: its classes, its spaces, and the plain attributes that those classes read.
 
-    `bare` is what `--wrappers` are around.
+    `bare` is what `--wrappers` are around. An attribute with a text of `env_kwargs` is left out.
     """
     chain = _chain(env)
     facts: Facts = {
@@ -29,7 +30,13 @@ def describe(env: gymnasium.Env, bare: gymnasium.Env, exact: bool = False) -> Fa
     read = {name for layer in chain for name in _attributes_read(type(layer))}
     for layer in chain:
         attributes = {name: value for name, value in vars(layer).items() if name in read and "render" not in name}
-        facts |= facts_of(type(layer).__name__, attributes, exact)
+        texts = {
+            name: repr(value) for name, value in attributes.items() if isinstance(value, str | list | tuple | dict)
+        }
+        secret = {name for name, text in texts.items() if without_texts(text, env_kwargs) != text}
+        facts |= facts_of(
+            type(layer).__name__, {name: attributes[name] for name in attributes if name not in secret}, exact
+        )
     return facts
 
 

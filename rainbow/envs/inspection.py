@@ -18,8 +18,9 @@ from rainbow.envs.adapter import OLD_INTERFACE, GymnasiumAdapter, mask_finder, u
 from rainbow.envs.bare import Made
 from rainbow.envs.faults import users_code
 from rainbow.envs.identity import describe
+from rainbow.envs.limits import check_spaces
 from rainbow.envs.observations import Misfit
-from rainbow.envs.reading import choose_layout, is_text, layers, leaves
+from rainbow.envs.reading import Seen, choose_layout, is_text, layers, leaves
 from rainbow.envs.stored_spaces import store_spaces
 from rainbow.errors import BadInput, EnvFault, EnvRaised
 from rainbow.layout import Layout
@@ -66,8 +67,8 @@ class _Trial(NamedTuple):
 class _Copies:
     """Opens copies side by side, or, once that has failed, each after closing those before it."""
 
-    def __init__(self, make: Callable[[], Made], name: str) -> None:
-        self._make, self._name = make, name
+    def __init__(self, make: Callable[[], Made], settings: EnvSettings) -> None:
+        self._make, self._name, self._keywords = make, settings.env, settings.env_kwargs
         self.open: list[gymnasium.Env] = []
         self.one_at_a_time = False
 
@@ -96,8 +97,9 @@ class _Copies:
                 "step; make a new one in each call, as in lambda: MyEnv()"
             )
         self.open.append(made.env)
+        check_spaces(made.env.observation_space, made.env.action_space)
         Actions(made.env.action_space)  # which refuses a space that it cannot flatten
-        facts = describe(*made), describe(*made, exact=True)
+        facts = describe(*made, self._keywords), describe(*made, self._keywords, exact=True)
         with users_code():
             return made, *facts, made.env.reset(seed=0)
 
@@ -106,10 +108,11 @@ class _SameObject(BadInput):
     pass
 
 
-def inspect_env(make: Callable[[], Made], settings: EnvSettings) -> Spaces:
-    with keeping_global_generators(), closing(_Copies(make, settings.env)) as copies:
+def inspect_env(make: Callable[[], Made], settings: EnvSettings, layout: Layout | None = None) -> Spaces:
+    """It chooses the `layout`, unless that is given."""
+    with keeping_global_generators(), closing(_Copies(make, settings)) as copies:
         try:
-            return _inspect(copies, settings)
+            return _inspect(copies, settings, layout)
         except EnvFault as fault:
             raise BadInput(str(fault)) from None
         except (EnvRaised, Misfit) as error:
@@ -118,17 +121,22 @@ def inspect_env(make: Callable[[], Made], settings: EnvSettings) -> Spaces:
             raise
 
 
-def _inspect(copies: _Copies, settings: EnvSettings) -> Spaces:
+def _inspect(copies: _Copies, settings: EnvSettings, given: Layout | None) -> Spaces:
     made, facts, exact_facts, opening = copies.add()
     actions, space = Actions(made.env.action_space), made.env.observation_space
     has_mask = mask_finder(made.env, actions, settings)(*unpack(opening, 2)) is not None
-    layout = choose_layout(made.env, settings, actions.count if has_mask else 0)
+    layout = given or choose_layout(made.env, settings, actions.count if has_mask else 0)
     limited = [each.spec for each in layers(made.env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
     limits = [(spec and spec.max_episode_steps) or math.inf for spec in limited]
     adapt = partial(GymnasiumAdapter, settings=settings, layout=layout)
     play = partial(_play, layout=layout)
-    first = play(adapt(made), seed=0)
+    env, values = adapt(made), []
+    first = play(env, seed=0, disturb=lambda: values.append(env.values()))
     draws_globally = _global_generators_moved()
+    seen: Seen = {key: np.stack([each[key] for each in values]) for key in values[0]}
+    if not given and (informed := choose_layout(made.env, settings, layout.mask_size, seen)) != layout:
+        copies.close()
+        return _inspect(copies, settings, informed)
 
     twin, _, twin_facts, _ = copies.add()
     identity = {name: fact for name, fact in facts.items() if twin_facts.get(name) == exact_facts.get(name)}

@@ -13,6 +13,7 @@ from rainbow.layout import Input, Layout
 
 MASK = "action_mask"
 _MOST_SUMMED_IN_PYTHON = 100
+_LARGEST = np.finfo(np.float32).max
 
 
 class Misfit(Exception):
@@ -27,6 +28,14 @@ class FrameMaker:
     def __call__(self, observation: Any, mask: np.ndarray | bool) -> np.ndarray:
         arrays = [_to_input(each, leaf.space, _part_at(leaf, observation)) for each, leaf in self._inputs]
         return self._layout.pack(arrays, mask)
+
+    def values(self, observation: Any) -> dict[str | None, np.ndarray]:
+        """By key, for all but images: flat, and with every digit."""
+        return {
+            each.key: _flattened(leaf.space, _part_at(leaf, observation), np.float64)
+            for each, leaf in self._inputs
+            if each.kind != "image"
+        }
 
 
 def _part_at(leaf: Leaf, observation: Any) -> Any:
@@ -48,6 +57,8 @@ def to_reward(reward: Any) -> float:
 
 
 def _to_input(target: Input, space: spaces.Space, value: Any) -> np.ndarray:
+    if target.origins:
+        return target.from_origins(_flattened(space, value, np.float64))
     if target.kind == "vector" and _is_plain_vector(value, target.shape, space):
         return value
     if target.kind == "vector" and not isinstance(space, spaces.Box):
@@ -62,8 +73,8 @@ def _is_plain_vector(value: Any, shape: tuple[int, ...], space: spaces.Space) ->
     return is_plain and len(value) <= _MOST_SUMMED_IN_PYTHON and math.isfinite(sum(value.tolist()))
 
 
-def _as_declared(space: spaces.Space, value: Any, any_shape: bool) -> np.ndarray:
-    """Another type is taken where it loses nothing, as MinAtar's booleans under uint8 do. Floats become float32."""
+def _as_declared(space: spaces.Space, value: Any, any_shape: bool, floats: type = np.float32) -> np.ndarray:
+    """Another type is taken where it loses nothing, as MinAtar's booleans under uint8 do. Floats become `floats`."""
     try:
         array = np.asarray(value)
     except ValueError:
@@ -72,24 +83,24 @@ def _as_declared(space: spaces.Space, value: Any, any_shape: bool) -> np.ndarray
         raise Misfit(f"a {type(value).__name__} as an observation; give an array of numbers")
     if array.shape != space.shape and not (any_shape and array.size == np.prod(space.shape or ())):
         raise Misfit(f"an observation of shape {array.shape} where its space has {space.shape}; make them agree")
-    dtype = np.dtype(np.float32 if np.dtype(space.dtype).kind == "f" else space.dtype)
+    dtype = np.dtype(floats if np.dtype(space.dtype).kind == "f" else space.dtype)
     converted = array
     if array.dtype != dtype:
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-    if array.dtype.kind == "f" and not np.isfinite(converted if dtype.kind == "f" else array).all():
+    if array.dtype.kind == "f" and not (np.abs(converted if dtype.kind == "f" else array) <= _LARGEST).all():
         raise Misfit("an observation with NaN or infinity; give finite float32 numbers")
     if dtype.kind != "f" and array.dtype != dtype and not np.array_equal(converted, array):
         raise Misfit(f"{array.dtype} values that its {dtype} space cannot hold; declare their real type, or scale them")
     return converted
 
 
-def _flattened(space: spaces.Space, value: Any) -> np.ndarray:
+def _flattened(space: spaces.Space, value: Any, floats: type = np.float32) -> np.ndarray:
     """As `spaces.flatten`, which would take a code outside its space for another."""
     if isinstance(space, spaces.Tuple | spaces.Dict):
         keys: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
         try:
-            return np.concatenate([_flattened(space[key], value[key]) for key in keys])
+            return np.concatenate([_flattened(space[key], value[key], floats) for key in keys])
         except (LookupError, TypeError):
             raise Misfit(f"an observation that lacks a part of its {type(space).__name__}; make them agree") from None
     if (
@@ -97,19 +108,22 @@ def _flattened(space: spaces.Space, value: Any) -> np.ndarray:
         and isinstance(value, int | np.integer)
         and 0 <= value - space.start < space.n
     ):
-        one_hot = np.zeros(space.n, np.float32)
+        one_hot: np.ndarray = np.zeros(space.n, floats)
         one_hot[value - space.start] = 1
         return one_hot
-    array = _as_declared(space, value, any_shape=True).reshape(space.shape or ())
+    array = _as_declared(space, value, any_shape=True, floats=floats).reshape(space.shape or ())
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         if not space.contains(array):
             raise Misfit(f"the observation {value}, which is outside {space}; make them agree")
         array = np.asarray(spaces.flatten(space, array))
-    return array.astype(np.float32).reshape(-1)
+    return array.astype(floats).reshape(-1)
 
 
 def _to_image(target: Input, array: np.ndarray) -> np.ndarray:
     _, height, width = target.seen_shape(history=1)
+    if target.pixel_range:
+        black, white = target.pixel_range
+        array = ((array - black) * (255 / (white - black))).round().clip(0, 255).astype(np.uint8)
     is_stack = array.ndim == 4
     pictures = []
     for picture in array if is_stack else [array]:

@@ -9,6 +9,7 @@ from typing import IO, Any
 import numpy as np
 
 from rainbow.envs.group import IDLE, EnvGroup, table_dtype
+from rainbow.envs.pictures import to_picture
 from rainbow.envs.source import EnvSource
 from rainbow.envs.worker import Worker
 
@@ -23,6 +24,7 @@ class EnvPool:
         self._local: EnvGroup | None = None
         self._workers: list[Worker] = []
         self._stepping: list[Worker] = []
+        self._picture: np.ndarray | None = None
         if workers := min(workers, count):
             with _anonymous_file() as file:
                 file.truncate(count * dtype.itemsize)
@@ -69,10 +71,11 @@ class EnvPool:
         is_new = outcome["terminated"] or outcome["truncated"] or not outcome["episode_frames"]
         return None if is_new else outcome["score"].item()
 
-    def render(self) -> Any:
+    def render(self) -> np.ndarray:
         """The first environment's screen, in a pool made with `render` and no workers."""
         assert self._local
-        return self._local.envs[0].render()
+        self._picture = to_picture(self._local.envs[0].render(), like=self._picture)  # a video has one size
+        return self._picture
 
     def state_dict(self) -> dict[str, Any]:
         episodes = {row: state for reply in self._call("save") for row, state in reply.items()}

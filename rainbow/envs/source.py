@@ -2,11 +2,14 @@
 
 import importlib
 import json
+import math
+import os
+import time
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
@@ -28,6 +31,17 @@ from rainbow.settings.parts import FACTORY_PREFIX, blaming, import_function
 
 Env = AtariEnv | GymnasiumAdapter | WithPrevious
 EnvFactory = Callable[..., gymnasium.Env]
+_PATIENCE_SECONDS = 60
+
+
+class Trained(Protocol):
+    """A policy's header."""
+
+    @property
+    def layout(self) -> Layout: ...
+
+    @property
+    def spaces(self) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -36,13 +50,18 @@ class EnvSource:
 
     settings: EnvSettings
     factory: EnvFactory | None = None
-    inspected: dict[EnvSettings, Spaces] = field(default_factory=dict, compare=False, repr=False)
+    trained: Trained | None = field(default=None, compare=False, repr=False)
+    inspected: dict[tuple[EnvSettings, Layout | None], Spaces] = field(default_factory=dict, compare=False, repr=False)
     specs: dict[str, EnvSpec | str] = field(default_factory=dict, compare=False, repr=False)  # by id
-    episode_lengths: dict[tuple[EnvSettings, int], int | None] = field(default_factory=dict, compare=False, repr=False)
+    random_episodes: dict[EnvSettings, tuple[int, bool]] = field(default_factory=dict, compare=False, repr=False)
 
     def with_settings(self, settings: EnvSettings) -> "EnvSource":
         """A source that shares what this one has found out, so that no environment is tried out twice."""
         return replace(self, settings=settings)
+
+    def as_read_by(self, policy: Trained | None) -> "EnvSource":
+        """A network needs its observations read as in its training, even where a new run would choose otherwise."""
+        return replace(self, trained=policy)
 
     def make(self, render: bool = False) -> Env:
         env: AtariEnv | GymnasiumAdapter
@@ -64,33 +83,41 @@ class EnvSource:
         """Without what `--memory` adds. That, and a cap which no trial reaches, make no difference to them."""
         cap = min(self.settings.max_episode_frames, TRIAL_STEPS + 1)
         key = replace(self.settings, memory="none", max_episode_frames=cap)
-        if key not in self.inspected:
-            self.inspected[key] = self._inspect()
-        return self.inspected[key]
 
-    def _inspect(self) -> Spaces:
+        def inspected(layout: Layout | None) -> Spaces:
+            if (key, layout) not in self.inspected:
+                self.inspected[key, layout] = self._inspect(layout)
+            return self.inspected[key, layout]
+
+        spaces = inspected(None)
+        kept = self.trained and self.settings.env and _kept_layout(self.trained, spaces)
+        return inspected(kept) if kept and kept != spaces.layout else spaces
+
+    def _inspect(self, layout: Layout | None) -> Spaces:
         if not self.settings.game:
-            return inspect_env(self._make_own, self.settings)
+            return inspect_env(self._make_own, self.settings, layout)
         with closing(self._make_game()) as game:
             return Spaces(Layout.plain(FRAME_SHAPE), game.action_names)
 
-    def random_episode_steps(self, most_steps: int) -> int | None:
-        """The length of one episode of random play, or None if it lasts longer than `most_steps`."""
-        key = self.settings, most_steps
-        if key not in self.episode_lengths:
-            self.episode_lengths[key] = self._play_at_random(most_steps)
-        return self.episode_lengths[key]
+    def random_episode(self, least_steps: int) -> tuple[int, bool]:
+        """The steps of one episode of random play, and whether it ended by itself, before the cap.
 
-    def _play_at_random(self, most_steps: int) -> int | None:
-        spaces, generator = self.spaces, np.random.default_rng(0)
+        After `least_steps`, a slow environment is given up on.
+        """
+        if self.settings not in self.random_episodes:
+            self.random_episodes[self.settings] = self._play_at_random(least_steps)
+        return self.random_episodes[self.settings]
+
+    def _play_at_random(self, least_steps: int) -> tuple[int, bool]:
+        spaces, generator, started = self.spaces, np.random.default_rng(0), time.monotonic()
         with keeping_global_generators(), closing(self.make()) as env:
             frame, _ = env.reset(seed=0)
-            for step in range(1, most_steps + 1):
+            for step in range(1, self.settings.max_episode_frames):
                 action = spaces.layout.random_action(frame[None], spaces.action_count, generator)
                 frame, _, terminated, truncated, _ = env.step(action)
-                if terminated or truncated:
-                    return step
-        return None
+                if terminated or truncated or (step >= least_steps and time.monotonic() - started > _PATIENCE_SECONDS):
+                    return step, terminated or truncated
+        return self.settings.max_episode_frames, False
 
     @property
     def task(self) -> Task:
@@ -107,6 +134,7 @@ class EnvSource:
             raise BadInput(str(error)) from None
 
     def _make_own(self, render: bool = False) -> Made:
+        os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")  # or pygame would swallow SIGTERM
         keywords = json.loads(self.settings.env_kwargs or "{}")
         if self.factory:
             with users_code():
@@ -151,6 +179,14 @@ class EnvSource:
 def factory_name(factory: EnvFactory) -> str:
     """What stands for a factory in the `env` setting. Its identity tells it from others of that name."""
     return FACTORY_PREFIX + getattr(factory, "__name__", type(factory).__name__).strip("<>")
+
+
+def _kept_layout(trained: Trained, found: Spaces) -> Layout | None:
+    """The policy's, if the environment has the spaces that it was trained on. Format version 1 stored only sizes."""
+    layout = trained.layout.without_previous(found.layout.is_dict)
+    ours, theirs = ([(each.key, math.prod(each.shape)) for each in one.inputs] for one in (layout, found.layout))
+    fits = trained.spaces == found.stored if trained.spaces else ours == theirs
+    return layout if fits and layout.mask_size == found.layout.mask_size else None
 
 
 def _check_is_env(env: object, maker: str) -> None:

@@ -136,7 +136,7 @@ def saliency_map(policy: Policy, stack: np.ndarray, action: int) -> np.ndarray |
 
 def enlarged(screen: np.ndarray) -> np.ndarray:
     zoom = -(-_LEAST_HEIGHT // len(screen))
-    return np.asarray(screen, np.uint8).repeat(zoom, 0).repeat(zoom, 1)
+    return screen.repeat(zoom, 0).repeat(zoom, 1)
 
 
 def write(picture: np.ndarray, text: str, x: int, y: int, colour: Colour, size: float = 0.38) -> None:

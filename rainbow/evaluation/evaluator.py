@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import torch
 
+from rainbow.agent.loops import LoopBreaker
 from rainbow.agent.policy import Policy
 from rainbow.agent.seeding import Seeding
 from rainbow.backends.cuda.playing import acting_graph
@@ -42,21 +43,32 @@ def episodes_at_once(source: EnvSource, protocol: Protocol, device: torch.device
     return max(1, min(most, wanted if protocol.frame_budget else protocol.episodes))
 
 
-def _greedy_play(policy: Policy, protocol: Protocol, stacks: np.ndarray) -> Callable[[list[int]], np.ndarray]:
-    """From some rows of `stacks`, as they then stand, to their best actions."""
-    own_parts = policy.header.network.own_parts  # which may draw numbers even in eval mode
-    if acts_on_a_gpu(policy.device) and not (own_parts or protocol.noise):
-        with suppress(RuntimeError):  # no graph can be made here
-            graph = acting_graph(policy.network, stacks)
-            return lambda rows: graph(stacks)[rows]
-    noise_generator = np.random.default_rng(derive_seed(protocol.seed, "noise")) if protocol.noise else None
-    seeding = Seeding(derive_seed(protocol.seed, "torso") if own_parts else None, policy.device)
+class _GreedyPlay:
+    """The policy's actions for some rows of `stacks`, as they then stand."""
 
-    def choose(rows: list[int]) -> np.ndarray:
-        with seeding.next():
-            return policy.choose(stacks[rows], noise_generator)
+    def __init__(self, policy: Policy, protocol: Protocol, stacks: np.ndarray) -> None:
+        self._policy, self._stacks, self._loops = policy, stacks, policy.header.loops
+        own_parts = policy.header.network.own_parts  # which may draw numbers even in eval mode
+        self._noise = np.random.default_rng(derive_seed(protocol.seed, "noise")) if protocol.noise else None
+        self._seeding = Seeding(derive_seed(protocol.seed, "torso") if own_parts else None, policy.device)
+        self._breakers: dict[int, LoopBreaker] = {}
+        self._graph = None
+        if acts_on_a_gpu(policy.device) and not (own_parts or protocol.noise or self._loops):
+            with suppress(RuntimeError):  # no graph can be made here
+                self._graph = acting_graph(policy.network, stacks)
 
-    return choose
+    def start_episode(self, row: int) -> None:
+        if self._loops:
+            self._breakers[row] = LoopBreaker(self._loops)
+
+    def choose(self, rows: list[int]) -> np.ndarray:
+        if self._graph:
+            return self._graph(self._stacks)[rows]
+        with self._seeding.next():
+            if self._loops:
+                breakers = [self._breakers[row] for row in rows]
+                return self._policy.choose_in_episodes(self._stacks[rows], breakers, self._noise)
+            return self._policy.choose(self._stacks[rows], self._noise)
 
 
 class Evaluator:
@@ -71,7 +83,7 @@ class Evaluator:
     ) -> Record:
         rows = 1 if self._render else episodes_at_once(self._source, protocol, policy.device)
         pool, spaces = self._pool_with(rows, policy.header.network.history), self._source.spaces
-        choose = _greedy_play(policy, protocol, pool.stacks[:rows])
+        greedy = _GreedyPlay(policy, protocol, pool.stacks[:rows])
         playing: dict[int, tuple[int, np.random.Generator]] = {}  # row → the episode's number and its ε generator
         finished: dict[int, tuple[float, bool]] = {}  # episode's number → score, and whether the cap cut it
         frames = np.zeros(rows, int)
@@ -79,9 +91,9 @@ class Evaluator:
         while True:
             for row in range(rows):
                 number = len(finished) + len(playing)
-                budget_left = finished_frames + frames.sum() < protocol.frame_budget
-                if row not in playing and (budget_left if protocol.frame_budget else number < protocol.episodes):
+                if row not in playing and protocol.starts_another(number, finished_frames + int(frames.sum())):
                     pool.reset({row: derive_seed(protocol.seed, "game", number)})
+                    greedy.start_episode(row)
                     playing[row] = number, np.random.default_rng(derive_seed(protocol.seed, "epsilon", number))
             if not playing:
                 episodes = [finished[number] for number in sorted(finished)]
@@ -93,7 +105,7 @@ class Evaluator:
             if before_step:
                 before_step(pool)
             actions = np.full(len(pool.stacks), IDLE)
-            for (row, (_, generator)), action in zip(playing.items(), choose(list(playing)), strict=True):
+            for (row, (_, generator)), action in zip(playing.items(), greedy.choose(list(playing)), strict=True):
                 if generator.random() < protocol.epsilon:
                     action = spaces.layout.random_action(pool.stacks[row], spaces.action_count, generator)
                 actions[row] = action

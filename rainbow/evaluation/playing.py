@@ -19,7 +19,7 @@ from rainbow.runs.records import Record
 from rainbow.runs.sameness import environment_difference
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import Layer
-from rainbow.settings.keywords import digests_of, has_digests
+from rainbow.settings.keywords import has_hidden_texts, hidden
 from rainbow.settings.parts import GivenPart, how_to_name, is_code, load_given_parts
 
 if TYPE_CHECKING:
@@ -51,15 +51,15 @@ class Asked:
             raise BadInput(f"this policy's environment names {', '.join(unnamed.values())}; {how_to_name(unnamed)}")
         settings = replace(trained, **{name: given[name] for name in asdict(trained) if name in given})
         settings.check_environment()
-        if has_digests(settings.env_kwargs):
+        if has_hidden_texts(settings.env_kwargs):
             raise BadInput(
                 "a policy file holds no text of its environment's arguments, and its run's config.toml is not beside "
-                f"it; give --env-kwargs, with the texts in place of their digests in {settings.env_kwargs}"
+                f"it; give --env-kwargs, with the texts filled in to {settings.env_kwargs}"
             )
         return settings
 
     def source(self, header: PolicyHeader, run: RunFolder | None) -> EnvSource:
-        source = EnvSource(self.env(_with_texts(header.env, run)), self.factory)
+        source = EnvSource(self.env(_with_texts(header.env, run)), self.factory).as_read_by(header)
         trained_on = _describe(header.layout, len(header.action_names))
         given_now = _describe(source.spaces.layout, source.spaces.action_count)
         if trained_on != given_now:
@@ -92,11 +92,11 @@ def other_wrappers(trained: EnvSettings, played: EnvSettings) -> str:
 
 
 def _with_texts(env: EnvSettings, run: RunFolder | None) -> EnvSettings:
-    """With the arguments in the run's config.toml, if a policy's digests are of those."""
-    if run is None or not has_digests(env.env_kwargs):
+    """With the arguments in the run's config.toml, where the policy's hide their texts."""
+    if run is None or not has_hidden_texts(env.env_kwargs):
         return env
     stored = run.read_config().env_kwargs
-    return replace(env, env_kwargs=stored) if digests_of(stored) == env.env_kwargs else env
+    return replace(env, env_kwargs=stored) if hidden(stored) == env.env_kwargs else env
 
 
 def play(

@@ -6,8 +6,12 @@ from statistics import fmean, stdev
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import BARE_REWARDS
+from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config, EnvSettings
-from rainbow.settings.keywords import with_digests
+from rainbow.settings.keywords import with_texts_hidden
+from rainbow.settings.resolve import as_preset
+
+_LONG_EPISODE_FRAMES = 10_000
 
 
 @dataclass(frozen=True)
@@ -17,9 +21,17 @@ class Protocol:
     epsilon: float
     noise: bool
     seed: int
+    most_frames: int = 0  # if not 0, no more of the `episodes` are started once this many frames are played
+
+    def starts_another(self, episodes: int, frames: int) -> bool:
+        """Once that many have been started and played."""
+        if self.frame_budget:
+            return frames < self.frame_budget
+        return episodes < self.episodes and not 0 < self.most_frames <= frames
 
     def as_recorded(self, env: EnvSettings) -> Record:
-        return asdict(self) | with_digests(env.rules) | ({BARE_REWARDS: True} if env.wrappers else {})
+        own = {name: value for name, value in asdict(self).items() if name != "most_frames"}
+        return own | with_texts_hidden(env.rules) | ({BARE_REWARDS: True} if env.wrappers else {})
 
     def report(self, env: EnvSettings, episodes: list[tuple[float, bool]], frames: int) -> Record:
         """`episodes` has each one's score, and whether a cap cut it."""
@@ -43,4 +55,12 @@ def run_protocol(config: Config, is_last: bool, seed: int = 0) -> Protocol:
     final_episodes = config.final_eval_episodes if is_last else 0
     frame_budget = 0 if final_episodes or not config.eval_episodes else config.eval_frames
     episodes = 0 if frame_budget else final_episodes or config.eval_episodes
-    return Protocol(episodes, frame_budget, config.eval_epsilon, config.eval_noise, seed)
+    preset = as_preset(config)
+    is_left_to_auto = config.preset == "auto" and episodes in (preset.eval_episodes, preset.final_eval_episodes)
+    most_frames = episodes * _LONG_EPISODE_FRAMES if is_left_to_auto and config.env else 0
+    return Protocol(episodes, frame_budget, config.eval_epsilon, config.eval_noise, seed, most_frames)
+
+
+def evaluation_seed(config: Config, step: int) -> int:
+    """With --env, all but the last play the same episodes, so that the best is not merely the luckiest."""
+    return derive_seed(config.seed, "evaluation", 0 if config.env and step < config.steps else step) % 2**31

@@ -21,9 +21,10 @@ from rainbow.runs.folder import RunFolder, first_reached
 from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
 from rainbow.runs.sameness import check_environment, environment_difference
-from rainbow.runs.scoring import score_text
+from rainbow.runs.scoring import OTHER_TEXTS, score_text
 from rainbow.settings.config import EnvSettings
-from rainbow.settings.values import describe_difference
+from rainbow.settings.keywords import hidden
+from rainbow.settings.values import describe_difference, differing_settings
 
 ALL = "all"
 _PROCESS_BYTES = 800_000_000
@@ -38,10 +39,11 @@ class _Run:
     files: dict[int, Path]  # of the policies that are asked for, by step
     evaluations: dict[int, Record] = field(default_factory=dict)
     baselines: Record | None = None
+    marks: Record = field(default_factory=dict)  # for its protocol
 
     @property
     def recorded(self) -> Record:
-        return self.protocol.as_recorded(self.env)
+        return self.protocol.as_recorded(self.env) | self.marks
 
 
 def rescore(
@@ -91,7 +93,13 @@ def _plan(root: Path, asked: Asked, step: int | str | None, save: str | None) ->
             env = asked.env(config.only(EnvSettings))
             protocol = asked.protocol(config.eval_epsilon, config.eval_noise)
             run = _Run(name, folder, env, protocol, _files(status, step))
+            if differing_settings({"env_kwargs": env.env_kwargs}, {"env_kwargs": config.env_kwargs}):
+                run.marks = {OTHER_TEXTS: save} if hidden(env.env_kwargs) != env.env_kwargs else {}
             run.evaluations = _stored(run, save) if save else {}
+            if run.evaluations and run.marks:
+                raise BadInput(
+                    f"{folder.evaluation_log(save)} has no record of its --env-kwargs; choose another --save"
+                )
             runs.append(run)
     if not runs:
         raise BadInput(f"no run to evaluate: {len(left_out)} left out, such as {left_out[0]}")
@@ -146,7 +154,7 @@ def _lacking_baselines(runs: list[_Run]) -> list[list[_Run]]:
     """Gives each run the baselines that it has stored, and groups the others by what they can share."""
     groups = defaultdict(list)
     for run in runs:
-        run.baselines = stored_baselines(run.folder, run.recorded)
+        run.baselines = None if run.marks else stored_baselines(run.folder, run.recorded)
         if run.baselines is None:
             groups[run.env, run.protocol.epsilon].append(run)
     return list(groups.values())
@@ -173,6 +181,7 @@ def _play_baselines(file: Path, protocol: Protocol, asked: Asked) -> Record:
 def _keep_evaluation(run: _Run, save: str | None, say: Callable[[str], None], evaluation: Record) -> None:
     step = evaluation["step"]
     run.evaluations[step] = {"step": step, "frames": step * run.env.frames_per_step} | evaluation
+    evaluation["protocol"].update(run.marks)
     if save:
         log = run.folder.evaluation_log(save)
         log.parent.mkdir(exist_ok=True)

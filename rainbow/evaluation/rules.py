@@ -33,7 +33,7 @@ def play_rule(rule: Rule, source: EnvSource, protocol: Protocol) -> Record:
     frames = 0
     with closing(source.make()) as env:
         assert isinstance(env, GymnasiumAdapter)
-        while frames < protocol.frame_budget or len(episodes) < protocol.episodes:
+        while protocol.starts_another(len(episodes), frames):
             generator = np.random.default_rng(derive_seed(protocol.seed, "epsilon", len(episodes)))
             frame, _ = env.reset(seed=derive_seed(protocol.seed, "game", len(episodes)))
             score, terminated, truncated = 0.0, False, False

@@ -44,7 +44,7 @@ def recording(
                 dashboard.observe(pool)
                 picture = dashboard.draw()
             else:
-                picture = np.asarray(pool.render(), np.uint8) if suffix == ".gif" else enlarged(pool.render())
+                picture = pool.render() if suffix == ".gif" else enlarged(pool.render())
             if writer is None:
                 kind = _Gif if suffix == ".gif" else _Film
                 writer = kind(partial, picture, frames_per_second)
@@ -62,7 +62,7 @@ def frame_rate(source: EnvSource) -> float:
             picture = env.render()
         except (gymnasium.error.Error, NotImplementedError) as error:
             raise BadInput(f"{source.settings.task} cannot be drawn: {error or 'it has no render method'}") from error
-        if np.ndim(picture) != 3:
+        if np.ndim(picture) not in (2, 3):
             raise BadInput(f"{source.settings.task} cannot be drawn: it has no rgb_array render mode")
         return env.metadata.get("render_fps") or 30
 

@@ -29,7 +29,7 @@ _PREPROCESSING = {
     "image": "Convert RGB to grey, unless the shape has its channels, and resize with OpenCV's INTER_AREA. "
     "Do not scale the pixels.",
     "grid": "Take the observation as it is.",
-    "vector": "Flatten the observation with gymnasium.spaces.flatten, as float32.",
+    "vector": "Flatten the observation with gymnasium.spaces.flatten, as the input's type.",
     "previous": f"{PREVIOUS} is the index of the action that led to an observation, one-hot, and then its reward; "
     "zeros after a reset.",
 }
@@ -39,10 +39,19 @@ class _Outputs(nn.Module):
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
+        self.origins = [
+            -torch.from_numpy(each.from_origins(np.zeros(each.shape))) if each.origins else None
+            for each in network.layout.inputs
+        ]
 
-    def forward(self, stacks: list[Tensor]) -> tuple[Tensor, ...]:
+    def forward(self, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        """`inputs` are the stacks, and then any masks."""
+        pairs = zip(inputs, self.origins, strict=False)
+        stacks = [each if origins is None else (each - origins).float() for each, origins in pairs]
         outputs = self.network.head(self.network.torso(self.network.scale_unpacked(stacks)))
         q_values = self.network.q_values(outputs)
+        if self.network.layout.mask_size:
+            q_values = q_values.where(inputs[-1], -torch.inf)
         return (q_values, outputs.softmax(-1)) if self.network.settings.is_categorical else (q_values,)
 
 
@@ -56,15 +65,23 @@ def export_onnx(policy: Policy, path: Path) -> float:
     network = policy.network
     layout, stacks = network.layout, dummy_inputs(network, (5,), np.random.default_rng(0))
     names = [f"stacks.{each.key}" if layout.is_dict else "stacks" for each in layout.inputs]
+    module = _Outputs(network).eval()
+    stacks = [
+        each if origins is None else each + origins.numpy()
+        for each, origins in zip(stacks, module.origins, strict=True)
+    ]
+    feeds = dict(zip(names, stacks, strict=True))
+    if layout.mask_size:
+        feeds["masks"] = np.ones((5, layout.mask_size), bool)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the torchvision operators that it skips
     suspects = network.settings.own_parts or {"torso": network.settings.torso}
     with warnings.catch_warnings(action="ignore"), blaming(" or ".join(suspects), " or ".join(suspects.values())):
         program = torch.onnx.export(
-            _Outputs(network).eval(),
-            ([torch.from_numpy(each[:2]) for each in stacks],),
-            input_names=names,
+            module,
+            ([torch.from_numpy(each[:2]) for each in feeds.values()],),
+            input_names=list(feeds),
             output_names=["q_values", "probabilities"][: 1 + network.settings.is_categorical],
-            dynamic_shapes={"stacks": [{0: "batch"} for _ in stacks]},
+            dynamic_shapes={"inputs": [{0: "batch"} for _ in feeds]},
             opset_version=_OPSET,
             verbose=False,
         )
@@ -77,7 +94,7 @@ def export_onnx(policy: Policy, path: Path) -> float:
 
     session = onnxruntime.InferenceSession(data, providers=["CPUExecutionProvider"])
     expected = policy.q_values(by_key(layout, stacks))
-    error = np.abs(session.run(["q_values"], dict(zip(names, stacks, strict=True)))[0] - expected).max().item()
+    error = np.abs(session.run(["q_values"], feeds)[0] - expected).max().item()
     unit = network.value_scale.scale.item() if network.value_scale else 1.0
     if not error <= _TOLERANCE * max(unit, np.abs(expected).max()):
         raise RunFailure(f"onnxruntime's Q-values differ from the policy's by {error:g}, so nothing was written")

@@ -15,7 +15,7 @@ from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.request import run_name
 from rainbow.settings.config import Config
-from rainbow.settings.keywords import digest, with_digests
+from rainbow.settings.keywords import HIDDEN, with_texts_hidden
 from rainbow.settings.variants import variant_name
 
 _PROJECT = "rainbow"
@@ -74,11 +74,11 @@ class Tracker:
 
 
 def _without_private_text(config: Config) -> Config:
-    """With digests for the texts of `env_kwargs`, and for any setting that may hold a path of this machine."""
-    settings = with_digests(asdict(config))
+    """Without the texts of `env_kwargs`, or any setting that may hold a path of this machine."""
+    settings = with_texts_hidden(asdict(config))
     texts = {name: value for name, value in settings.items() if isinstance(value, str) and "env" not in name}
     paths = [name for name, text in texts.items() if {"/", "\\"} & set(text) or (text and name == "init_from")]
-    settings.update({name: digest(texts[name]) for name in paths})
+    settings.update(dict.fromkeys(paths, HIDDEN))
     return Config(**settings)
 
 

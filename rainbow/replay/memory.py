@@ -11,7 +11,9 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from rainbow.replay import disk, tree, windows
 from rainbow.replay.frames import CompressedFrames, FrameStore, RawFrames, RemoteFrames
-from rainbow.replay.returns import return_range
+from rainbow.replay.returns import RECENT_STEPS, return_range, usual_rewards
+
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Batch(NamedTuple):
@@ -29,6 +31,7 @@ class Horizon(NamedTuple):
 
     n_step: int
     discount: float
+    reward_offset: float = 0.0  # taken off every reward
 
 
 class Future(NamedTuple):
@@ -172,6 +175,10 @@ class ReplayMemory:
         self.frames = self._remote = store
 
     @property
+    def num_envs(self) -> int:
+        return self._num_envs
+
+    @property
     def exponent(self) -> float:
         return self._exponent
 
@@ -186,14 +193,14 @@ class ReplayMemory:
         self, stacks: np.ndarray | None, batch_size: int, beta: float, horizon: Horizon | None = None
     ) -> Batch:
         """As `sample`. If `stacks` [2, batch, history, *frame_shape] is given, it receives `obs` and `next_obs`."""
-        n_step, discount = horizon or (self._n_step, self._discount)
+        n_step, discount, offset = horizon or Horizon(self._n_step, self._discount)
         if not 1 <= n_step <= self._n_step:
             raise ValueError(f"a window has 1 to {self._n_step} steps, not {n_step}")
         if self._tree[tree.ROOT, tree.SUM] == 0:
             raise ValueError(f"nothing can be sampled yet: no transition has its {self._n_step}-step window complete")
         ids, weights = windows.draw(self._tree, self._generator.random(batch_size), self._added, float(beta))
         actions, returns, discounts, frame_ids, cut_short = windows.read(
-            self._transitions, ids, self._num_envs, self._history, n_step, float(discount)
+            self._transitions, ids, self._num_envs, self._history, n_step, float(discount), float(offset)
         )
         obs, next_obs = self._stacks(frame_ids, stacks)
         self._end_on_final_frames(next_obs, cut_short)
@@ -206,7 +213,7 @@ class ReplayMemory:
         # Each step is read as a window of its own. One that is not known reads the sample again, and is masked.
         step_ids = np.where(known, step_ids, ids[:, None]).reshape(-1)
         actions, rewards, goes_on, (_, frame_ids), cut_short = windows.read(
-            self._transitions, step_ids, self._num_envs, self._history, 1, 1.0
+            self._transitions, step_ids, self._num_envs, self._history, 1, 1.0, 0.0
         )
         obs = self._stacks(frame_ids)
         self._end_on_final_frames(obs, cut_short)
@@ -215,8 +222,41 @@ class ReplayMemory:
             column[~known] = 0
         return Future(*columns)
 
-    def return_range(self, discount: float) -> tuple[float, float]:
-        return return_range(self._transitions, self._added, self._num_envs, float(discount))
+    def return_range(self, discount: float, reward_offset: float = 0.0) -> tuple[float, float]:
+        return return_range(self._transitions, self._added, self._num_envs, float(discount), float(reward_offset))
+
+    def usual_rewards(self) -> tuple[float, float]:
+        return usual_rewards(self._transitions["reward"][: len(self)])
+
+    def longest_horizon(self, discount: float) -> float:
+        """The greatest return of a recent step, if every reward were 1."""
+        _, recent = self.newest(RECENT_STEPS)
+        recent["reward"] = 1
+        return return_range(recent, len(recent), self._num_envs, float(discount), 0.0)[1]
+
+    def newest(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ids and a copy of the records of about that many transitions, in whole rounds."""
+        rounds = max(1, min(count, len(self)) // self._num_envs)
+        ids = np.arange(self._added - rounds * self._num_envs, self._added)
+        return ids, self._transitions[ids % self._capacity]
+
+    def frames_of(self, ids: np.ndarray) -> np.ndarray:
+        """[*ids.shape, *frame_shape], on the host."""
+        return self.frames.gather(ids.reshape(-1)).view(self._frame_dtype).reshape(*ids.shape, *self._frame_shape)
+
+    def spread_frames(self, count: int) -> np.ndarray:
+        return self.frames_of(_spread(self.held_ids(), count))
+
+    def spread_next_stacks(self, count: int, horizon: Horizon) -> np.ndarray:
+        """Those that some samples would bootstrap from. This draws no random number."""
+        ids, _ = windows.draw(self._tree, np.full(count, 0.5), self._added, 0.0)
+        *_, (_, frame_ids), cut_short = windows.read(
+            self._transitions, ids, self._num_envs, self._history, horizon.n_step, 1.0, 0.0
+        )
+        stacks = self.frames_of(frame_ids)
+        for row, last_id in cut_short:
+            stacks[row, -1] = self._final_frames[last_id]
+        return stacks
 
     def held_ids(self) -> range:
         return range(self._added - len(self), self._added)
@@ -293,3 +333,11 @@ class ReplayMemory:
         if converted.dtype.kind != "f" and (array.dtype.kind == "f" or not np.array_equal(converted, array)):
             raise ValueError(f"{name} must be {converted.dtype}, not {array.dtype}")
         return converted
+
+
+def _spread(ids: range, count: int) -> np.ndarray:
+    """One from each of up to `count` equal spans. Most stay the same as the range grows, and none follows a period."""
+    span = 1 << ((len(ids) - 1) // count).bit_length()
+    spans = np.arange(ids.start // span, ids.stop // span + 1)
+    chosen = spans * span + (spans * _GOLDEN_RATIO % 1 * span).astype(np.int64)
+    return chosen[(chosen >= ids.start) & (chosen < ids.stop)]

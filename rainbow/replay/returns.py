@@ -28,10 +28,13 @@ def usual_rewards(rewards: np.ndarray) -> tuple[float, float]:
 
 
 @compiled()
-def return_range(transitions: np.ndarray, added: int, num_envs: int, discount: float) -> tuple[float, float]:
+def return_range(
+    transitions: np.ndarray, added: int, num_envs: int, discount: float, offset: float
+) -> tuple[float, float]:
     """From the least to the greatest of: 0, the usual rewards, and the discounted returns from each recent step on.
 
-    An episode that was cut, or is still in play, goes on as the recent steps did on average.
+    An episode that was cut, or is still in play, goes on as the recent steps did on average. `offset` is taken off
+    every reward.
     """
     capacity = len(transitions)
     held = min(added, capacity)
@@ -39,16 +42,16 @@ def return_range(transitions: np.ndarray, added: int, num_envs: int, discount: f
     recent = min(held, RECENT_STEPS)
     total, terminals = 0.0, 0
     for step in range(added - recent, added):
-        total += min(max(transitions[step % capacity].reward, least), most)
+        total += min(max(transitions[step % capacity].reward, least), most) - offset
         terminals += transitions[step % capacity].ending == ENDS_RETURN
     horizon = 1 / max(1 - discount * (1 - terminals / recent), 1 / RECENT_STEPS)
     rest = total / recent * horizon
 
-    low, high = min(0.0, least), max(0.0, most)
+    low, high = min(0.0, least - offset), max(0.0, most - offset)
     to_go = np.full(num_envs, rest)
     for step in range(added - 1, added - recent - 1, -1):
         transition, env = transitions[step % capacity], step % num_envs
         ahead = 0.0 if transition.ending == ENDS_RETURN else rest if transition.ending == CUT_SHORT else to_go[env]
-        to_go[env] = min(max(transition.reward, least), most) + discount * ahead
+        to_go[env] = min(max(transition.reward, least), most) - offset + discount * ahead
         low, high = min(low, to_go[env]), max(high, to_go[env])
     return low, high

@@ -69,7 +69,13 @@ def draw(tree: np.ndarray, uniforms: np.ndarray, added: int, beta: float) -> tup
 
 @compiled()
 def read(
-    transitions: np.ndarray, ids: np.ndarray, num_envs: int, history: int, n_step: int, discount: float
+    transitions: np.ndarray,
+    ids: np.ndarray,
+    num_envs: int,
+    history: int,
+    n_step: int,
+    discount: float,
+    reward_offset: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, list[tuple[int, int]]]:
     """Actions, returns, discounts, the frame ids of both stacks [2, batch, history], and for each window that
     was cut short, its row and the id of the transition whose final frame ends the second stack."""
@@ -84,7 +90,7 @@ def read(
         for offset in range(n_step):
             last_id = ids[row] + offset * num_envs
             last = transitions[last_id % capacity]
-            total += weight * last.reward
+            total += weight * (last.reward - reward_offset)
             weight *= discount
             if last.ending != GOES_ON:
                 break

@@ -4,7 +4,6 @@ from rainbow.errors import DamagedFile
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import NUMBER, Record, has_keys, read_json, write_json
 from rainbow.runs.scoring import score_text
-from rainbow.runs.upgrades import upgraded_protocol
 
 _OF_THE_POLICY = ("episodes", "frame_budget", "seed", "noise")
 _KEYS = {"rules": dict, "episodes": int, "random": NUMBER, "held": NUMBER | None, "held_action": str | None}
@@ -17,7 +16,7 @@ def rules_of(protocol: Record) -> Record:
 
 def stored_baselines(folder: RunFolder, protocol: Record) -> Record | None:
     for entry in _entries(folder):
-        if upgraded_protocol(entry["rules"]) == rules_of(protocol):
+        if folder.upgraded(entry["rules"]) == rules_of(protocol):
             return {name: entry.get(name) for name in _KEYS if name != "rules"}
     return None
 

@@ -1,14 +1,15 @@
 """The settings of a new run that follow from its environment, unless the user gives them."""
 
 from rainbow.envs.source import EnvSource
+from rainbow.errors import BadInput
 from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.files import Layer
 from rainbow.settings.presets import changes_by_kind
 
 FITTED = ("preset_kind", "history", "num_envs", "max_episode_frames")
 _KINDS = ("image", "grid", "vector")  # the first that the observations hold decides
-_CAP_OF_ENDLESS_EPISODES, _CAP_OF_OTHERS = 1_000, 10_000  # steps
-_MOST_TRIAL_STEPS = 40_000  # more than a year in quarters of an hour
+_CAP_OF_ENDLESS_EPISODES = 1_000  # steps
+_LEAST_ENDLESS_STEPS = 40_000  # more than a year in quarters of an hour
 
 
 def fitted_settings(config: Config, source: EnvSource) -> Layer:
@@ -26,13 +27,14 @@ def fitted_settings(config: Config, source: EnvSource) -> Layer:
 
 
 def episode_cap(config: Config, source: EnvSource) -> int:
-    """For `auto`, short if random play never ends an episode. Otherwise long, as it is for a policy that stalls."""
+    """For `auto`, it is short if random play shows that episodes never end."""
     source = source.with_settings(config.only(EnvSettings))
-    if not config.env or config.preset != "auto" or source.spaces.time_limit:
+    if not config.env or config.preset != "auto" or source.spaces.time_limit or source.spaces.ends_soon:
         return config.max_episode_frames
-    if source.spaces.ends_soon:
-        return _CAP_OF_OTHERS
-    length = source.random_episode_steps(min(_MOST_TRIAL_STEPS, config.steps // 10))
-    if length is None:
-        return _CAP_OF_ENDLESS_EPISODES
-    return _CAP_OF_OTHERS if 2 * length <= _CAP_OF_OTHERS else config.max_episode_frames
+    steps, has_ended = source.random_episode(least_steps=config.steps // 10)
+    if not has_ended and steps < _LEAST_ENDLESS_STEPS:
+        raise BadInput(
+            f"no episode of {config.env} ended in {steps:,} steps of random play, and it is too slow to wait for; give "
+            f"--max-episode-frames: above their length if they end, or such as {_CAP_OF_ENDLESS_EPISODES} if not"
+        )
+    return config.max_episode_frames if has_ended else _CAP_OF_ENDLESS_EPISODES

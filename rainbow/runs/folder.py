@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 from typing import Any
 
-from rainbow.agent.policy_file import POLICY_NAME, read_policy_file
+from rainbow.agent.policy_file import DELIVERED_NAME, POLICY_NAME, PolicyHeader, read_policy_file
 from rainbow.archive import read_archive, write_atomically
 from rainbow.errors import BadInput, DamagedFile
 from rainbow.runs.locks import exclusive, is_held
@@ -30,7 +30,7 @@ from rainbow.settings.stored import to_toml
 _STATUSES = ("running", "interrupted", "failed", "done")
 _RECORD_KEYS = (
     {"status": str, "step": int, "error": str | None}
-    | dict.fromkeys(("environment", "parts", "tracker_ids"), dict | None)
+    | dict.fromkeys(("environment", "parts", "tracker_ids", "delivered"), dict | None)
     | dict.fromkeys(("moved", "refilled_at", "reward_range"), list | None)
 )
 _METRIC_KEYS = {"step": int, "steps_per_second": NUMBER, "reward_share": NUMBER} | dict.fromkeys(
@@ -51,6 +51,7 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
         self.policy = path / POLICY_NAME
         self.best = path / "best.safetensors"
+        self.delivered = path / DELIVERED_NAME
         self.resume = path / "resume"
         self.snapshots = path / "snapshots"
         self.baselines = path / "baselines.json"
@@ -133,7 +134,14 @@ class RunFolder:
         for each in evaluations:
             if not each["scores"] or not set(map(type, each["scores"])) <= {int, float}:
                 raise DamagedFile(f"{log} is damaged: step {each['step']} has no list of scores")
-        return [each | {"protocol": upgraded_protocol(each["protocol"])} for each in evaluations]
+        return [each | {"protocol": self.upgraded(each["protocol"], name)} for each in evaluations]
+
+    def upgraded(self, protocol: Record, saved_as: str | None = None) -> Record:
+        return upgraded_protocol(protocol, lambda: self.read_config().env_kwargs, saved_as)
+
+    def delivered_evaluation(self) -> Record | None:
+        """Of the policy that the finished run stands for."""
+        return (self.delivered.exists() and (self.read_record() or {}).get("delivered")) or self.final_evaluation()
 
     def final_evaluation(self, name: str | None = None) -> Record | None:
         """Of the final network, if the run is done and that was evaluated."""
@@ -155,12 +163,19 @@ class RunFolder:
             if at > step:
                 path.unlink()
 
+    def header(self) -> PolicyHeader | None:
+        """Of a policy of this run, if one is left."""
+        for path in reversed(self.policies()):
+            with suppress(DamagedFile):
+                return read_policy_file(path).header
+        return None
+
     def policies(self) -> list[Path]:
         return [path for path in (self.best, self.policy) if path.exists()]
 
     def files_in_the_way(self) -> list[str]:
         ours = (self.config, self.metrics, self.evaluations, self.tensorboard, self.policy, self.best, self.resume)
-        return [path.name for path in ours if path.exists()]
+        return [path.name for path in (*ours, self.delivered) if path.exists()]
 
     def locked(self) -> AbstractContextManager[None]:
         return exclusive(self._lock, f"{self.path} is in use by another process")

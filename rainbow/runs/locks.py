@@ -4,6 +4,7 @@ With `flock`, the system lets go of them, and the file stays empty. Without it, 
 lock, and writes its holder there. A kill leaves that marker behind.
 """
 
+import errno
 import re
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 from rainbow.errors import BadInput
 
 _MARKER = re.compile(rb"(\d{1,9})\n([!-~]+)\n(\d+\n)?")  # pid, host and start time
+_WITHOUT_FLOCK = (errno.ENOLCK, errno.EOPNOTSUPP, errno.ENOSYS)  # filelock itself gives way only to the last
 _MOST_MARKER_BYTES = 1024
 _WAIT_SECONDS = 1  # outlasts `is_held`, and the moment between making a marker and filling it
 
@@ -34,7 +36,12 @@ def exclusive(path: Path, refusal: str) -> Iterator[None]:
         raise BadInput(f"{path} is not a lock of ours; move it, or choose another folder")
     lock = _lock(path)
     try:
-        _acquire(path, lock)
+        try:
+            _acquire(path, lock)
+        except OSError as error:
+            if error.errno not in _WITHOUT_FLOCK:
+                raise
+            _acquire(path, lock := SoftFileLock(path))
     except Timeout:
         if holder := _holder(path):  # no process can be looked up on another host
             refusal += f" (pid {holder.pid} on {holder.host}); if that has ended, remove {path}"

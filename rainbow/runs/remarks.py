@@ -6,7 +6,10 @@ from dataclasses import asdict
 from pathlib import Path
 from statistics import variance
 
+from rainbow.agent.policy_file import read_policy_file
+from rainbow.runs.collapse import describe_collapse
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.progress import summarize
 from rainbow.runs.records import Record
 from rainbow.runs.request import Request
 from rainbow.settings.config import FIELDS, Config
@@ -21,7 +24,9 @@ _OF_THE_LAST_EVALUATION = (
 
 def what_next(config: Config, folder: RunFolder) -> str:
     is_decayed = config.learning_rate_decay > 0
-    lines = [f"Done. To play the final network: {_evaluate_command(config, folder.path)}"]
+    lines = [each] if (each := which_policy(folder)) else []
+    network = "it" if folder.delivered.exists() else "the final network"
+    lines.append(f"Done. To play {network}: {_evaluate_command(config, folder.path)}")
     if earlier := _outgrown(evaluations := folder.read_evaluations()):
         lines.append(
             f"It was still improving, from {earlier['mean']:,.6g} at step {earlier['step']:,} to "
@@ -40,6 +45,28 @@ def what_next(config: Config, folder: RunFolder) -> str:
     else:
         lines.append("The replay was dropped, so a larger --steps would first refill it.")
     return "\n".join(lines)
+
+
+def which_policy(folder: RunFolder) -> str:
+    """What to know of a run whose latest policy is not its best, or nothing."""
+    if folder.delivered.exists() and (evaluation := folder.delivered_evaluation()):
+        return (
+            f"The policy of step {evaluation['step']:,} beat the final one on the same new episodes, so the run stands "
+            f"for it. On those of the last evaluation: {summarize(evaluation)}"
+        )
+    if (folder.read_record() or {}).get("status") == "done" and _has_no_better_policy(folder):
+        return ""
+    return describe_collapse(folder.sample_metrics(), folder.read_evaluations())
+
+
+def _has_no_better_policy(folder: RunFolder) -> bool:
+    """Whether the final one has beaten an earlier one that had only been lucky."""
+    evaluations = folder.read_evaluations()
+    return (
+        len(evaluations) > 1
+        and folder.best.exists()
+        and read_policy_file(folder.best).header.step == evaluations[-1]["step"]
+    )
 
 
 def length_is_settled(steps: int) -> str:

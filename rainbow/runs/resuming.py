@@ -8,8 +8,8 @@ from rainbow.runs.folder import RunFolder
 from rainbow.settings.config import FIELDS, Config
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import toml_value
-from rainbow.settings.keywords import with_digests
 from rainbow.settings.parts import how_to_name, named_code
+from rainbow.settings.values import differing_settings, for_owner
 
 
 class RunState(Enum):
@@ -32,7 +32,7 @@ def run_state(config: Config, folder: RunFolder, folder_flag: str = "--run-dir")
         return RunState.NEW
 
     stored, has_checkpoint = folder.read_config(), bool(folder.checkpoints())
-    if difference := _describe_difference(stored, config):
+    if difference := _describe_difference(stored, config, record["step"]):
         raise BadInput(
             f"{folder.path} holds a run with other settings ({difference}); "
             f"repeat its settings to continue it, or choose another {folder_flag}{_unnamed_code(stored, config)}"
@@ -58,15 +58,19 @@ def _unnamed_code(stored: Config, config: Config) -> str:
     return f"; {how_to_name(unnamed)}" if unnamed else ""
 
 
-def _describe_difference(stored: Config, config: Config) -> str:
-    """Of the settings that may not change."""
+def _describe_difference(stored: Config, config: Config, step: int) -> str:
+    """Of the settings that may not change. An extension may be cut back to any length that lies ahead."""
     names = [name for name, field in FIELDS.items() if not field.metadata["resumable"]]
-    names += ["steps"] if config.steps < stored.steps else []
+    names += ["steps"] if config.steps < (step if stored.schedule_steps else stored.steps) else []
     if config.schedule_steps == stored.scheduled_steps:  # an extension
         stored = replace(stored, schedule_steps=config.schedule_steps)
-    old, new = with_digests(asdict(stored)), with_digests(asdict(config))
+    old, new, differing = (
+        for_owner(asdict(stored)),
+        for_owner(asdict(config)),
+        differing_settings(asdict(stored), asdict(config)),
+    )
     return "; ".join(
         f"{flag_name(name)} was {toml_value(old[name])}, now {toml_value(new[name])}"
         for name in names
-        if old[name] != new[name]
+        if name in differing
     )

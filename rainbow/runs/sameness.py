@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+from rainbow.agent.policy_file import find_policy, read_policy_file
 from rainbow.envs.identity import beneath_wrappers
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
@@ -12,6 +14,7 @@ from rainbow.runs.request import Request
 from rainbow.runs.resuming import RunState
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.facts import Facts, difference, function_facts
+from rainbow.settings.keywords import without_secrets
 
 Functions = Mapping[str, Callable[..., Any]]  # a user's parts, by setting
 
@@ -22,7 +25,10 @@ def checked_source(request: Request, state: RunState, folder_flag: str) -> EnvSo
     source = request.source.with_settings(config.only(EnvSettings))
     if config.game:
         return source
+    if state is RunState.NEW and config.init_from and find_policy(Path(config.init_from)).exists():
+        source = source.as_read_by(read_policy_file(Path(config.init_from)).header)
     if state is not RunState.NEW:
+        source = source.as_read_by(folder.header())
         check_environment(folder, source, f"choose another {folder_flag}")
     # A stored run with one copy can go on, as it is evaluated only at the end from now on.
     if source.spaces.shares_state and (state is RunState.NEW or (state is RunState.UNFINISHED and config.num_envs > 1)):
@@ -39,12 +45,16 @@ def environment_difference(folder: RunFolder, source: EnvSource) -> str:
     if not stored:
         return ""
     trained = folder.read_config().only(EnvSettings)
-    if (trained.env, trained.env_kwargs) != (source.settings.env, source.settings.env_kwargs):  # another was asked for
-        return ""
+    if _task(trained) != _task(source.settings):
+        return ""  # another was asked for
+    trained = replace(trained, env_kwargs=source.settings.env_kwargs)  # whose key may be newer
     if trained.wrappers != source.settings.wrappers:  # the run's own were not named, so they are not imported
         stored, trained = beneath_wrappers(stored), replace(trained, wrappers=source.settings.wrappers)
-    as_trained = source if trained == source.settings else source.with_settings(trained)
-    return difference(stored, as_trained.spaces.identity or {})
+    return difference(stored, source.with_settings(trained).as_read_by(folder.header()).spaces.identity or {})
+
+
+def _task(settings: EnvSettings) -> tuple[str, str]:
+    return settings.env, without_secrets(settings.env_kwargs)
 
 
 def check_environment(folder: RunFolder, source: EnvSource, remedy: str) -> None:

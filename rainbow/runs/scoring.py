@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 BARE_REWARDS = "bare_rewards"  # in a protocol with wrappers: the score is of the rewards beneath them
+OTHER_TEXTS = "other_texts"  # in a saved evaluation's, if its --env-kwargs were not the run's: the name that it has
 
 
 def score_text(score: float) -> str:

@@ -22,6 +22,7 @@ class StopRequest:
     def __init__(self) -> None:
         self.signal_number = 0
         self.deferred = False  # set once there is work to lose; until then a signal stops the process at once
+        self.is_for_a_job = JOB_FILE in os.environ  # of a sweep
         self._first_ctrl_c: float | None = None
 
     @property

@@ -3,27 +3,47 @@
 Each function is called where its file is read. Policy files and config.toml are upgraded by their own readers.
 """
 
+import hashlib
 import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rainbow.agent.policy_file import upgraded_weights
+from rainbow.agent.policy_file import EARLIER_DIGEST, upgraded_weights
 from rainbow.archive import State
 from rainbow.runs.records import Record
+from rainbow.runs.scoring import OTHER_TEXTS
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.facts import Facts, as_fact
-from rainbow.settings.keywords import with_digests
+from rainbow.settings.keywords import hidden, replace_texts, with_texts_hidden
 
 _PID = re.compile(r"[._](pid|process_id)$")
 _UNIX_TIME = re.compile(r"1[78]\d{8}|1\.[78]\d*e\+09")
 _ADAM_STATE = ("first_moments", "second_moments", "adam_steps")
 
 
-def upgraded_protocol(protocol: Record) -> Record:
-    """With every rule of its kind of environment, and with digests for the texts of `env_kwargs`."""
+def upgraded_protocol(protocol: Record, trained_with: Callable[[], str], saved_as: str | None) -> Record:
+    """With every rule of its kind of environment, and with no text of `env_kwargs`, or digest of one.
+
+    `trained_with` gives the run's own `env_kwargs`.
+    """
     defaults = EnvSettings(game="any" if protocol.keys() & {"sticky_actions", "preprocessing"} else "").rules
-    return with_digests(protocol | {name: value for name, value in defaults.items() if name not in protocol})
+    protocol = protocol | {name: value for name, value in defaults.items() if name not in protocol}
+    stored = protocol.get("env_kwargs", "")
+    if stored != hidden(stored) and earlier_digests(stored) != earlier_digests(trained_with()):
+        protocol[OTHER_TEXTS] = saved_as
+    return with_texts_hidden(protocol)
+
+
+def earlier_digests(env_kwargs: str) -> str:
+    """Version 2 stored these in the place of the texts, also in the names of a sweep's folders."""
+
+    def digest(_: str, text: str) -> str:
+        hashed = hashlib.sha256(text.encode(errors="replace")).hexdigest()
+        return text if EARLIER_DIGEST.fullmatch(text) else f"sha256:{hashed[:16]}"
+
+    return replace_texts(env_kwargs, digest)
 
 
 def upgraded_facts(stored: Facts) -> Facts:
@@ -37,10 +57,23 @@ def upgraded_facts(stored: Facts) -> Facts:
 def upgraded_checkpoint(state: State, has_wrappers: bool) -> State:
     if "extras" not in state["learner"]:
         state = _checkpoint_of_version_2(state, has_wrappers)
-    if "stacks" not in state:
-        stacks = state["envs"].pop("stacks") if state["envs"] else None
-        state |= {"stacks": stacks, "actions": None, "late_priorities": None}
-        state["restarts"] = {"episode_steps": 0, "is_scored": True}  # for every environment
+    return state if "stacks" in state else _checkpoint_of_version_3(state)
+
+
+def _checkpoint_of_version_3(state: State) -> State:
+    stacks = state["envs"].pop("stacks") if state["envs"] else None
+    state |= {"stacks": stacks, "actions": None, "late_priorities": None, "loops": None}
+    state["restarts"] = {"episode_steps": 0, "is_scored": True}  # for every environment
+    state["units"] = {
+        "statistics": [np.pad(each, ((0, 2), (0, 0))) for each in state["units"]["statistics"]],
+        "lengths": [0, 1],  # as if they differed, so that the rewards keep any offset that was learned
+        "offsets": [0.0, 0.0],
+        "bonuses": [0.0, 0.0, 0.0],
+    }
+    state["learner"] |= {name: upgraded_weights(state["learner"][name]) for name in ("online", "target")}
+    state["backlog"] = [
+        each | {"weights": upgraded_weights(each["weights"]), "loops": None} for each in state["backlog"]
+    ]
     return state
 
 
@@ -51,7 +84,6 @@ def _checkpoint_of_version_2(state: State, has_wrappers: bool) -> State:
     state["units"] = {"statistics": []}
     if has_wrappers:  # the best score counted their rewards, so no score from here on can be set beside it
         state["best_mean"] = None
-    state["backlog"] = [each | {"weights": upgraded_weights(each["weights"])} for each in state["backlog"]]
     for episode in state["envs"]["games"] if state["envs"] else []:
         episode["env"].setdefault("reward_checksum", None)
     return state

@@ -16,6 +16,7 @@ from rainbow.settings.values import field_name, read_setting
 Layer = dict[str, Any]  # field name → checked value
 
 _ENCODINGS = ["utf-8", "windows-1252"]  # for a file with no byte-order mark
+_NOT_WESTERN = re.compile("[\xa1-\xff]{3}")  # as Cyrillic or Chinese bytes look in Windows-1252
 _MOST_TOML_BYTES = 1_000_000
 _DEEPEST = 32  # levels of tables and lists
 # tomllib's time and memory grow with the square of a dotted key's length.
@@ -38,7 +39,7 @@ def read_text(path: Path, most_bytes: int) -> str:
     decoded = UnicodeDammit(data, user_encodings=_ENCODINGS)
     text, encoding = decoded.unicode_markup or "", str(decoded.original_encoding)
     is_a_guess = not encoding.startswith(("utf-16", "utf-32", *_ENCODINGS)) or decoded.contains_replacement_characters
-    if is_a_guess or "\0" in text:
+    if is_a_guess or (encoding == "windows-1252" and _NOT_WESTERN.search(text)) or "\0" in text:
         raise BadInput(f"{path} is not a text file, or has an unusual encoding; save it as UTF-8")
     return io.StringIO(text, newline=None).read()
 

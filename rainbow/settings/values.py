@@ -13,7 +13,7 @@ from typing import Any
 from rainbow.errors import BadInput, suggestion
 from rainbow.settings.config import FIELDS
 from rainbow.settings.field import flag_name, setting
-from rainbow.settings.keywords import digests_of, with_digests
+from rainbow.settings.keywords import for_its_owner, hidden, without_secrets
 from rainbow.settings.parts import is_code
 
 ALIASES = {"prior": "priority", "color": "colour"}
@@ -50,20 +50,33 @@ def field_name(key: str) -> str:
 
 def as_flag(name: str, value: object) -> str:
     """A setting as the command line gives it."""
-    value = with_digests({name: value})[name]
+    value = for_owner({name: value})[name]
     if isinstance(value, bool):
         return f"--{flag_name(name)}" if value else f"--no-{flag_name(name)}"
     return f"--{flag_name(name)} {value}"
 
 
 def describe_difference(one: Mapping[str, Any], other: Mapping[str, Any]) -> str:
-    one, other = with_digests(one), with_digests(other)
+    shown = [
+        {name: json.dumps(value, ensure_ascii=False) for name, value in for_owner(each).items()}
+        for each in (one, other)
+    ]
     return "; ".join(
-        f"{flag_name(name)} {json.dumps(one.get(name), ensure_ascii=False)} "
-        f"against {json.dumps(other.get(name), ensure_ascii=False)}"
-        for name in {**one, **other}
-        if one.get(name) != other.get(name)
+        f"{flag_name(name)} {shown[0].get(name, 'null')} against {shown[1].get(name, 'null')}"
+        for name in differing_settings(one, other)
     )
+
+
+def differing_settings(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[str]:
+    def compared(settings: Mapping[str, Any], name: str) -> Any:
+        return without_secrets(settings.get(name) or "") if name == "env_kwargs" else settings.get(name)
+
+    return [name for name in {**one, **other} if compared(one, name) != compared(other, name)]
+
+
+def for_owner(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """To show in a message."""
+    return {name: for_its_owner(value) if name == "env_kwargs" else value for name, value in settings.items()}
 
 
 def read_setting(key: str, value: object) -> tuple[str, Any]:
@@ -152,7 +165,7 @@ def _read_keywords(value: object) -> str:
     try:
         keywords = json.loads(value.strip() or "{}") if isinstance(value, str) else value
         text = json.dumps(keywords, sort_keys=True, ensure_ascii=False)
-        digests_of(text)  # it meets the limit of nesting before JSON does
+        hidden(text)  # it meets the limit of nesting before JSON does
     except (ValueError, TypeError, RecursionError):
         keywords = None
     if not isinstance(keywords, dict):

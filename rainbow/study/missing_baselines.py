@@ -11,9 +11,9 @@ from rainbow.runs.folder import RunFolder
 from rainbow.runs.machine import available_cores
 from rainbow.runs.records import Record
 from rainbow.runs.sameness import check_environment
-from rainbow.runs.scoring import counts_wrappers_rewards
+from rainbow.runs.scoring import OTHER_TEXTS, counts_wrappers_rewards
 from rainbow.settings.config import RULES, EnvSettings
-from rainbow.settings.keywords import digests_of, has_digests
+from rainbow.settings.keywords import has_hidden_texts, hidden
 
 
 def add_baselines(
@@ -24,16 +24,16 @@ def add_baselines(
     lacking = []
     for folder, protocol in runs:
         trained = folder.read_config().only(EnvSettings)
-        key = trained.task, json.dumps(rules_of(protocol), sort_keys=True)
+        key = trained.task, json.dumps([rules_of(protocol), trained.env_kwargs], sort_keys=True)
         if stored := stored_baselines(folder, protocol):
             known.setdefault(key, stored)
         else:
             lacking.append((key, folder, protocol, trained))
     for key, folder, protocol, trained in lacking:
         settings = replace(trained, **{name: protocol[name] for name in RULES if name in protocol})
-        if settings.env_kwargs == digests_of(trained.env_kwargs):
+        if settings.env_kwargs == hidden(trained.env_kwargs) and OTHER_TEXTS not in protocol:
             settings = replace(settings, env_kwargs=trained.env_kwargs)
-        if counts_wrappers_rewards(protocol) or (key not in known and has_digests(settings.env_kwargs)):
+        if counts_wrappers_rewards(protocol) or (key not in known and has_hidden_texts(settings.env_kwargs)):
             say(
                 f"The protocol of {folder.path} cannot be played from here; rainbow evaluate --save measures baselines."
             )

@@ -9,6 +9,7 @@ from rainbow.runs.finding import STATES, RunStatus, find_runs
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import duration, pinned_values, summarize
 from rainbow.runs.records import Record
+from rainbow.runs.remarks import which_policy
 from rainbow.runs.scoring import score_text
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name
@@ -106,6 +107,7 @@ def _describe_run(run: RunStatus) -> str:
         lines += _score_curve(metrics, run.score)
         lines += [f"Evaluation at step {last['step']:,}: {summarize(last)}" for last in evaluations[-1:]]
         findings = diagnose(config, metrics, evaluations, (folder.read_record() or {}).get("reward_range"))
+        findings += filter(None, [which_policy(folder)])
         lines += findings or ["Nothing looks wrong." if metrics else "No metrics yet."]
     return "\n".join(lines)
 

@@ -12,10 +12,9 @@ from rainbow.agent.policy_file import PolicyFile
 from rainbow.backends.devices import torch_set_up
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.evaluation.processes import EvaluationProcesses, pack_code
-from rainbow.evaluation.protocol import Protocol, run_protocol
+from rainbow.evaluation.protocol import Protocol, evaluation_seed, run_protocol
 from rainbow.evaluation.snapshots import to_policy
 from rainbow.runs.records import Record
-from rainbow.seeds import derive_seed
 from rainbow.training.planning.plan import Plan
 
 _SECONDS_BETWEEN_LOOKS = 0.05  # a round on a GPU is too short to ask the processes for news in each
@@ -63,13 +62,15 @@ class Backlog:
                 self._results[oldest.header.step] = self.play_in_line(oldest, attend)
             attend()
 
-    def play_in_line(self, snapshot: PolicyFile, attend: Callable[[], None]) -> Record:
+    def play_in_line(
+        self, snapshot: PolicyFile, attend: Callable[[], None], protocol: Protocol | None = None
+    ) -> Record:
         config = self._config
         # One thread, as in the processes: a sum that is shared out is rounded differently, and may change an action.
         with torch_set_up(self._device, 1, config.deterministic):
             policy = to_policy(snapshot, self._device, self._parts)
-            return self._evaluator.evaluate(policy, self._protocol(snapshot), lambda _: attend())
+            return self._evaluator.evaluate(policy, protocol or self._protocol(snapshot), lambda _: attend())
 
     def _protocol(self, snapshot: PolicyFile) -> Protocol:
         config, step = self._config, snapshot.header.step
-        return run_protocol(config, step == config.steps, derive_seed(config.seed, "evaluation", step) % 2**31)
+        return run_protocol(config, step == config.steps, evaluation_seed(config, step))

@@ -32,12 +32,12 @@ if TYPE_CHECKING:
 class TrainResult:
     run_dir: Path
     steps: int  # the step reached; 0 after a dry run
-    evaluation: Record | None  # of the final network, as in evaluations.jsonl; None if there is none, or not yet
+    evaluation: Record | None  # of `policy`, as in evaluations.jsonl; None if there is none, or not yet
     _parts: dict[str, GivenPart] = field(default_factory=dict, compare=False, repr=False)  # its own torso and head
 
     @cached_property
     def policy(self) -> "LoadedPolicy":
-        """The latest network, on the CPU."""
+        """The one that the run folder stands for, on the CPU."""
         from rainbow.evaluation.player import load
 
         return load(self.run_dir, "cpu", self._parts)
@@ -87,7 +87,7 @@ def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainR
     if dry_run:
         return TrainResult(folder.path, 0, None)
     parts: dict[str, GivenPart] = {setting: own.parts.get(setting, name) for setting, name in config.own_parts.items()}
-    return TrainResult(folder.path, step, folder.final_evaluation(), parts)
+    return TrainResult(folder.path, step, folder.delivered_evaluation(), parts)
 
 
 def _revisit(request: Request, dry_run: bool, progress: Progress) -> None:

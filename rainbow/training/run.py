@@ -10,10 +10,11 @@ from importlib import metadata
 import torch
 
 import rainbow
-from rainbow.agent.policy import Policy
+from rainbow.agent.loops import Loops
+from rainbow.agent.policy import Policy, probe
 from rainbow.agent.policy_file import PolicyFile, PolicyHeader, write_policy_file
 from rainbow.backends.devices import describe_device
-from rainbow.errors import Diverged, EnvFault, EnvRaised, Interrupted, RunFailure
+from rainbow.errors import BadInput, Diverged, EnvFault, EnvRaised, Interrupted, RunFailure
 from rainbow.evaluation.snapshots import to_snapshot
 from rainbow.interop.trackers import Tracker
 from rainbow.runs.checkpoints import Checkpoints
@@ -25,7 +26,9 @@ from rainbow.settings.config import EnvSettings
 from rainbow.settings.games import rom_path
 from rainbow.training.backlog import Backlog
 from rainbow.training.build import build_trainer, starting_weights
+from rainbow.training.delivery import deliver
 from rainbow.training.events import Callbacks, Event
+from rainbow.training.loop_finding import find_loops
 from rainbow.training.planning.footprint import MOST_UNSAVED_STEPS
 from rainbow.training.planning.plan import Plan
 
@@ -56,6 +59,8 @@ class Run:
 
         recorded_step = (self._folder.read_record() or {}).get("step", 0)
         state = self.checkpoints.load(self._trainer.memory, recorded_step, progress.say) or {}
+        if state.get("step", 0) > self._config.steps:
+            raise BadInput(f"{self._folder.path} is already at step {state['step']:,}; give at least that as --steps")
         if state:
             progress.say(f"Continuing from step {state['step']:,}.")
             self._trainer.load_state_dict(state, progress.say)
@@ -68,7 +73,9 @@ class Run:
         self._logged_step: int = state.get("logged_step", 0)
         self._evaluated_step: int = state.get("evaluated_step", 0)  # or put in the backlog
         for each in state.get("backlog", []) if self._config.eval_episodes else []:
-            self._backlog.snapshots.append(PolicyFile(self._header(each["step"]), each["weights"]))
+            header = replace(self._header(each["step"]), loops=_as_loops(each["loops"]), probe=each.get("probe"))
+            self._backlog.snapshots.append(PolicyFile(header, each["weights"]))
+        self._loops = _as_loops(state.get("loops"))  # for as long as the replay is empty
         self._has_unsaved_evaluation = False
         self._not_to_warn_of: set[str] = set()
         self._best_mean: float | None = state.get("best_mean")
@@ -88,6 +95,7 @@ class Run:
         if self.step == stored.steps < self._config.steps:  # the finished policy stays playable
             self._keep_snapshot()
         self._record_start(origin)
+        self._folder.delivered.unlink(missing_ok=True)
         self._logs = Logs(self._folder, self._log_lengths, self._progress.say)
         if self._config.snapshots or stored.snapshots:
             self._folder.drop_snapshots_after(self.step)
@@ -97,6 +105,7 @@ class Run:
         self._progress.start(self.step, self._config.steps)
         try:
             self._play_to_the_end()
+            self._deliver()
             self._save(with_replay=self._config.keep_replay and self._has_replay)
         except _StoppedByCallback:
             self._folder.update_record(status="interrupted")
@@ -129,6 +138,18 @@ class Run:
             if time.monotonic() >= self._policy_due_at:
                 self._write_policy(self._policy())
             self._progress.advance(self.step, scores)
+
+    def _deliver(self) -> None:
+        """A study keeps its final policies, as the choice would favour the less steady of two methods."""
+        if self._config.preset != "auto" or not self._config.eval_episodes or self._stop.is_for_a_job:
+            return
+        evaluation = deliver(
+            self._config,
+            self._folder,
+            to_snapshot(self._policy()),
+            lambda snapshot, protocol: self._backlog.play_in_line(snapshot, self._attend, protocol),
+        )
+        self._folder.update_record(delivered=evaluation)
 
     def _refill(self) -> None:
         if self._trainer.refill_rounds:
@@ -175,8 +196,8 @@ class Run:
 
     def _evaluate(self) -> None:
         """A checkpoint taken before `_evaluated_step` moves has this evaluation still due."""
-        backlog, snapshot = self._backlog, to_snapshot(self._policy())
-        write_policy_file(self._folder.policy, *snapshot)
+        backlog, snapshot = self._backlog, to_snapshot(policy := self._policy())
+        self._write_policy(policy)
         if self._plan.evaluation.processes and self.step < self._config.steps:
             backlog.shorten_to(self._plan.evaluation.most_snapshots - 1, self._attend)
             backlog.snapshots.append(snapshot)
@@ -190,7 +211,7 @@ class Run:
 
     def _log_evaluation(self, snapshot: PolicyFile, evaluation: Record) -> None:
         step = snapshot.header.step
-        if self._best_mean is None or evaluation["mean"] > self._best_mean:
+        if self._best_mean is None or evaluation["mean"] >= self._best_mean:
             write_policy_file(self._folder.best, replace(snapshot.header, score=evaluation["mean"]), snapshot.weights)
             self._best_mean = evaluation["mean"]
         line = {"step": step, "frames": step * self._config.frames_per_step} | evaluation
@@ -249,7 +270,11 @@ class Run:
         state = trainer.state_dict() | {
             "logged_step": self._logged_step,
             "evaluated_step": self._evaluated_step,
-            "backlog": [{"step": header.step, "weights": weights} for header, weights in self._backlog.snapshots],
+            "backlog": [
+                {"step": header.step, "loops": header.loops, "probe": header.probe, "weights": weights}
+                for header, weights in self._backlog.snapshots
+            ],
+            "loops": policy.header.loops,
             "best_mean": self._best_mean,
             "log_lengths": self._logs.sync(),
         }
@@ -264,14 +289,21 @@ class Run:
         for evaluation in self._folder.read_evaluations(only_the_last=True):
             if evaluation["step"] == self.step:
                 policy.header = replace(policy.header, score=evaluation["mean"])
-        policy.save(self._folder.policy)
+        try:
+            policy.save(self._folder.policy)
+        except PermissionError:  # on Windows a reader may keep it open, and a later policy will follow
+            if self.step == self._config.steps:
+                raise
         self._policy_due_at = started + max(_SECONDS_BETWEEN_POLICIES, 100 * (time.monotonic() - started))
 
     def _policy(self) -> Policy:
         learner = self._trainer.learner
         if not learner.is_finite():
             raise Diverged(f"training diverged at step {self.step:,}: the weights are not finite")
-        return Policy(learner.copy_network(), self._header(self.step))
+        network, memory, loops = learner.copy_network(), self._trainer.memory, self._loops
+        if self._config.env and len(memory):
+            loops = find_loops(memory, network, self._config.discount, self._trainer.engine.feed.units.reward_offset)
+        return Policy(network, replace(self._header(self.step), loops=loops, probe=probe(network)))
 
     def _header(self, step: int) -> PolicyHeader:
         config, spaces, network = self._config, self._plan.source.spaces, self._trainer.learner.online
@@ -286,6 +318,7 @@ class Run:
         self._folder.update_record(
             status="running",
             error=None,
+            delivered=None,
             step=self.step,
             device=describe_device(hardware.device),
             threads=hardware.threads,
@@ -298,3 +331,7 @@ class Run:
             **origin,
         )
         self._folder.write_config(self._plan.requested)
+
+
+def _as_loops(stored: list | None) -> Loops | None:
+    return Loops(*stored) if stored else None

@@ -17,6 +17,7 @@ from tests.agent.builders import small_learner
 from tests.runs import VECTORS, flags, outcome
 
 SHARED = SimpleNamespace(scale=1.0, calls=0)
+ON_THE_HOST = torch.ones(2)
 
 
 class Torso(nn.Module):
@@ -92,7 +93,7 @@ def test_a_safe_torso_passes(change):
     assert hazard_of(change) == ""
 
 
-@pytest.mark.parametrize("work", [lambda x: x + torch.rand(()), lambda x, host=torch.ones(2): x + host.to(x.device)])
+@pytest.mark.parametrize("work", [lambda x: x + torch.rand(()), lambda x: x + ON_THE_HOST.to(x.device)])
 def test_a_tensor_on_the_host_is_a_hazard(work):
     on_device = torch.ones(2, device="meta")
     with pytest.raises(_Hazard, match="not on the GPU"), _Trace(on_device.device):

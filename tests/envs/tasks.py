@@ -77,6 +77,16 @@ class StampedWalk(Walk):
         return *outcome, {"about": (self.owner, self.born, self.day, self.token, self.log, self.key)}
 
 
+class LockedOutWalk(StampedWalk):
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if self.steps > 150:
+            raise PermissionError(f"{self.key} has expired")
+        return super().step(action)
+
+
 class Bonus(gymnasium.RewardWrapper):
     size = 10
 
@@ -119,7 +129,7 @@ class Inside(gymnasium.Env):
         return seen
 
 
-for task in (Inside, Wager, Walk, SharedWalk, LicensedWalk, StampedWalk):
+for task in (Inside, LockedOutWalk, Wager, Walk, SharedWalk, LicensedWalk, StampedWalk):
     gymnasium.register(f"{task.__name__}-v0", task)
 
 

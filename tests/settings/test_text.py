@@ -16,7 +16,15 @@ def test_a_users_file_reads_the_same_in_every_encoding(tmp_path, text):
 
 
 @pytest.mark.parametrize(
-    "data", ["模型、スコア".encode("shift_jis"), "n = 1".encode("utf-16-le"), b"\x81\x8d"], ids=ascii
+    "data",
+    [
+        "模型、スコア".encode("shift_jis"),
+        "база".encode("cp1251"),
+        "模型".encode("gbk"),
+        "n = 1".encode("utf-16-le"),
+        b"\x81\x8d",
+    ],
+    ids=ascii,
 )
 def test_other_encodings_are_refused_and_not_guessed(tmp_path, data):
     (tmp_path / "file").write_bytes(data)

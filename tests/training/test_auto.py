@@ -58,14 +58,31 @@ def test_it_chooses_by_the_kind_of_observation(space, kind, history):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("length", "cap"), [(0, 1000), (20, 10_000), (3000, 10_000), (8760, 108_000)])
+@pytest.mark.parametrize(("length", "cap"), [(0, 1000), (20, 108_000), (2300, 108_000), (52_560, 108_000)])
 def test_only_an_episode_that_never_ends_gets_a_short_cap(length, cap):
-    assert fitted(partial(Corridor, length)).max_episode_frames == cap
+    assert fitted(partial(Corridor, length), steps=3000).max_episode_frames == cap
+
+
+def test_an_environment_too_slow_to_tell_asks_for_the_cap(monkeypatch):
+    monkeypatch.setattr("rainbow.envs.source._PATIENCE_SECONDS", 0)
+    with pytest.raises(rainbow.BadInput, match=r"ended in 300 steps.*give --max-episode-frames"):
+        fitted(partial(Corridor, 2300), steps=3000)
+
+
+@pytest.mark.slow
+def test_autos_own_evaluations_play_fewer_episodes_if_they_are_very_long(monkeypatch, tmp_path):
+    monkeypatch.setattr("rainbow.evaluation.protocol._LONG_EPISODE_FRAMES", 4)
+    settings = {name: value for name, value in BRIEF.items() if name != "eval_episodes"}
+    counts = [
+        len(train(tmp_path / str(len(given)), partial(Corridor, 20), settings | given).evaluation["scores"])
+        for given in ({}, {"eval_episodes": 30})
+    ]
+    assert counts == [20, 30]
 
 
 def test_the_cap_is_tried_out_once_for_a_sweep_and_not_again_for_a_run_that_has_begun(tmp_path, monkeypatch):
     trials = []
-    monkeypatch.setattr(EnvSource, "_play_at_random", lambda _, steps: trials.append(steps))
+    monkeypatch.setattr(EnvSource, "_play_at_random", lambda _, steps: trials.append(steps) or (108_000, False))
     monkeypatch.setitem(gymnasium.registry, "Corridor-v0", EnvSpec("Corridor-v0", Corridor))
     jobs = Grid(envs=["Corridor-v0"], variants=["full", "no-priority"], seeds=2).jobs()
     assert {job.config.max_episode_frames for job in jobs} == {1000} and trials == [15_000]

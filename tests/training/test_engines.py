@@ -66,7 +66,7 @@ class DelayedEngine(SerialEngine):
         with seeding.next() if self.sampled else ExitStack():
             for update, batch, future in self.sampled:
                 if self.feed.units.is_due(self.learner.updates):
-                    self.feed.units.fit(update.horizon.discount)
+                    self.feed.units.fit(update.horizon)
                 result = self.backend.update(batch, future, update.lr_scale)
                 self.feed.report(update, result)
                 found.append((batch.ids, result.priorities))

@@ -272,3 +272,18 @@ def test_a_gymnasium_episode_is_continued_if_it_can_be(tmp_path, command, env, r
     assert ("restart: the environment cannot be saved" in said) != repeatable
     if repeatable:
         assert outcome(tmp_path / "parts") == outcome(rainbow.train(**settings, run_dir=tmp_path / "whole").run_dir)
+
+
+def test_a_reader_that_holds_a_file_open_on_windows_does_not_end_the_run(tmp_path, monkeypatch):
+    replace, refusals = Path.replace, {"policy.safetensors": 8, "run.json": 2}
+
+    def refusing(partial, target):
+        if target.exists() and refusals.get(target.name):
+            refusals[target.name] -= 1
+            raise PermissionError("the file is in use")
+        return replace(partial, target)
+
+    monkeypatch.setattr(Path, "replace", refusing)
+    monkeypatch.setattr("rainbow.archive._SECONDS_BETWEEN_TRIES", (0,) * 5)
+    result = rainbow.train(**VECTORS | {"eval_every": 60}, run_dir=tmp_path, quiet=True)
+    assert result.policy.header.step == 200 and not any(refusals.values())

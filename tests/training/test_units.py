@@ -13,7 +13,7 @@ from rainbow.replay import ReplayMemory
 from rainbow.runs.folder import RunFolder
 from rainbow.settings.presets import presets
 from rainbow.settings.resolve import to_config
-from rainbow.training.units import _add_rows
+from rainbow.training.input_statistics import add_rows
 from tests.envs.brought import AUTO, Lottery
 from tests.envs.cases import Cue, train
 from tests.runs import outcome, weights
@@ -124,6 +124,6 @@ def test_running_statistics_are_those_of_all_rows():
     generator, statistics = np.random.default_rng(0), np.zeros((6, 3))
     rows = np.stack([generator.normal(5000, 3, 200), generator.integers(2, size=200), np.ones(200)], 1)
     for part in np.split(rows.astype(np.float32), 10):
-        _add_rows(statistics, part)
+        add_rows(statistics, part)
     expected = [[200] * 3, rows.mean(0), 200 * rows.var(0), rows.min(0), rows.max(0), [1, 0, 0]]
     assert statistics == pytest.approx(np.array(expected), rel=1e-4)

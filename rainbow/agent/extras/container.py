@@ -35,9 +35,9 @@ class Extras(nn.Module):
     def prepare(self, network: Network, batch: TensorBatch) -> TensorBatch:
         """From stacks as they are stored to scaled and augmented ones, their action masks, and any bonus."""
         allowed, next_allowed = map(network.layout.allowed, (batch.obs, batch.next_obs))
-        obs, next_obs, future_obs = self._inputs(network, batch.obs), self._inputs(network, batch.next_obs), None
+        obs, next_obs, future_obs = self.inputs(network, batch.obs), self.inputs(network, batch.next_obs), None
         if batch.future_obs is not None:
-            flat, leading = self._inputs(network, batch.future_obs.flatten(0, 1)), batch.future_obs.shape[:2]
+            flat, leading = self.inputs(network, batch.future_obs.flatten(0, 1)), batch.future_obs.shape[:2]
             future_obs = each_input(lambda each: each.unflatten(0, leading), flat)
         batch = batch._replace(obs=obs, next_obs=next_obs, future_obs=future_obs)
         return self._with_bonus(batch._replace(allowed=allowed, next_allowed=next_allowed))
@@ -54,7 +54,7 @@ class Extras(nn.Module):
             metrics |= {"reward_bonus": batch.bonus.mean(), "bonus_loss": batch.bonus_loss.detach().mean()}
         return Loss(per_sample, loss.priorities, metrics)
 
-    def _inputs(self, network: Network, stacks: Tensor) -> Inputs:
+    def inputs(self, network: Network, stacks: Tensor) -> Inputs:
         inputs = network.scale(stacks)
         if any(each is not None for each in (self.augmentation, self.auxiliary_loss, self.reward_bonus)):
             inputs = each_input(Tensor.contiguous, inputs)  # for a user's `view` calls

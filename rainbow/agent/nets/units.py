@@ -1,5 +1,6 @@
 """What frees a network from a task's units. Both modules hold only buffers, which `training/units.py` keeps fitted."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -28,15 +29,24 @@ class ValueScale(nn.Module):
 
 
 class Standardise(nn.Module):
-    """(x − mean) × gain for each feature, within ±10. The gain is 0 until the feature has been seen to vary."""
+    """z = (x − mean) × gain for each feature, within ±10. The gain is 0 until the feature has been seen to vary.
+
+    A feature with a bend gives asinh(bend × z) / asinh(bend), which is like a logarithm from z = 1 / bend on.
+    """
 
     mean: Tensor
     gain: Tensor
+    bend: Tensor
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("mean", torch.zeros(size))
-        self.register_buffer("gain", torch.zeros(size))
+        for name in ("mean", "gain", "bend"):
+            self.register_buffer(name, torch.zeros(size))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return ((inputs - self.mean) * self.gain).clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        straight = (inputs - self.mean) * self.gain
+        bent = (self.bend * straight).asinh() / self.bend.asinh()
+        return bent.where(self.bend > 0, straight).clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        return self.mean.numpy(), self.gain.numpy(), self.bend.numpy()

@@ -19,9 +19,7 @@ class GRUPass:
     def __init__(self, torso: Recurrent, inputs: int, count: int) -> None:
         gru, steps, columns = torso.gru, torso.history, padded(count)
         self._weights = tuple(each.detach().numpy() for each in gru.parameters())  # from the input, then the state
-        self._statistics = [
-            (each.mean.numpy(), each.gain.numpy()) for each in torso.modules() if isinstance(each, Standardise)
-        ]
+        self._statistics = [each.arrays() for each in torso.modules() if isinstance(each, Standardise)]
         self._inputs, self._states = zeros(steps, inputs, columns), zeros(steps + 1, gru.units, columns)
         self._from_input, self._from_state = (zeros(steps, 3 * gru.units, columns) for _ in range(2))
         self._after, self._count = VectorPass(torso.after, count), count

@@ -22,7 +22,7 @@ class VectorPass:
         dense, norm, statistics = found[Dense], found.get(ChannelNorm), found.get(Standardise)
         self._weight, self._bias = dense.weight.detach().numpy(), dense.bias.detach().numpy()
         self._norm = norm and (norm.weight.detach().numpy(), norm.bias.detach().numpy(), np.float32(norm.eps))
-        self._statistics = statistics and (statistics.mean.numpy(), statistics.gain.numpy())
+        self._statistics = statistics and statistics.arrays()
         units, inputs = self._weight.shape
         self._units, self._terms, self._samples = np.arange(units), np.arange(inputs), np.arange(count)
         self._inputs, self._inputs_by_column = zeros(count, padded(inputs)), zeros(inputs, padded(count))
@@ -59,14 +59,17 @@ class VectorPass:
 
 
 @kernel
-def standardise(stacks: np.ndarray, mean: np.ndarray, gain: np.ndarray, out: np.ndarray) -> None:
+def standardise(stacks: np.ndarray, mean: np.ndarray, gain: np.ndarray, bend: np.ndarray, out: np.ndarray) -> None:
     count, history, size = stacks.shape
-    most = np.float32(MOST_DEVIATIONS)
+    most, has_bends = np.float32(MOST_DEVIATIONS), bend.any()
     for sample in range(count):
         for frame in range(history):
             values, row = stacks[sample, frame], out[sample, frame * size :]
             for index in range(size):
-                row[index] = min(max((values[index] - mean[index]) * gain[index], -most), most)
+                value = (values[index] - mean[index]) * gain[index]
+                if has_bends and bend[index] > 0:
+                    value = np.arcsinh(bend[index] * value) / np.arcsinh(bend[index])
+                row[index] = min(max(value, -most), most)
 
 
 @kernel

@@ -13,10 +13,10 @@ from rainbow.runs.baseline_file import stored_baselines
 from rainbow.runs.finding import RunStatus, find_runs
 from rainbow.runs.folder import RunFolder, first_reached
 from rainbow.runs.records import Record
-from rainbow.runs.scoring import BARE_REWARDS, counts_wrappers_rewards
+from rainbow.runs.scoring import BARE_REWARDS, OTHER_TEXTS, counts_wrappers_rewards
 from rainbow.settings import facts
 from rainbow.settings.config import FIELDS, READING, Config
-from rainbow.settings.keywords import with_digests
+from rainbow.settings.keywords import hidden, with_texts_hidden
 from rainbow.settings.names import name_key
 from rainbow.settings.values import describe_difference
 from rainbow.settings.variants import variant_name
@@ -136,6 +136,7 @@ def _budget(folder: RunFolder, config: Config, step: int) -> dict[str, Any]:
     """A run that was extended before `step` had other schedules than a whole one, and perhaps an emptier replay."""
     refilled_at = [each for each in (folder.read_record() or {}).get("refilled_at") or [] if each < step]
     extended = {"extended_from": config.schedule_steps} if step > config.scheduled_steps else {}
+    extended |= {"cut_back_from": config.schedule_steps} if config.steps < config.scheduled_steps else {}
     return {"steps": step} | extended | ({"replay_refilled_at": refilled_at} if refilled_at else {})
 
 
@@ -231,7 +232,7 @@ def _refuse_mixtures(results: list[Result]) -> None:
         by_facts_known = sorted(group, key=lambda each: len(each.environment))
         known, known_with = by_facts_known[-1], {_wrappers(each): each for each in by_facts_known}
         for each in group:
-            if difference := describe_difference(group[0].protocol, each.protocol):
+            if difference := describe_difference(_with_texts(group[0]), _with_texts(each)):
                 hint = "; --step N compares them at one step" if difference.startswith("steps") else ""
                 raise BadInput(f"{group[0].origin} and {each.origin} differ in budget or protocol: {difference}{hint}")
             for other in (known, known_with[_wrappers(each)]):
@@ -249,8 +250,17 @@ def _refuse_mixtures(results: list[Result]) -> None:
 
 
 def agent_settings(result: Result) -> dict[str, Any]:
-    settings = with_digests({name: getattr(result.config, name) for name in AGENT_SETTINGS}) if result.config else {}
+    settings = (
+        with_texts_hidden({name: getattr(result.config, name) for name in AGENT_SETTINGS}) if result.config else {}
+    )
     return settings | ({"observation": "auto"} if settings.get("observation") == "basic" else {})  # the earliest auto
+
+
+def _with_texts(result: Result) -> dict[str, Any]:
+    """Its protocol, with what only its config.toml holds."""
+    trained = result.config.env_kwargs if result.config else ""
+    is_as_trained = OTHER_TEXTS not in result.protocol and hidden(trained) == result.protocol.get("env_kwargs")
+    return result.protocol | ({"env_kwargs": trained} if is_as_trained else {})
 
 
 def _wrappers(result: Result) -> str:

@@ -12,11 +12,12 @@ from rainbow.envs.published import published_scores
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.runs.request import Request, begun_version, new_config, run_name, safe_name, settle
+from rainbow.runs.upgrades import earlier_digests
 from rainbow.settings.config import SWITCHES, Config, EnvSettings
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, TomlFile, read_layer
 from rainbow.settings.ingredients import WITHOUT
-from rainbow.settings.keywords import with_digests
+from rainbow.settings.keywords import hidden
 from rainbow.settings.names import among, name_key, variant_key
 from rainbow.settings.parts import shortened
 from rainbow.settings.presets import presets_folder
@@ -91,7 +92,8 @@ class Grid:
             if both := sorted(layer.keys() & self.axes.keys()):
                 raise BadInput(f"both the variant {name} and [grid] set {flag_name(both[0])}")
         points = [dict(zip(self.axes, values, strict=True)) for values in product(*self.axes.values())]
-        return {_point_label(name, point, out): layer | point for name, layer in variants.items() for point in points}
+        label = partial(_point_label, keywords=self.axes.get("env_kwargs", []), out=out)
+        return {label(name, point): layer | point for name, layer in variants.items() for point in points}
 
     def _expanded_games(self) -> list[str]:
         published = published_scores()
@@ -113,10 +115,13 @@ class Grid:
         return layers
 
 
-def _point_label(variant: str, point: Layer, out: Path) -> str:
-    """With digests for the texts of `env_kwargs`, unless an earlier release has begun the sweep under the texts."""
-    label, with_texts = (shortened(point_name(variant, each), LONGEST_NAME) for each in (with_digests(point), point))
-    return with_texts if label != with_texts and any(out.glob(f"*/*-{safe_name(with_texts)}-seed*")) else label
+def _point_label(variant: str, point: Layer, keywords: list[str], out: Path) -> str:
+    """The texts of `env_kwargs` go by their place among the grid's `keywords`, unless an earlier release named them."""
+    given = point.get("env_kwargs")
+    spellings = [hidden(given, f"text {keywords.index(given) + 1}"), earlier_digests(given), given] if given else []
+    points = [point | {"env_kwargs": each} for each in spellings] or [point]
+    label, *earlier = (shortened(point_name(variant, each), LONGEST_NAME) for each in points)
+    return next((each for each in earlier if any(out.glob(f"*/*-{safe_name(each)}-seed*"))), label)
 
 
 def read_sweep_file(path: Path) -> Grid:

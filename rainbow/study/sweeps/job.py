@@ -8,7 +8,6 @@ import os
 import re
 import subprocess
 import sys
-import tomllib
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,7 +22,6 @@ from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import WARNING
 from rainbow.runs.records import last_lines
 from rainbow.runs.signals import JOB_FILE, JOB_PARENT
-from rainbow.settings.keywords import without_texts
 from rainbow.study.sweeps.folders import LOG_OPENING
 
 _POLL_SECONDS = 1
@@ -70,7 +68,7 @@ def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, 
                     pass
             finally:
                 running.unlink(missing_ok=True)
-    return _conclude(folder, settings, child.returncode)._replace(warnings=_warnings(folder.job_log, earlier_bytes))
+    return _conclude(folder, child.returncode)._replace(warnings=_warnings(folder.job_log, earlier_bytes))
 
 
 def _warnings(log: Path, start: int) -> tuple[str, ...]:
@@ -105,11 +103,10 @@ def _own_gpu(gpus: int) -> dict[str, str]:
     return {"CUDA_VISIBLE_DEVICES": visible.split(",")[index] if visible else str(index)}
 
 
-def _conclude(folder: RunFolder, settings: str, exit_code: int) -> Outcome:
+def _conclude(folder: RunFolder, exit_code: int) -> Outcome:
     if exit_code < 0:
         return Outcome(exit_code, f"killed by signal {-exit_code}")
     last_line = b"".join(last_lines(folder.job_log, 1)).decode(errors="replace")
-    last_line = without_texts(last_line, tomllib.loads(settings).get("env_kwargs", ""))
     outcome = Outcome(exit_code, last_line.removeprefix("rainbow: ").removeprefix("error: "))
     if exit_code and not outcome.was_signalled and not folder.is_locked():
         # A run that is refused before it starts has recorded nothing for `rainbow status`.

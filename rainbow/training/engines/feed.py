@@ -55,7 +55,7 @@ class Feed:
             outcomes["final_frame"],
             outcomes["life_lost"] if self._config.life_loss_terminal else None,
         )
-        self.units.observe(frames)
+        self.units.observe(frames, outcomes)
 
     def due_updates(self, due_steps: range, redraw_noise: Callable[[], None]) -> list[Update]:
         """During the warm-up there are none, but the noise changes just as often."""
@@ -71,7 +71,11 @@ class Feed:
     def sample(self, update: Update, stacks: np.ndarray | None = None) -> tuple[Batch, Future | None]:
         """With chance P(i) ∝ priorityᵢ^α, and importance weights wᵢ ∝ (N × P(i))^−β. `stacks` may receive them."""
         self.memory.use_exponent(update.priority_exponent)
-        batch = self.memory.sample_into(stacks, self._config.batch_size, update.beta, update.horizon)
+        if (units := self.units).is_due(update.earlier_updates):
+            units.find_offsets(update.horizon)
+        horizon = update.horizon._replace(reward_offset=units.reward_offset)
+        batch = self.memory.sample_into(stacks, self._config.batch_size, update.beta, horizon)
+        batch.returns[:] -= units.bonus_offset
         future_steps = self._learner.extras.future_steps
         return batch, self.memory.future(batch.ids, future_steps) if future_steps else None
 

@@ -130,7 +130,7 @@ class OverlappedEngine:
         with self.learner.seeding.next():
             for end, update in enumerate(group.updates, 1):
                 if units.is_due(update.earlier_updates):
-                    units.fit(update.horizon.discount)
+                    units.fit(update.horizon)
                 if end == len(group.updates) or update.resets or units.is_due(update.earlier_updates + 1):
                     backend.start_updates(range(first, end))
                     first = end

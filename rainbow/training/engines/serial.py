@@ -26,9 +26,9 @@ class SerialEngine:
     def learn(self, due_steps: range) -> None:
         feed = self.feed
         for update in feed.due_updates(due_steps, self.backend.redraw_noise):
-            if feed.units.is_due(update.earlier_updates):
-                feed.units.fit(update.horizon.discount)
             batch, future = feed.sample(update)
+            if feed.units.is_due(update.earlier_updates):
+                feed.units.fit(update.horizon)
             result = self.backend.update(batch, future, update.lr_scale)
             feed.report(update, result)
             feed.set_priorities(batch.ids, result.priorities)

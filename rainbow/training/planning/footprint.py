@@ -57,6 +57,7 @@ class Footprint(NamedTuple):
     ram_bytes: int
     disk_bytes: int
     device_bytes: int  # of a CUDA device's memory
+    weights: int
 
 
 def estimate(
@@ -105,7 +106,7 @@ def estimate(
     disk = saved_frames * on_disk + 3 * held * _SAVED_RECORD_BYTES + size.weights * _DISK_BYTES_PER_WEIGHT
     disk += config.snapshots * size.weights * np.float32().itemsize
     logs = config.steps / config.log_every * 2000
-    return Footprint(storage, int(replay), learner, int(fixed + replay), int(disk + logs), int(on_device))
+    return Footprint(storage, int(replay), learner, int(fixed + replay), int(disk + logs), int(on_device), size.weights)
 
 
 def _untouched_reserves(config: Config) -> float:

@@ -30,6 +30,7 @@ REHEARSAL_STEPS = 100_000  # at most
 # A trained agent's episodes cannot be known beforehand. These are typical lengths.
 _GAME_STEPS, _EPISODE_STEPS = 1500, 250
 _STEPS_WORTH_TIMING = 5_000
+_MOST_WEIGHTS_TO_TIME = 50_000_000  # a larger network takes longer to build than a plan should
 
 
 class Pace(NamedTuple):
@@ -52,7 +53,7 @@ class Pace(NamedTuple):
 
 
 def describe_time(plan: Plan, done_steps: int) -> str:
-    if plan.config.steps - done_steps < _STEPS_WORTH_TIMING:
+    if plan.config.steps - done_steps < _STEPS_WORTH_TIMING or plan.footprint.weights > _MOST_WEIGHTS_TO_TIME:
         return ""
     seconds = measure_pace(plan, _GLANCE_SECONDS).seconds(plan, plan.config.steps, done_steps)
     return f"about {duration(seconds)}" + (f", from step {done_steps:,}" if done_steps else "")
