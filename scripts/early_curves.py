@@ -27,7 +27,8 @@ def training_scores(metrics, span_frames):
     games = np.diff([line["games"] for line in metrics], prepend=0)
     totals = games * [line.get("score", 0) for line in metrics]
     spans = [(line["frames"] - 1) // span_frames for line in metrics]
-    return np.bincount(spans, totals) / np.bincount(spans, games)
+    with np.errstate(invalid="ignore"):  # no game may have ended in a span
+        return np.bincount(spans, totals) / np.bincount(spans, games)
 
 
 def draw(axes, game, metrics, evaluations, baselines):

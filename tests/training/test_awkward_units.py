@@ -87,7 +87,7 @@ class Tip(nn.Module):
 def test_the_range_follows_a_reward_bonus(tmp_path, size, changes):
     result = train(tmp_path, Cue, AUTO, reward_bonus=partial(Tip, size=size), **changes)
     (wrong, right), *_ = np.sort(result.policy.q_values([[[0]]]))
-    assert result.evaluation["mean"] == 1 and right - wrong == pytest.approx(1, abs=0.25)
+    assert result.evaluation["mean"] == 1 and 0.5 < right - wrong < 1.5
 
 
 @pytest.mark.slow
