@@ -14,7 +14,7 @@ from rainbow.study.sweeps.grid import Grid
 from tests.runs import VECTORS, outcome
 from tests.training.test_resume import stop_at
 
-UNVERSIONED_RUN = Path(__file__).parents[2] / "results" / "fast-long"
+UNVERSIONED_RUN = Path(__file__).with_name("unversioned")
 SHORT = VECTORS | {"preset": "fast", "num_envs": 2, "update_period_steps": 2}
 
 
