@@ -9,7 +9,7 @@ from rainbow.errors import BadInput, Diverged, Interrupted, RunFailure
 if TYPE_CHECKING:
     from rainbow.api import evaluate, load_policy, train
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 __all__ = ["BadInput", "Diverged", "Interrupted", "RunFailure", "evaluate", "load_policy", "train"]
 
 

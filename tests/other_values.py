@@ -2,6 +2,7 @@
 tested as a flag and a key, for an effect on the weights, against the fast paths, and in `compare`."""
 
 from rainbow.settings.config import FIELDS
+from rainbow.settings.fast import BOTH
 
 _VALUES = {
     "game": "pong",
@@ -103,3 +104,4 @@ _VALUES = {
     "preset": "smoke",
 }
 OTHER_VALUES = {name: not field.default if field.type is bool else _VALUES[name] for name, field in FIELDS.items()}
+ON_EVERY_BACKEND = [name for name, each in FIELDS.items() if each.metadata.get("fast") is BOTH]

@@ -101,10 +101,9 @@ def test_no_page_loads_anything_heavy():
     assert "argparse" in words and not words & {"torch", "numpy", "numba", "gymnasium", "av", "bs4"}
 
 
-@pytest.mark.parametrize("flag", ["--against", "--baseline"])
-def test_compare_takes_either_name_for_the_variant_to_test_against(tmp_path, command, flag):
+def test_compare_takes_the_variant_to_test_against(tmp_path, command):
     scores = write_scores(tmp_path / "scores.csv", a={"pong": [1, 2]}, b={"pong": [3, 4]})
-    assert json.loads(command("compare", scores, flag, "b", "--json"))["baseline"] == "b"
+    assert json.loads(command("compare", scores, "--against", "b", "--json"))["baseline"] == "b"
 
 
 def test_compare_lists_no_two_flags_that_differ_by_a_plural(page):

@@ -22,9 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--against",
         metavar="VARIANT",
-        help="the variant to test the others against (default: full, or else the first by name); also --baseline",
+        help="the variant to test the others against (default: full, or else the first by name)",
     )
-    parser.add_argument("--baseline", dest="against", help=argparse.SUPPRESS)
     parser.add_argument("--best", action="store_true", help="score a run by its best evaluation, not its final one")
     parser.add_argument("--step", metavar="N", help="score every run at this step, whatever its length")
     parser.add_argument("--evaluation", metavar="NAME", help="use the scores that rainbow evaluate --save NAME stored")

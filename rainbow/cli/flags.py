@@ -6,9 +6,10 @@ from dataclasses import Field
 from pathlib import Path
 from typing import Any
 
-from rainbow.settings.config import FIELDS, NEW_DEFAULTS
+from rainbow.settings.config import FIELDS
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, read_layer
+from rainbow.settings.presets import presets
 from rainbow.settings.values import ALIASES
 
 
@@ -39,7 +40,7 @@ def add_setting_flags(parser: argparse.ArgumentParser, usual: Collection[str], l
 def add_flag(section: "argparse._ActionsContainer", field: Field) -> argparse.Action:
     name, about = flag_name(field.name), field.metadata
     explanation = about["help"].replace("%", "%%")  # argparse takes help for a format string
-    default = NEW_DEFAULTS.get(field.name, field.default)
+    default = presets()["paper"].get(field.name, field.default)
     options: dict[str, Any] = {"dest": field.name, "action": _Setting}
     if field.type is bool:
         aliases = [alias for alias, target in ALIASES.items() if target == field.name]

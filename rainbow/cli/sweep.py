@@ -86,9 +86,9 @@ def run(options: argparse.Namespace) -> None:
 def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]], "Placement"]) -> Layer:
     """One length for every run, so that they can be compared: what the slowest variant makes of the first task."""
     from rainbow.evaluation.protocol import run_protocol
+    from rainbow.runs.advice import length_is_settled
     from rainbow.runs.folder import RunFolder
     from rainbow.runs.progress import Progress
-    from rainbow.runs.remarks import length_is_settled
     from rainbow.settings.parts import load_parts
     from rainbow.training.planning.minutes import fitted_to
 

@@ -36,13 +36,16 @@ def allowed_actions(actions: Actions, given: Any) -> np.ndarray:
     return mask
 
 
-def mask_finder(env: gymnasium.Env, actions: Actions, settings: EnvSettings) -> Callable[[Any, Mapping[str, Any]], Any]:
-    """A function from an observation and its info to the action mask, or to None if the environment gives none."""
-    space, keys, method = env.observation_space, [MASK], None
+def mask_finder(
+    space: spaces.Space, env: gymnasium.Env | None, actions: Actions, settings: EnvSettings
+) -> Callable[[Any, Mapping[str, Any]], Any]:
+    """A function from an observation of `space` and its info to the action mask, or to None if there is none."""
+    keys, method = [MASK], None
     if settings.all_masks:
         if isinstance(space, spaces.Dict) and "mask" in space.spaces and actions.fits_as_mask(space["mask"]):
             keys.append("mask")
-        method = env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
+        if env is not None and env.has_wrapper_attr("action_masks"):
+            method = env.get_wrapper_attr("action_masks")
 
     def find(observation: Any, info: Mapping[str, Any]) -> Any:
         if MASK in info:
@@ -73,7 +76,7 @@ class GymnasiumAdapter:
         self._settings, self._layout, self._actions = settings, layout, Actions(env.action_space)
         self.action_count = self._actions.count
         self._to_frame = FrameMaker(layout, env.observation_space)
-        self._find_mask = mask_finder(env, self._actions, settings)
+        self._find_mask = mask_finder(env.observation_space, env, self._actions, settings)
         self._generator = np.random.default_rng(0)
         self._reward_checksum: int
         self._start_episode_record(0)

@@ -9,19 +9,19 @@ from types import CodeType
 import gymnasium
 
 from rainbow.envs.reading import layers
-from rainbow.settings.facts import Facts, facts_of
+from rainbow.settings.fingerprint import Fingerprint, fingerprint_of
 from rainbow.settings.keywords import without_texts
 
 _BENEATH = "class beneath the wrappers"
 
 
-def describe(env: gymnasium.Env, bare: gymnasium.Env, env_kwargs: str = "", exact: bool = False) -> Facts:
+def describe(env: gymnasium.Env, bare: gymnasium.Env, env_kwargs: str = "", exact: bool = False) -> Fingerprint:
     """Of one that has just been made: its classes, its spaces, and the plain attributes that those classes read.
 
     `bare` is what `--wrappers` are around. An attribute with a text of `env_kwargs` is left out.
     """
     chain = _chain(env)
-    facts: Facts = {
+    facts: Fingerprint = {
         "class": " around ".join(type(each).__name__ for each in chain),
         "actions": str(env.action_space),
         "observations": f"{type(env.observation_space).__name__} {env.observation_space.shape}",
@@ -34,13 +34,13 @@ def describe(env: gymnasium.Env, bare: gymnasium.Env, env_kwargs: str = "", exac
             name: repr(value) for name, value in attributes.items() if isinstance(value, str | list | tuple | dict)
         }
         secret = {name for name, text in texts.items() if without_texts(text, env_kwargs) != text}
-        facts |= facts_of(
+        facts |= fingerprint_of(
             type(layer).__name__, {name: attributes[name] for name in attributes if name not in secret}, exact
         )
     return facts
 
 
-def beneath_wrappers(facts: Facts) -> Facts:
+def beneath_wrappers(facts: Fingerprint) -> Fingerprint:
     """The facts that other `--wrappers` would leave as they are."""
     classes = str(facts.get(_BENEATH, facts.get("class"))).split(" around ")
     return {name: fact for name, fact in facts.items() if name == _BENEATH or name.partition(".")[0] in classes}

@@ -25,7 +25,7 @@ from rainbow.envs.stored_spaces import store_spaces
 from rainbow.errors import BadInput, EnvFault, EnvRaised
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings
-from rainbow.settings.facts import Facts
+from rainbow.settings.fingerprint import Fingerprint
 
 TRIAL_STEPS, _TRIAL_EPISODES = 64, 16  # at most
 _STEPS_BETWEEN_DISTURBANCES = 4
@@ -35,7 +35,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 class Spaces(NamedTuple):
     layout: Layout
     action_names: list[str]
-    identity: Facts | None = None  # a game's name is enough
+    identity: Fingerprint | None = None  # a game's name is enough
     left_out: tuple[str, ...] = ()  # keys of the observations
     warnings: tuple[str, ...] = ()
     one_copy: bool = False  # no other can be open beside it
@@ -72,7 +72,7 @@ class _Copies:
         self.open: list[gymnasium.Env] = []
         self.one_at_a_time = False
 
-    def add(self) -> tuple[Made, Facts, Facts, Any]:
+    def add(self) -> tuple[Made, Fingerprint, Fingerprint, Any]:
         """The copy, its facts both rounded and exact, and what its first reset gave."""
         if self.open and not self.one_at_a_time:
             try:
@@ -88,7 +88,7 @@ class _Copies:
         while self.open:
             self.open.pop().close()
 
-    def _open(self) -> tuple[Made, Facts, Facts, Any]:
+    def _open(self) -> tuple[Made, Fingerprint, Fingerprint, Any]:
         _seed_global_generators()
         made = self._make()
         if any(made.env.unwrapped is each.unwrapped for each in self.open):
@@ -124,7 +124,7 @@ def inspect_env(make: Callable[[], Made], settings: EnvSettings, layout: Layout 
 def _inspect(copies: _Copies, settings: EnvSettings, given: Layout | None) -> Spaces:
     made, facts, exact_facts, opening = copies.add()
     actions, space = Actions(made.env.action_space), made.env.observation_space
-    has_mask = mask_finder(made.env, actions, settings)(*unpack(opening, 2)) is not None
+    has_mask = mask_finder(space, made.env, actions, settings)(*unpack(opening, 2)) is not None
     layout = given or choose_layout(made.env, settings, actions.count if has_mask else 0)
     limited = [each.spec for each in layers(made.env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
     limits = [(spec and spec.max_episode_steps) or math.inf for spec in limited]

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from rainbow.envs.process import in_processes
-from rainbow.envs.source import Env, EnvSource
-from rainbow.seeds import derive_seed
+from rainbow.envs.source import EnvSource
+from rainbow.evaluation.episodes import play_episode
 
 _USUAL_EPISODES, _MOST_EPISODES = 10, 30
 _FINALISTS = 3
@@ -73,20 +73,13 @@ def _play_all(
 
 def _play_some(source: EnvSource, epsilon: float, seed: int, games: Iterable[Game]) -> dict[Game, float]:
     with closing(source.make()) as env:
-        return {(held, number): _play(source, env, held, epsilon, seed, number) for held, number in games}
+        return {
+            (held, number): play_episode(env, source.spaces, partial(_hold, source, held), epsilon, seed, number).score
+            for held, number in games
+        }
 
 
-def _play(source: EnvSource, env: Env, held: int | None, epsilon: float, seed: int, number: int) -> float:
-    """A random action stands in for the held one with chance `epsilon`, and wherever a mask forbids it."""
-    layout, action_count = source.spaces.layout, source.spaces.action_count
-    generator = np.random.default_rng(derive_seed(seed, "epsilon", number))
-    frame, _ = env.reset(seed=derive_seed(seed, "game", number))
-    score, has_ended = 0.0, False
-    while not has_ended:
-        action, allowed = held, layout.allowed(frame[None])
-        if generator.random() < epsilon or action is None or (allowed is not None and not allowed[action]):
-            action = layout.random_action(frame[None], action_count, generator)
-        frame, reward, terminated, truncated, info = env.step(action)
-        score += info.get("bare_reward", reward)
-        has_ended = terminated or truncated
-    return score
+def _hold(source: EnvSource, action: int | None, frame: np.ndarray) -> int | None:
+    """None where a mask forbids it."""
+    allowed = source.spaces.layout.allowed(frame[None])
+    return action if action is None or allowed is None or allowed[action] else None

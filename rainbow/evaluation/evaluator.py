@@ -14,6 +14,7 @@ from rainbow.backends.cuda.playing import acting_graph
 from rainbow.envs.group import IDLE
 from rainbow.envs.source import EnvSource
 from rainbow.envs.stacks import StackedPool
+from rainbow.evaluation.episodes import Episode, episode_start
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
@@ -85,19 +86,19 @@ class Evaluator:
         pool, spaces = self._pool_with(rows, policy.header.network.history), self._source.spaces
         greedy = _GreedyPlay(policy, protocol, pool.stacks[:rows])
         playing: dict[int, tuple[int, np.random.Generator]] = {}  # row → the episode's number and its ε generator
-        finished: dict[int, tuple[float, bool]] = {}  # episode's number → score, and whether the cap cut it
+        finished: dict[int, Episode] = {}  # by number
         frames = np.zeros(rows, int)
         finished_frames, said_at = 0, time.monotonic()
         while True:
             for row in range(rows):
                 number = len(finished) + len(playing)
                 if row not in playing and protocol.starts_another(number, finished_frames + int(frames.sum())):
-                    pool.reset({row: derive_seed(protocol.seed, "game", number)})
+                    seed, generator = episode_start(protocol.seed, number)
+                    pool.reset({row: seed})
                     greedy.start_episode(row)
-                    playing[row] = number, np.random.default_rng(derive_seed(protocol.seed, "epsilon", number))
+                    playing[row] = number, generator
             if not playing:
-                episodes = [finished[number] for number in sorted(finished)]
-                return protocol.report(self._source.settings, episodes, finished_frames)
+                return protocol.report(self._source.settings, [finished[number] for number in sorted(finished)])
 
             if time.monotonic() - said_at >= _SECONDS_BETWEEN_LINES:
                 self._say(_how_far(protocol, len(finished), finished_frames + frames.sum()))
@@ -115,7 +116,7 @@ class Evaluator:
                 outcome = outcomes[row]
                 frames[row] = outcome["episode_frames"]
                 if outcome["terminated"] or outcome["truncated"]:
-                    finished[playing.pop(row)[0]] = outcome["score"].item(), outcome["truncated"].item()
+                    finished[playing.pop(row)[0]] = Episode(*outcome[["score", "truncated", "episode_frames"]].item())
                     finished_frames += frames[row].item()
                     frames[row] = 0
 

@@ -15,7 +15,7 @@ from rainbow.agent.policy import Policy, read_policy
 from rainbow.agent.policy_file import PolicyHeader
 from rainbow.backends.devices import find_device
 from rainbow.envs.actions import Actions
-from rainbow.envs.adapter import allowed_actions
+from rainbow.envs.adapter import allowed_actions, mask_finder
 from rainbow.envs.observations import MASK, FrameMaker, Misfit, to_reward
 from rainbow.envs.previous import with_previous
 from rainbow.envs.reading import leaves
@@ -87,14 +87,14 @@ class Player:
 class _Observations:
     def __init__(self, header: PolicyHeader, env: gymnasium.Env | None) -> None:
         self._header, self._layout = header, header.layout
-        has_method = env is not None and env.has_wrapper_attr("action_masks")
-        self._action_masks = env.get_wrapper_attr("action_masks") if env and has_method else None
+        observation_space: spaces.Space = spaces.Dict()
         self._to_frame: FrameMaker | None = None
         self._actions = Actions(spaces.Discrete(len(header.action_names)))
         if header.spaces:
             observation_space, action_space = read_spaces(header.spaces)
             self._layout = header.layout.without_previous(is_dict=next(leaves(observation_space)).key is not None)
             self._to_frame, self._actions = FrameMaker(self._layout, observation_space), Actions(action_space)
+        self._find_mask = mask_finder(observation_space, env, self._actions, header.env)
 
     def reset(self) -> None:
         pass
@@ -113,12 +113,8 @@ class _Observations:
             if has_mask and not allowed_actions(self._actions, info[MASK]).all():
                 raise Misfit(f"an {MASK}, and this policy was trained without any; use policy.act(stacks, masks)")
             return True
-        parts = observation if isinstance(observation, Mapping) else {}
-        for given in (info.get(MASK), parts.get(MASK), parts.get("mask")):
-            if given is not None:
-                return allowed_actions(self._actions, given)
-        if callable(self._action_masks):
-            return allowed_actions(self._actions, self._action_masks())
+        if (given := self._find_mask(observation, info)) is not None:
+            return allowed_actions(self._actions, given)
         warnings.warn(
             f"this policy was trained with masks; without info[{MASK!r}] it may take any action", stacklevel=5
         )

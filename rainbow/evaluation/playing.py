@@ -13,10 +13,10 @@ from rainbow.errors import BadInput
 from rainbow.evaluation.baselines import baseline_episodes, measure_baselines
 from rainbow.evaluation.protocol import Protocol
 from rainbow.layout import Layout
+from rainbow.runs.code_checks import environment_difference
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
-from rainbow.runs.sameness import environment_difference
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import Layer
 from rainbow.settings.keywords import has_hidden_texts, hidden

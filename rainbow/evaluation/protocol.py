@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 from statistics import fmean, stdev
 
 from rainbow.envs.published import human_normalized, published_scores
+from rainbow.evaluation.episodes import Episode
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import BARE_REWARDS
 from rainbow.seeds import derive_seed
@@ -33,9 +34,8 @@ class Protocol:
         own = {name: value for name, value in asdict(self).items() if name != "most_frames"}
         return own | with_texts_hidden(env.rules) | ({BARE_REWARDS: True} if env.wrappers else {})
 
-    def report(self, env: EnvSettings, episodes: list[tuple[float, bool]], frames: int) -> Record:
-        """`episodes` has each one's score, and whether a cap cut it."""
-        scores, usual_game = [score for score, _ in episodes], env.flavour if env.game else ""
+    def report(self, env: EnvSettings, episodes: list[Episode]) -> Record:
+        scores, usual_game = [each.score for each in episodes], env.flavour if env.game else ""
         reference = published_scores().get(usual_game)
         return {
             "game": env.task,
@@ -44,8 +44,8 @@ class Protocol:
             "std": stdev(scores) if len(scores) > 1 else None,
             "human_normalized": human_normalized(usual_game, fmean(scores)),
             "random_score": reference.random if reference else None,
-            "truncated": sum(truncated for _, truncated in episodes),
-            "frames_played": frames,
+            "truncated": sum(each.was_cut for each in episodes),
+            "frames_played": sum(each.frames for each in episodes),
             "protocol": self.as_recorded(env),
         }
 

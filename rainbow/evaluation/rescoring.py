@@ -16,11 +16,11 @@ from rainbow.evaluation.playing import Asked, other_wrappers, play, play_baselin
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs import machine
 from rainbow.runs.baseline_file import beats, store_baselines, stored_baselines
+from rainbow.runs.code_checks import check_environment, environment_difference
 from rainbow.runs.finding import RunStatus, find_runs
 from rainbow.runs.folder import RunFolder, first_reached
 from rainbow.runs.progress import Progress
 from rainbow.runs.records import Record
-from rainbow.runs.sameness import check_environment, environment_difference
 from rainbow.runs.scoring import OTHER_TEXTS, score_text
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.keywords import hidden

@@ -10,10 +10,10 @@ import numpy as np
 from rainbow.envs.adapter import GymnasiumAdapter
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
+from rainbow.evaluation.episodes import Episode, play_episode
 from rainbow.evaluation.playing import Asked
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.records import Record
-from rainbow.seeds import derive_seed
 from rainbow.settings.config import EnvSettings
 
 Rule = Callable[[Any], Any]  # from the environment's own observation to its own action
@@ -27,26 +27,21 @@ def rule_source(asked: Asked) -> EnvSource:
 
 def play_rule(rule: Rule, source: EnvSource, protocol: Protocol) -> Record:
     """One episode after another, so the rule may keep state."""
-    layout, action_count = source.spaces.layout, source.spaces.action_count
     indices = {_numbers(json.loads(name)): index for index, name in enumerate(source.spaces.action_names)}
-    episodes: list[tuple[float, bool]] = []
-    frames = 0
+    episodes: list[Episode] = []
     with closing(source.make()) as env:
         assert isinstance(env, GymnasiumAdapter)
+
+        def choose(_: np.ndarray) -> int:
+            if (action := indices.get(_numbers(own := rule(env.observation)))) is None:
+                raise BadInput(f"the function gave {own!r:.100}, which is not in {env.env.action_space}")
+            return action
+
+        frames = 0
         while protocol.starts_another(len(episodes), frames):
-            generator = np.random.default_rng(derive_seed(protocol.seed, "epsilon", len(episodes)))
-            frame, _ = env.reset(seed=derive_seed(protocol.seed, "game", len(episodes)))
-            score, terminated, truncated = 0.0, False, False
-            while not (terminated or truncated):
-                own = rule(env.observation)
-                if (action := indices.get(_numbers(own))) is None:
-                    raise BadInput(f"the function gave {own!r:.100}, which is not in {env.env.action_space}")
-                if generator.random() < protocol.epsilon:
-                    action = layout.random_action(frame[None], action_count, generator)
-                frame, _, terminated, truncated, info = env.step(action)
-                score, frames = score + info["bare_reward"], frames + 1
-            episodes.append((score, truncated))
-    return {"step": 0} | protocol.report(source.settings, episodes, frames)
+            episodes.append(play_episode(env, source.spaces, choose, protocol.epsilon, protocol.seed, len(episodes)))
+            frames += episodes[-1].frames
+    return {"step": 0} | protocol.report(source.settings, episodes)
 
 
 def _numbers(action: Any) -> tuple:

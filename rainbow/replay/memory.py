@@ -31,7 +31,6 @@ class Horizon(NamedTuple):
 
     n_step: int
     discount: float
-    reward_offset: float = 0.0  # taken off every reward
 
 
 class Future(NamedTuple):
@@ -190,17 +189,25 @@ class ReplayMemory:
             self._exponent = exponent
 
     def sample_into(
-        self, stacks: np.ndarray | None, batch_size: int, beta: float, horizon: Horizon | None = None
+        self,
+        stacks: np.ndarray | None,
+        batch_size: int,
+        beta: float,
+        horizon: Horizon | None = None,
+        reward_offset: float = 0.0,
     ) -> Batch:
-        """As `sample`. If `stacks` [2, batch, history, *frame_shape] is given, it receives `obs` and `next_obs`."""
-        n_step, discount, offset = horizon or Horizon(self._n_step, self._discount)
+        """As `sample`. If `stacks` [2, batch, history, *frame_shape] is given, it receives `obs` and `next_obs`.
+
+        `reward_offset` is taken off every reward.
+        """
+        n_step, discount = horizon or (self._n_step, self._discount)
         if not 1 <= n_step <= self._n_step:
             raise ValueError(f"a window has 1 to {self._n_step} steps, not {n_step}")
         if self._tree[tree.ROOT, tree.SUM] == 0:
             raise ValueError(f"nothing can be sampled yet: no transition has its {self._n_step}-step window complete")
         ids, weights = windows.draw(self._tree, self._generator.random(batch_size), self._added, float(beta))
         actions, returns, discounts, frame_ids, cut_short = windows.read(
-            self._transitions, ids, self._num_envs, self._history, n_step, float(discount), float(offset)
+            self._transitions, ids, self._num_envs, self._history, n_step, float(discount), float(reward_offset)
         )
         obs, next_obs = self._stacks(frame_ids, stacks)
         self._end_on_final_frames(next_obs, cut_short)

@@ -20,10 +20,10 @@ from rainbow.runs.records import (
     sample_lines,
     write_json,
 )
-from rainbow.runs.upgrades import upgraded_facts, upgraded_protocol
+from rainbow.runs.upgrades import upgraded_fingerprint, upgraded_protocol
 from rainbow.settings.config import Config
-from rainbow.settings.facts import Facts
 from rainbow.settings.files import read_config_file
+from rainbow.settings.fingerprint import Fingerprint
 from rainbow.settings.names import name_key
 from rainbow.settings.stored import to_toml
 
@@ -90,9 +90,9 @@ class RunFolder:
             return False
         return self.read_record() is not None
 
-    def stored_facts(self, of: str) -> Facts:
+    def stored_fingerprint(self, of: str) -> Fingerprint:
         """What tells the run's "environment", or its "parts", from others of the same name."""
-        return upgraded_facts((self.read_record() or {}).get(of) or {})
+        return upgraded_fingerprint((self.read_record() or {}).get(of) or {})
 
     def update_record(self, **changes: Any) -> None:
         write_json(self.record, "run", (self.read_record() or {}) | changes)
@@ -105,12 +105,6 @@ class RunFolder:
             with suppress(DamagedFile):  # stacked frames were not stacked again, whatever this file said
                 stored["history"] = read_policy_file(self.policy).header.network.history
         return Config(**stored)
-
-    def took_paper_unasked(self) -> bool:
-        """Whether a run has begun here with `paper`, and does not record that the user named it."""
-        if not (self.has_begun() and self.read_config().preset == "paper"):
-            return False
-        return "preset" not in ((self.read_record() or {}).get("moved") or [])
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config, to_toml(config))

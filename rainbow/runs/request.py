@@ -20,7 +20,7 @@ from rainbow.settings.ingredients import check_ingredients
 from rainbow.settings.needs import Task
 from rainbow.settings.parts import how_to_name, is_code, named_code
 from rainbow.settings.presets import latest_version
-from rainbow.settings.resolve import merge, moved_settings, off_preset, preset_name, to_config
+from rainbow.settings.resolve import chosen_settings, merge, off_preset, preset_name, to_config
 from rainbow.settings.stored import is_whole
 from rainbow.settings.variants import variant_name
 
@@ -33,7 +33,7 @@ class Request(NamedTuple):
     run_dir: Path
     source: EnvSource  # for its factory, and for what it has found out; its settings may be any
     layers: tuple[Layer, ...] = ()  # what the user gave
-    moved: frozenset[str] = frozenset()  # the settings that are the user's choice, and not the preset's
+    chosen: frozenset[str] = frozenset()  # the settings that are the user's choice, and not the preset's
 
     @property
     def minutes(self) -> float | None:
@@ -44,17 +44,17 @@ class Request(NamedTuple):
         """Whether the user gave no length for the evaluations."""
         return not merge(*self.layers).keys() & {"eval_episodes", "eval_frames", "final_eval_episodes"}
 
-    def moved_by_hand(self) -> dict[str, int]:
+    def typed_settings(self) -> dict[str, int]:
         """The settings that this command moves off the preset's values, each with the last layer that gives it."""
         last = {name: index for index, layer in enumerate(self.layers) for name in layer}
-        moved = off_preset(self.config) & last.keys()
-        return {name: last[name] for name in sorted(moved) if not is_whole(self.layers[last[name]])}
+        chosen = off_preset(self.config) & last.keys()
+        return {name: last[name] for name in sorted(chosen) if not is_whole(self.layers[last[name]])}
 
     def idle(self, task: Task) -> dict[str, str]:
         """Those of them that cannot act, and why. A later layer, such as an ablation, may switch an earlier one off."""
         config, folder, reasons = self.config, RunFolder(self.run_dir), {}
         basis = {name: getattr(config, name) for name in ("preset", "preset_version", "preset_kind", "game", "env")}
-        for name, index in self.moved_by_hand().items():
+        for name, index in self.typed_settings().items():
             if not (reason := why_idle(name, config, task)):
                 continue
             before_later_layers = _as_given(*self.layers[: index + 1], basis) if self.layers[index + 1 :] else config
@@ -65,31 +65,25 @@ class Request(NamedTuple):
 
 
 def resolve(*layers: Layer, factory: EnvFactory | None = None) -> Request:
-    """From the preset and then `layers`, each overriding those before it. A run under way keeps its own settings."""
-    chosen, source = merge(*layers), EnvSource(EnvSettings(), factory)
-    run_dir = Path(chosen["run_dir"]).expanduser() if chosen.get("run_dir") else None
-    if run_dir and (stored := _run_to_continue(RunFolder(_checked_path(run_dir)), chosen)):
-        given = to_config({"game": stored.game}, *layers)  # the game says how long a frame is
-        return _with_stored_settings(Request(given, run_dir, source, layers), stored, is_bare=True)
-    folders = [run_dir] if run_dir else _earlier_default_folders(source, layers)
-    config = new_config(source, begun_version(folders, chosen), *layers, begun_in=folders)
-    return settle(Request(config, run_dir or DEFAULT_RUNS / run_name(config), source, layers))
+    """The defaults, the preset and then `layers`, each over those before it. A run under way has its own settings."""
+    given, source = merge(*layers), EnvSource(EnvSettings(), factory)
+    run_dir = Path(given["run_dir"]).expanduser() if given.get("run_dir") else None
+    if run_dir and (stored := _run_to_continue(RunFolder(_checked_path(run_dir)), given)):
+        config = to_config({"game": stored.game}, *layers)  # the game says how long a frame is
+        return _with_stored_settings(Request(config, run_dir, source, layers), stored, is_bare=True)
+    run_dir = run_dir or DEFAULT_RUNS / run_name(new_config(source, *layers))
+    return settle(Request(new_config(source, begun_version([run_dir], given), *layers), run_dir, source, layers))
 
 
-def new_config(source: EnvSource, *layers: Layer, begun_in: Iterable[Path] = ()) -> Config:
-    """What the layers ask of a new run, fitted to its environment. `settle` checks it.
-
-    If no preset is named, and a folder of `begun_in` holds a run from when `paper` was the default, it is `paper`.
-    """
-    if "preset" not in merge(*layers) and any(RunFolder(_checked_path(each)).took_paper_unasked() for each in begun_in):
-        layers = ({"preset": "paper", "preset_version": 1}, *layers)
+def new_config(source: EnvSource, *layers: Layer) -> Config:
+    """What the layers ask of a new run, fitted to its environment. `settle` checks it."""
     inherited = _inherited(merge(*layers))
     return to_config(fitted_settings(to_config(inherited, *layers), source), inherited, *layers)
 
 
-def begun_version(folders: Iterable[Path], chosen: Layer) -> Layer:
+def begun_version(folders: Iterable[Path], given: Layer) -> Layer:
     """A layer that keeps a preset at the version with which a run of `folders` has begun."""
-    preset = preset_name(chosen)
+    preset = preset_name(given)
     if latest_version(preset) > 1:
         for folder in (RunFolder(_checked_path(each)) for each in folders):
             if folder.has_begun() and (stored := folder.read_config()).preset == preset:
@@ -106,8 +100,8 @@ def settle(request: Request) -> Request:
     if "max_episode_frames" not in given:  # only for a new run, as this may play thousands of steps
         cap = episode_cap(request.config, request.source)
         request = request._replace(config=replace(request.config, max_episode_frames=cap))
-    moved = (moved_settings(request.config) - (set(FITTED) - given)) | ({"preset", "preset_version"} & given)
-    return _checked(request._replace(moved=frozenset(moved)))
+    chosen = (chosen_settings(request.config) - (set(FITTED) - given)) | ({"preset", "preset_version"} & given)
+    return _checked(request._replace(chosen=frozenset(chosen)))
 
 
 def with_config_file(path: Path | None, flags: Layer) -> list[Layer]:
@@ -140,12 +134,6 @@ def safe_name(name: str) -> str:
     return re.sub(r"[^\w.+-]+", "_", name).strip(".") or "_"
 
 
-def _earlier_default_folders(source: EnvSource, layers: tuple[Layer, ...]) -> list[Path]:
-    """Where each earlier version of the preset put this run, since a name says how a run differs from its preset."""
-    versions = range(1, latest_version(preset_name(merge(*layers))))
-    return [DEFAULT_RUNS / run_name(new_config(source, {"preset_version": each}, *layers)) for each in versions]
-
-
 def _as_given(*layers: Layer) -> Config:
     return to_config(_inherited(merge(*layers)), *layers)
 
@@ -170,7 +158,7 @@ def _checked(request: Request) -> Request:
     return request
 
 
-def _run_to_continue(folder: RunFolder, chosen: Layer) -> Config | None:
+def _run_to_continue(folder: RunFolder, given: Layer) -> Config | None:
     """The folder's settings, if the command describes no run of its own: it names no task, or little but code."""
     if not (folder.holds_run() and folder.config.exists()):
         return None
@@ -183,10 +171,10 @@ def _run_to_continue(folder: RunFolder, chosen: Layer) -> Config | None:
         *(name for name, each in FIELDS.items() if each.metadata["resumable"]),
     }
     may_change.remove("preset")
-    describes_a_run = chosen.get("game") or (chosen.get("env") and chosen.keys() - {"game", *code} - may_change)
-    if describes_a_run or chosen.get("preset", stored.preset) != stored.preset:
+    describes_a_run = given.get("game") or (given.get("env") and given.keys() - {"game", *code} - may_change)
+    if describes_a_run or given.get("preset", stored.preset) != stored.preset:
         return None
-    refuse_stored_code(folder.config, asdict(stored), chosen)
+    refuse_stored_code(folder.config, asdict(stored), given)
     return stored
 
 
@@ -195,36 +183,36 @@ def _with_stored_settings(request: Request, stored: Config, is_bare: bool) -> Re
 
     A bare one need not. The length is the run's own unless the command gives one.
     """
-    config, chosen = request.config, merge(*request.layers)
+    config, given = request.config, merge(*request.layers)
     record = RunFolder(request.run_dir).read_record() or {}
-    moved = set(record["moved"] if record.get("moved") is not None else off_preset(stored))
-    to_repeat = set() if is_bare else moved if config.preset == stored.preset else set(FIELDS)
-    given = chosen.keys() | ({"steps"} if "frames" in chosen else set())
+    chosen = set(record["moved"] if record.get("moved") is not None else off_preset(stored))
+    to_repeat = set() if is_bare else chosen if config.preset == stored.preset else set(FIELDS)
+    named = given.keys() | ({"steps"} if "frames" in given else set())
     # Whatever run.json says, no code is taken from a stored file.
-    own = FIELDS.keys() - given - (to_repeat - {"steps"}) - named_code(asdict(stored)).keys()
+    own = FIELDS.keys() - named - (to_repeat - {"steps"}) - named_code(asdict(stored)).keys()
     config = replace(config, **{name: getattr(stored, name) for name in own})
     if (stored.observation, config.observation) == ("basic", "auto"):  # which is what auto meant when the run began
         config = replace(config, observation="basic")
     if not config.schedule_steps and (stored.schedule_steps or config.steps > stored.steps):
         config = replace(config, schedule_steps=stored.scheduled_steps)
-    moved |= {name for name in FIELDS if getattr(config, name) != getattr(stored, name)}
-    return _checked(request._replace(config=config, moved=frozenset(moved)))
+    chosen |= {name for name in FIELDS if getattr(config, name) != getattr(stored, name)}
+    return _checked(request._replace(config=config, chosen=frozenset(chosen)))
 
 
-def _inherited(chosen: Layer) -> Layer:
+def _inherited(given: Layer) -> Layer:
     """The settings that come with the weights of `init_from`. A run under way no longer needs that file."""
-    origin = chosen.get("init_from")
+    origin = given.get("init_from")
     if not origin or not find_policy(Path(origin)).exists():
         return {}
     header = read_policy_file(Path(origin)).header
     inherited = asdict(header.network) | {name: getattr(header.env, name) for name in READING}
     own = header.network.own_parts
-    if unnamed := {setting: name for setting, name in own.items() if not is_code(chosen.get(setting, ""))}:
+    if unnamed := {setting: name for setting, name in own.items() if not is_code(given.get(setting, ""))}:
         made_with = " and ".join(f"the {setting} {name}" for setting, name in unnamed.items())
         raise BadInput(f"{origin} was made with {made_with}; {how_to_name(unnamed)}")
     for setting in own:  # any name will do, as the weights show whether its code fits
         del inherited[setting]
     for name, value in inherited.items():
-        if chosen.get(name, value) != value:
-            raise BadInput(f"{origin} was made with {flag_name(name)} = {value}, not {chosen[name]}")
+        if given.get(name, value) != value:
+            raise BadInput(f"{origin} was made with {flag_name(name)} = {value}, not {given[name]}")
     return inherited

@@ -15,7 +15,7 @@ from rainbow.archive import State
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import OTHER_TEXTS
 from rainbow.settings.config import EnvSettings
-from rainbow.settings.facts import Facts, as_fact
+from rainbow.settings.fingerprint import Fingerprint, as_fact
 from rainbow.settings.keywords import hidden, replace_texts, with_texts_hidden
 
 _PID = re.compile(r"[._](pid|process_id)$")
@@ -46,7 +46,7 @@ def earlier_digests(env_kwargs: str) -> str:
     return replace_texts(env_kwargs, digest)
 
 
-def upgraded_facts(stored: Facts) -> Facts:
+def upgraded_fingerprint(stored: Fingerprint) -> Fingerprint:
     """Version 1 kept an environment's short texts, process ids and clock times."""
     attributes = {name: str(fact) for name, fact in stored.items() if "." in name}
     passing = [name for name, text in attributes.items() if _PID.search(name) or _UNIX_TIME.fullmatch(text)]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from rainbow.settings import needs as need
+from rainbow.settings.fast import BOTH, FIXED_HEADS, GRAPHS, NOT_ON_ATARI, PLAIN_TORSOS, QR_DQN, SHIFTS
 from rainbow.settings.field import part, setting
 
 MOST_FUTURE_STEPS = 100
@@ -13,24 +14,36 @@ _USUAL_QUANTILES = 32
 class NetworkSettings:
     """Network"""
 
-    history: int = setting(4, "observations stacked into one input", "N", least=1, most=255)
+    history: int = setting(4, "observations stacked into one input", "N", least=1, most=255, fast=NOT_ON_ATARI)
     torso: str = part(
         ("paper", "data-efficient", "small", "padded", "impala", "light-impala"),
         "from an input to features; the built-in ones differ on images only",
         needs=[need.IMAGES_OR_OWN],
+        fast=PLAIN_TORSOS,
     )
     torso_width: int = setting(
-        1, "multiplies the channels of an image's torso", "N", least=1, most=1000, needs=[need.IMAGES]
+        1, "multiplies the channels of an image's torso", "N", least=1, most=1000, needs=[need.IMAGES], fast=GRAPHS
     )
     pooled_size: int = setting(
-        0, "if not 0, max-pool an image's features to this side", "N", least=0, most=100, needs=[need.IMAGES]
+        0,
+        "if not 0, max-pool an image's features to this side",
+        "N",
+        least=0,
+        most=100,
+        needs=[need.IMAGES],
+        fast=GRAPHS,
     )
     standardise: bool = setting(
-        False, "scale vector inputs by their running statistics; on with --env", needs=[need.BUILT_IN_VECTORS]
+        False,
+        "scale vector inputs by their running statistics; on with --env",
+        needs=[need.BUILT_IN_VECTORS],
+        fast=BOTH,
     )
-    layer_norm: bool = setting(False, "normalise the channels before each ReLU of the torso")
-    spectral_norm: bool = setting(False, "normalise the weights of impala's residual convolutions", needs=[need.IMAGES])
-    min_max_features: bool = setting(False, "stretch each sample's features to fill [0, 1]")
+    layer_norm: bool = setting(False, "normalise the channels before each ReLU of the torso", fast=NOT_ON_ATARI)
+    spectral_norm: bool = setting(
+        False, "normalise the weights of impala's residual convolutions", needs=[need.IMAGES], fast=GRAPHS
+    )
+    min_max_features: bool = setting(False, "stretch each sample's features to fill [0, 1]", fast=GRAPHS)
     first_padding: int = setting(
         0,
         "zero padding of the first convolution",
@@ -38,25 +51,34 @@ class NetworkSettings:
         least=0,
         most=4,
         needs=[need.IMAGES, need.PLAIN_CONVOLUTIONS],
+        fast=GRAPHS,
     )
-    hidden_units: int = setting(512, "width of each stream", "N", least=1, most=10**6)
-    shared_hidden: bool = setting(False, "one hidden layer for both streams", needs=[need.flag("dueling")])
+    hidden_units: int = setting(512, "width of each stream", "N", least=1, most=10**6, fast=BOTH)
+    shared_hidden: bool = setting(False, "one hidden layer for both streams", needs=[need.flag("dueling")], fast=GRAPHS)
     initial_weights: str = setting(
         "torch",
         "he is larger; contrast also centres the first filters; motion blinds half of those to all that is still",
         choices=("torch", "he", "contrast", "motion", "xavier"),
+        fast=BOTH,
     )
-    dueling: bool = setting(True, "separate value and advantage streams")
-    distributional: bool = setting(True, "learn a distribution of returns; off: one value and the Huber loss")
+    dueling: bool = setting(True, "separate value and advantage streams", fast=GRAPHS)
+    distributional: bool = setting(
+        True, "learn a distribution of returns; off: one value and the Huber loss", fast=GRAPHS
+    )
     head: str = part(
         ("auto", "categorical", "hl-gauss", "qr-dqn", "iqn", "scalar"),
         "what the outputs mean, and their loss; auto goes by --distributional and --quantiles",
         needs=[need.HEAD_IN_USE],
+        fast=FIXED_HEADS,
     )
-    atoms: int = setting(51, "points that the distribution is made of", "N", least=2, most=10**6, needs=[need.ATOMS])
-    adaptive_range: bool = setting(False, "the value range follows the returns; on with --env, unless a range is given")
-    value_min: float = setting(-10.0, "return of the first atom", "X", needs=[need.ATOMS])
-    value_max: float = setting(10.0, "return of the last atom", "X", needs=[need.ATOMS])
+    atoms: int = setting(
+        51, "points that the distribution is made of", "N", least=2, most=10**6, needs=[need.ATOMS], fast=BOTH
+    )
+    adaptive_range: bool = setting(
+        False, "the value range follows the returns; on with --env, unless a range is given", fast=BOTH
+    )
+    value_min: float = setting(-10.0, "return of the first atom", "X", needs=[need.ATOMS], fast=BOTH)
+    value_max: float = setting(10.0, "return of the last atom", "X", needs=[need.ATOMS], fast=BOTH)
     quantiles: int = setting(
         0,
         "if not 0, IQN with this many quantiles in place of atoms; also qr-dqn's count, else 32",
@@ -64,9 +86,12 @@ class NetworkSettings:
         least=0,
         most=1000,
         needs=[need.QUANTILE_HEAD],
+        fast=QR_DQN,
     )
-    noisy: bool = setting(True, "explore with noisy layers; off: plain layers and the ε schedule")
-    noise_sigma: float = setting(0.1, "σ0, the initial size of the noise", "X", least=0, needs=[need.flag("noisy")])
+    noisy: bool = setting(True, "explore with noisy layers; off: plain layers and the ε schedule", fast=GRAPHS)
+    noise_sigma: float = setting(
+        0.1, "σ0, the initial size of the noise", "X", least=0, needs=[need.flag("noisy")], fast=BOTH
+    )
 
     @property
     def head_kind(self) -> str:
@@ -105,63 +130,80 @@ class NetworkSettings:
 class LearnerSettings:
     """Learning"""
 
-    batch_size: int = setting(32, "transitions in one update", "N", least=1)
-    learning_rate: float = setting(6.25e-5, "the optimiser's step size", "X", above=0)
+    batch_size: int = setting(32, "transitions in one update", "N", least=1, fast=BOTH)
+    learning_rate: float = setting(6.25e-5, "the optimiser's step size", "X", above=0, fast=BOTH)
     learning_rate_decay: float = setting(
-        0.0, "share of the step size that is gone by the last update", "P", least=0, most=1
+        0.0, "share of the step size that is gone by the last update", "P", least=0, most=1, fast=BOTH
     )
     first_learning_rate: float = setting(
-        0.0, "if not 0, the step size at the start and after a reset", "X", least=0, needs=[need.flag("anneal_updates")]
+        0.0,
+        "if not 0, the step size at the start and after a reset",
+        "X",
+        least=0,
+        needs=[need.flag("anneal_updates")],
+        fast=BOTH,
     )
     input_rate_factor: float = setting(
-        1.0, "multiplies the step size of the first layer's weights", "X", above=0, needs=[need.ADAM]
+        1.0, "multiplies the step size of the first layer's weights", "X", above=0, needs=[need.ADAM], fast=BOTH
     )
-    adam_epsilon: float = setting(1.5e-4, "Adam's ε", "X", above=0, needs=[need.ADAM])
-    weight_decay: float = setting(0.0, "AdamW's decay, of all but biases and other vectors", "X", least=0)
-    max_gradient_norm: float = setting(10.0, "the gradient is scaled down to this norm", "X", above=0)
-    target_period_updates: int = setting(2000, "time between copies to the target network", "UPDATES", least=1)
-    target_rate: float = setting(1.0, "share of the way that a copy moves the target network", "P", above=0, most=1)
-    act_with_target: bool = setting(False, "the target network plays, and is the saved policy")
-    double: bool = setting(True, "the online network picks the next action; off: the target does")
+    adam_epsilon: float = setting(1.5e-4, "Adam's ε", "X", above=0, needs=[need.ADAM], fast=BOTH)
+    weight_decay: float = setting(0.0, "AdamW's decay, of all but biases and other vectors", "X", least=0, fast=BOTH)
+    max_gradient_norm: float = setting(10.0, "the gradient is scaled down to this norm", "X", above=0, fast=BOTH)
+    target_period_updates: int = setting(
+        2000, "time between copies to the target network", "UPDATES", least=1, fast=BOTH
+    )
+    target_rate: float = setting(
+        1.0, "share of the way that a copy moves the target network", "P", above=0, most=1, fast=BOTH
+    )
+    act_with_target: bool = setting(False, "the target network plays, and is the saved policy", fast=BOTH)
+    double: bool = setting(True, "the online network picks the next action; off: the target does", fast=GRAPHS)
     priority_signal: str = setting(
         "cross-entropy",
         "what priorities measure",
         choices=("cross-entropy", "kl"),
         needs=[need.flag("priority"), need.ATOMS],
+        fast=BOTH,
     )
-    pal: bool = setting(False, "prioritized approximation loss; turns off priority and distributional")
+    pal: bool = setting(False, "prioritized approximation loss; turns off priority and distributional", fast=GRAPHS)
     pal_exponent: float = setting(
-        0.6, "α of the prioritized approximation loss", "X", least=0, most=1, needs=[need.flag("pal")]
+        0.6, "α of the prioritized approximation loss", "X", least=0, most=1, needs=[need.flag("pal")], fast=BOTH
     )
     pal_threshold: float = setting(
-        0.01, "κ of the prioritized approximation loss", "X", above=0, needs=[need.flag("pal")]
+        0.01, "κ of the prioritized approximation loss", "X", above=0, needs=[need.flag("pal")], fast=BOTH
     )
-    munchausen: bool = setting(False, "soft targets, with a penalty for an action that the policy dislikes")
+    munchausen: bool = setting(
+        False, "soft targets, with a penalty for an action that the policy dislikes", fast=GRAPHS
+    )
     munchausen_scale: float = setting(
-        0.9, "α, the weight of that penalty", "X", least=0, most=1, needs=[need.flag("munchausen")]
+        0.9, "α, the weight of that penalty", "X", least=0, most=1, needs=[need.flag("munchausen")], fast=GRAPHS
     )
     munchausen_temperature: float = setting(
-        0.03, "temperature of Munchausen's policy", "X", least=1e-6, needs=[need.flag("munchausen")]
+        0.03, "temperature of Munchausen's policy", "X", least=1e-6, needs=[need.flag("munchausen")], fast=GRAPHS
     )
-    auxiliary_loss: str = part(("none", "spr"), "a second loss, added to Rainbow's")
+    auxiliary_loss: str = part(("none", "spr"), "a second loss, added to Rainbow's", fast=GRAPHS)
     spr_steps: int = setting(
-        5, "how far ahead spr predicts", "STEPS", least=1, most=MOST_FUTURE_STEPS, needs=[need.SPR]
+        5, "how far ahead spr predicts", "STEPS", least=1, most=MOST_FUTURE_STEPS, needs=[need.SPR], fast=GRAPHS
     )
-    spr_weight: float = setting(5.0, "weight of spr's mean squared distance", "X", above=0, needs=[need.SPR])
-    spr_batch_norm: bool = setting(False, "BatchNorm in spr's model of transitions", needs=[need.SPR])
-    reward_bonus: str = part(("none",), "a module that adds to the return, in training only")
+    spr_weight: float = setting(
+        5.0, "weight of spr's mean squared distance", "X", above=0, needs=[need.SPR], fast=GRAPHS
+    )
+    spr_batch_norm: bool = setting(False, "BatchNorm in spr's model of transitions", needs=[need.SPR], fast=GRAPHS)
+    reward_bonus: str = part(("none",), "a module that adds to the return, in training only", fast=GRAPHS)
     optimizer: str = part(("adam",), "what moves the weights")
     augmentation: str = part(
-        ("none", "shift", "intensity", "shift-intensity"), "changes the observations that updates see"
+        ("none", "shift", "intensity", "shift-intensity"), "changes the observations that updates see", fast=SHIFTS
     )
     shift_pixels: int = setting(
-        4, "the furthest that a shift moves an image", "PIXELS", least=1, most=64, needs=[need.SHIFT]
+        4, "the furthest that a shift moves an image", "PIXELS", least=1, most=64, needs=[need.SHIFT], fast=BOTH
     )
     tf32: bool = setting(
-        False, "let CUDA round products to TensorFloat-32, which changes the numbers", needs=[need.CUDA]
+        False, "let CUDA round products to TensorFloat-32, which changes the numbers", needs=[need.CUDA], fast=BOTH
     )
     precision: str = setting(
-        "float32", "of the torso's products in an update; bf16 changes the numbers", choices=("float32", "bf16")
+        "float32",
+        "of the torso's products in an update; bf16 changes the numbers",
+        choices=("float32", "bf16"),
+        fast=GRAPHS,
     )
 
     @property

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from rainbow.errors import BadInput
 from rainbow.settings import needs as need
 from rainbow.settings.algorithm import LearnerSettings, NetworkSettings, ReplaySettings, ScheduleSettings
+from rainbow.settings.fast import GRAPHS
 from rainbow.settings.field import flag_name, setting
 
 ATARI_ACTION_REPEAT = 4
@@ -135,13 +136,15 @@ class MachineSettings:
     threads: int = setting(0, "CPU threads for the network; 0: up to 4", "N", least=0, most=1024, resumable=True)
     workers: int = setting(-1, "emulator processes; 0: none; -1: by the cores free", "N", least=-1, resumable=True)
     fast_path: bool = setting(True, "the tuned CPU update or CUDA graphs; off: plain PyTorch", resumable=True)
-    compile: bool = setting(False, "torch.compile the update and acting; starting takes a minute", resumable=True)
+    compile: bool = setting(
+        False, "torch.compile the update and acting; starting takes a minute", resumable=True, fast=GRAPHS
+    )
     auto_compile: bool = setting(False, "compile on CUDA, if the run is long enough to repay it", resumable=True)
     deterministic: bool = setting(False, "use only repeatable CUDA kernels; a CPU always does", resumable=True)
     log_every: int = setting(1000, "time between lines of metrics", "STEPS", least=1, resumable=True)
     log_info: str = setting("", "numbers in the environment's info to log", "NAME", resumable=True)
     checkpoint_every: float = setting(300.0, "time between checkpoints", "SECONDS", least=0, resumable=True)
-    keep_replay: bool = setting(False, "keep a finished run's replay on disk; off in a sweep", resumable=True)
+    keep_replay: bool = setting(True, "keep a finished run's replay on disk; off in a sweep", resumable=True)
     track: str = setting("none", "also log to a tracker", choices=("none", "wandb", "mlflow"), resumable=True)
     label: str = setting("", "the variant's name in folders and comparisons", "NAME", resumable=True)
 
@@ -216,8 +219,13 @@ class Config(
 
 
 FIELDS = {each.name: each for each in fields(Config)}
-# For a new run. A field's own default never changes, since a stored file means it by what it leaves out.
-NEW_DEFAULTS: dict[str, Any] = {"keep_replay": True}
+# These decide what a learner is given and when, or what becomes of its results, so every backend follows them.
+OUTSIDE_THE_LEARNER = {"preset"} | {
+    each.name
+    for group in (EnvSettings, ScheduleSettings, ReplaySettings, EvaluationSettings, MachineSettings)
+    for each in fields(group)
+    if "fast" not in each.metadata
+}
 PARTS = [name for name, each in FIELDS.items() if each.metadata.get("part")]
 RULES = [each.name for each in fields(EnvSettings) if each.name not in ("game", "env", "memory")]
 READING = ("preprocessing", "observation", "image_size", "colour", "memory")  # these belong to the agent, not the task

@@ -13,7 +13,7 @@ def setting(default: Any, help: str, unit: str = "", *, resumable: bool = False,
 
     Its limits are `least`, `above`, `most`, `below` or `choices`. A `part` also takes a user's MODULE:FUNCTION.
     An environment setting that is for one kind `only` names that kind: "game" or "env".
-    `needs` lists what must hold for the setting to act.
+    `needs` lists what must hold for the setting to act. `fast` says which fast backends follow it.
     """
     return field(default=default, metadata={"help": help, "unit": unit, "resumable": resumable, **traits})
 

@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from rainbow.errors import BadInput, suggestion
-from rainbow.settings.config import NEW_DEFAULTS, Config
+from rainbow.settings.config import Config
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer
 from rainbow.settings.games import find_game, implied_sticky_actions
@@ -61,7 +61,7 @@ def off_preset(config: Config) -> set[str]:
     return {name for name, value in asdict(config).items() if value != getattr(preset, name)}
 
 
-def moved_settings(config: Config) -> set[str]:
+def chosen_settings(config: Config) -> set[str]:
     """The settings that a command must give, or imply, to get this `config` from its preset."""
     chosen = {name: getattr(config, name) for name in off_preset(config)}
     basis = {"preset_kind": config.preset_kind, "preset_version": config.preset_version}
@@ -71,7 +71,7 @@ def moved_settings(config: Config) -> set[str]:
 
 def _defaults(preset: str, chosen: Layer) -> Layer:
     kind, memory = chosen.get("preset_kind", ""), chosen.get("memory", "none")
-    values = NEW_DEFAULTS | preset_settings(preset, kind, memory, chosen.get("preset_version", 0))
+    values = preset_settings(preset, kind, memory, chosen.get("preset_version", 0))
     if chosen.get("env"):
         values |= ENV_DEFAULTS
     if chosen.get("init_from"):

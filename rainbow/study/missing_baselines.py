@@ -7,10 +7,10 @@ from dataclasses import replace
 from rainbow.envs.source import EnvSource
 from rainbow.evaluation.baselines import baseline_episodes, measure_baselines
 from rainbow.runs.baseline_file import rules_of, store_baselines, stored_baselines
+from rainbow.runs.code_checks import check_environment
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.machine import available_cores
 from rainbow.runs.records import Record
-from rainbow.runs.sameness import check_environment
 from rainbow.runs.scoring import OTHER_TEXTS, counts_wrappers_rewards
 from rainbow.settings.config import RULES, EnvSettings
 from rainbow.settings.keywords import has_hidden_texts, hidden

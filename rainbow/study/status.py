@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import fmean, harmonic_mean
 
+from rainbow.runs.advice import which_policy
 from rainbow.runs.finding import STATES, RunStatus, find_runs
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import duration, pinned_values, summarize
 from rainbow.runs.records import Record
-from rainbow.runs.remarks import which_policy
 from rainbow.runs.scoring import score_text
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name

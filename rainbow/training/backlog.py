@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_LOOKS = 0.05  # a round on a GPU is too short to ask the proces
 
 
 class Backlog:
-    """`attend` is the run's chance to save, to stop and to `take` results. Whatever lasts calls it often.
+    """`housekeep` is the run's chance to save, to stop and to `take` results. Whatever lasts calls it often.
 
     It is passed in each call: kept here, it would hold a finished run, with its replay, in a cycle.
     """
@@ -51,7 +51,7 @@ class Backlog:
         result = self._results.pop(self.snapshots[0].header.step, None)
         return (self.snapshots.pop(0), result) if result else None
 
-    def shorten_to(self, length: int, attend: Callable[[], None]) -> None:
+    def shorten_to(self, length: int, housekeep: Callable[[], None]) -> None:
         if self._processes and len(self.snapshots) > length:
             self._say(f"Waiting for the evaluation at step {self.snapshots[-length - 1].header.step:,}.")
         while len(self.snapshots) > length:
@@ -59,17 +59,17 @@ class Backlog:
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
             else:  # they came with a checkpoint
                 oldest = self.snapshots[0]
-                self._results[oldest.header.step] = self.play_in_line(oldest, attend)
-            attend()
+                self._results[oldest.header.step] = self.play_in_line(oldest, housekeep)
+            housekeep()
 
     def play_in_line(
-        self, snapshot: PolicyFile, attend: Callable[[], None], protocol: Protocol | None = None
+        self, snapshot: PolicyFile, housekeep: Callable[[], None], protocol: Protocol | None = None
     ) -> Record:
         config = self._config
         # One thread, as in the processes: a sum that is shared out is rounded differently, and may change an action.
         with torch_set_up(self._device, 1, config.deterministic):
             policy = to_policy(snapshot, self._device, self._parts)
-            return self._evaluator.evaluate(policy, protocol or self._protocol(snapshot), lambda _: attend())
+            return self._evaluator.evaluate(policy, protocol or self._protocol(snapshot), lambda _: housekeep())
 
     def _protocol(self, snapshot: PolicyFile) -> Protocol:
         config, step = self._config, snapshot.header.step

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput, Interrupted, RunFailure
 from rainbow.interop.trackers import Tracker, check_installed
-from rainbow.runs import remarks
+from rainbow.runs import advice
 from rainbow.runs.checkpoints import Checkpoints
+from rainbow.runs.code_checks import check_parts, checked_source, part_fingerprint
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.progress import Progress, duration
 from rainbow.runs.records import Record
 from rainbow.runs.request import Request
 from rainbow.runs.resuming import RunState, run_state
-from rainbow.runs.sameness import check_parts, checked_source, part_facts
 from rainbow.runs.signals import StopRequest, catching_signals
 from rainbow.settings.keywords import without_texts
 from rainbow.settings.parts import GivenPart, load_parts
@@ -72,14 +72,14 @@ def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainR
             raise BadInput("; ".join(idle.values()))
         if state is not RunState.NEW:
             check_parts(folder, own.parts)
-            if own.env and not folder.stored_facts("environment"):
+            if own.env and not folder.stored_fingerprint("environment"):
                 progress.warn(f"{folder.path} does not record what {config.env} made, so it is taken to be this one")
         if folder.has_lost_its_record() and not dry_run:
             progress.warn(f"{folder.record} was damaged or missing, and is rebuilt from the run's other files")
             with folder.locked():
                 folder.update_record()
         if request.minutes and state is not RunState.NEW:
-            progress.say(remarks.length_is_settled(config.steps))
+            progress.say(advice.length_is_settled(config.steps))
         if state is RunState.FINISHED:
             _revisit(request, dry_run, progress)
         else:
@@ -94,7 +94,7 @@ def _revisit(request: Request, dry_run: bool, progress: Progress) -> None:
     """All that can still be done to a finished run."""
     config, folder = request.config, RunFolder(request.run_dir)
     progress.say(f"{folder.path} is already finished, at step {config.steps:,}. A larger --steps extends it.")
-    for warning in remarks.unused_evaluation_settings(request, folder.path):
+    for warning in advice.unused_evaluation_settings(request, folder.path):
         progress.warn(warning)
     if not dry_run and not config.keep_replay and (folder.read_record() or {}).get("has_replay"):
         with folder.locked():
@@ -109,8 +109,8 @@ def _train(
     """Returns the step reached."""
     config, folder, started = request.config, RunFolder(request.run_dir), perf_counter()
     check_installed(config)
-    moved = request.moved | ({"steps"} if request.minutes else set())
-    origin: Record = {"moved": sorted(moved), "parts": part_facts(own.parts)}  # before any part is called
+    chosen = request.chosen | ({"steps"} if request.minutes else set())
+    origin: Record = {"moved": sorted(chosen), "parts": part_fingerprint(own.parts)}  # before any part is called
     if config.env:
         origin["environment"] = source.spaces.identity
     parts = load_parts(config, own.parts)
@@ -140,7 +140,7 @@ def _train(
         progress.warn(warning)
     warn_of_an_idle_gpu(config.device, progress.warn)
     if not is_new and config.steps > (stored := folder.read_config()).steps:
-        progress.say(remarks.extension(stored, config))
+        progress.say(advice.extension(stored, config))
     if dry_run:
         return 0
 
@@ -168,7 +168,7 @@ def _train(
         raise own.callbacks.error
     progress.close()
     if status == "done":
-        progress.say(remarks.what_next(config, folder))
+        progress.say(advice.what_next(config, folder))
     else:
         progress.say(f"A callback stopped the run at step {run.step:,}. It is saved, and the same call continues it.")
     return run.step

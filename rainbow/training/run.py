@@ -120,7 +120,7 @@ class Run:
     def _play_to_the_end(self) -> None:
         config = self._config
         # The last start may have had more processes.
-        self._backlog.shorten_to(self._plan.evaluation.most_snapshots, self._attend)
+        self._backlog.shorten_to(self._plan.evaluation.most_snapshots, self._housekeep)
         self._refill()
         while True:
             if self._is_due(self._logged_step, config.log_every):
@@ -128,9 +128,9 @@ class Run:
             if config.eval_episodes and self._is_due(self._evaluated_step, config.eval_every):
                 self._evaluate()
             if self.step == config.steps:
-                self._backlog.shorten_to(0, self._attend)
+                self._backlog.shorten_to(0, self._housekeep)
                 return
-            self._attend()
+            self._housekeep()
             parts_done = self._parts_done()
             scores = self._trainer.play_round()
             if self._parts_done() > parts_done:  # before any checkpoint can pass this step
@@ -147,7 +147,7 @@ class Run:
             self._config,
             self._folder,
             to_snapshot(self._policy()),
-            lambda snapshot, protocol: self._backlog.play_in_line(snapshot, self._attend, protocol),
+            lambda snapshot, protocol: self._backlog.play_in_line(snapshot, self._housekeep, protocol),
         )
         self._folder.update_record(delivered=evaluation)
 
@@ -158,7 +158,7 @@ class Run:
         while self._trainer.refill_rounds:
             self._has_replay = True
             self._trainer.play_refill_round()
-            self._attend()
+            self._housekeep()
 
     def _keep_snapshot(self) -> None:
         self._folder.snapshots.mkdir(exist_ok=True)
@@ -199,13 +199,13 @@ class Run:
         backlog, snapshot = self._backlog, to_snapshot(policy := self._policy())
         self._write_policy(policy)
         if self._plan.evaluation.processes and self.step < self._config.steps:
-            backlog.shorten_to(self._plan.evaluation.most_snapshots - 1, self._attend)
+            backlog.shorten_to(self._plan.evaluation.most_snapshots - 1, self._housekeep)
             backlog.snapshots.append(snapshot)
         else:  # the last one too, as it can have training's cores for its emulators
             if self._plan.source.spaces.one_copy:
                 self._trainer.close_envs()
-            evaluation = backlog.play_in_line(snapshot, self._attend)
-            backlog.shorten_to(0, self._attend)
+            evaluation = backlog.play_in_line(snapshot, self._housekeep)
+            backlog.shorten_to(0, self._housekeep)
             self._log_evaluation(snapshot, evaluation)
         self._evaluated_step = self.step
 
@@ -221,7 +221,7 @@ class Run:
         self._tracker.log(step, evaluation_scalars(line))
         self._callbacks.send(Event("evaluation", step, line))
 
-    def _attend(self) -> None:
+    def _housekeep(self) -> None:
         """Between rounds, and while training waits. A stop comes first, so that no event follows the one it answers."""
         while True:
             self._save_or_stop_if_due()

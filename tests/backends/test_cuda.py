@@ -5,9 +5,8 @@ import pytest
 import torch
 
 from rainbow.agent.batches import dummy_batch, to_tensors
-from rainbow.backends.cuda import backend as cuda
 from rainbow.backends.devices import torch_set_up
-from rainbow.settings.config import Config
+from rainbow.settings.config import FIELDS, Config
 from rainbow.training.build import build_learner
 from tests import parts
 from tests.agent.builders import (
@@ -127,7 +126,8 @@ def test_a_recipe_is_captured_and_draws_what_the_plain_backend_draws(fake_cuda, 
     backend, plain = cuda_backend(**changes), twin_of_cuda(**changes)
     for seed in range(2):
         np.testing.assert_equal(*(update(each, *batches(each.learner, seed))._asdict() for each in (backend, plain)))
-    assert backend.name == "cuda-graphs" and same_state(backend, plain) and changes.keys() <= cuda.IMPLEMENTED
+    assert backend.name == "cuda-graphs" and same_state(backend, plain)
+    assert all(FIELDS[name].metadata["fast"] for name in changes)
 
 
 def test_a_users_parts_give_what_they_give_on_the_plain_backend():

@@ -9,7 +9,7 @@ from rainbow.agent.extras import augmentation
 from rainbow.agent.learner import ONLINE, best_actions
 from rainbow.agent.seeding import seeded
 from rainbow.backends.cpu import patches
-from rainbow.backends.cpu.backend import IMPLEMENTED, FastCpuBackend
+from rainbow.backends.cpu.backend import FastCpuBackend
 from rainbow.backends.cpu.products import TILE_COLUMNS, add_rows, multiply, take_rows
 from rainbow.backends.cpu.shifts import shifted
 from rainbow.backends.devices import torch_set_up
@@ -22,7 +22,7 @@ from tests.agent.builders import (
     small_learner,
     update,
 )
-from tests.other_values import OTHER_VALUES
+from tests.other_values import ON_EVERY_BACKEND, OTHER_VALUES
 
 CPU = torch.device("cpu")
 TORSOS = ("paper", "data-efficient", "small")
@@ -72,7 +72,7 @@ def test_follows_the_plain_learner_across_target_copies(torso, changes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(IMPLEMENTED))
+@pytest.mark.parametrize("name", ON_EVERY_BACKEND)
 def test_follows_the_plain_learner_in_each_setting_that_it_lists(name):
     changes = {"target_period_updates": 2} | {name: OTHER_VALUES[name]}
     fast, plain = fast_backend(**changes), plain_backend(**changes)

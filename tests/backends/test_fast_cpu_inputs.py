@@ -8,14 +8,14 @@ import torch
 
 from rainbow.agent.batches import dummy_batch
 from rainbow.agent.nets.units import Standardise
-from rainbow.backends.cpu.backend import IMPLEMENTED, FastCpuBackend
+from rainbow.backends.cpu.backend import FastCpuBackend
 from rainbow.backends.plain import PlainBackend
 from rainbow.envs.inspection import Spaces
 from rainbow.layout import Input, Layout
 from rainbow.training.build import build_learner
 from tests.agent.builders import ACTIONS, SMALL, flat_state, same_state, update
 from tests.backends.test_fast_cpu import assert_close_states, assert_same_update
-from tests.other_values import OTHER_VALUES
+from tests.other_values import ON_EVERY_BACKEND, OTHER_VALUES
 
 VECTOR, GRID = Input("vector", (19,), "float32"), Input("grid", (5, 6, 3), "uint8", channels_last=True)
 LAYOUTS = {
@@ -74,7 +74,7 @@ def test_follows_the_plain_learner_across_a_target_copy(name, changes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", sorted(IMPLEMENTED))
+@pytest.mark.parametrize("name", ON_EVERY_BACKEND)
 def test_follows_the_plain_learner_on_vectors_in_each_setting_that_it_lists(name):
     assert_twins(LAYOUTS["masked vector"], 3, **AS_AUTO | {"target_period_updates": 2, name: OTHER_VALUES[name]})
 

@@ -67,23 +67,13 @@ def test_the_same_command_continues_it_with_its_own_settings(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("changes", "name"),
-    [
-        ({}, "full"),
-        ({"head": "qr-dqn"}, "head-qr-dqn"),
-        ({"target_rate": 0.5}, "with-moving-target"),
-        ({"priority_signal": "cross-entropy"}, "cross-entropy-priority"),
-    ],
-)
-def test_the_same_command_finds_it_under_the_name_that_its_version_gave(changes, name, tmp_path, monkeypatch):
+def test_the_same_command_finds_it_in_its_default_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    begun = Path(f"results/runs/CartPole-v1/fast-{name}-seed1")
-    stop_at(100, begun, **SHORT | changes, preset_version=1)
+    stop_at(100, begun := Path("results/runs/CartPole-v1/fast-full-seed1"), **SHORT, preset_version=1)
     forget_the_version(begun)
-    request = resolve(SHORT | changes)
+    request = resolve(SHORT)
     assert (request.run_dir, request.config) == (begun, RunFolder(begun).read_config())
-    assert resolve(SHORT | changes | {"seed": 2}).config.preset_version == 2
+    assert resolve(SHORT | {"seed": 2}).config.preset_version == 2
 
 
 def test_a_run_from_a_policy_with_another_head_is_named_for_that_head():

@@ -42,7 +42,7 @@ def file(tmp_path):
 
 
 def test_the_defaults_are_the_paper_preset():
-    first = Config(game="pong", keep_replay=True)
+    first = Config(game="pong")
     assert config("--preset-version", "1") == first
     assert config() == replace(first, preset_version=2, num_envs=32, tf32=True, auto_compile=True)
     assert config("--num-envs", "1", "--no-tf32", "--no-compile") == replace(first, preset_version=2)

@@ -36,7 +36,7 @@ def test_other_encodings_are_refused_and_not_guessed(tmp_path, data):
 def test_labels_that_look_the_same_are_one_variant(tmp_path, command, other):
     write_run(tmp_path, "café-2", seed=1)
     write_run(tmp_path, other, seed=2)
-    assert "is the only variant" in command("compare", tmp_path, "--baseline", other)
+    assert "is the only variant" in command("compare", tmp_path, "--against", other)
 
 
 def test_a_sweep_file_finds_its_variant_however_the_name_is_encoded(tmp_path, command, refusal):

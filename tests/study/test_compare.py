@@ -43,7 +43,7 @@ def study(tmp_path):
 def test_a_worked_example(compare, scores):
     ours = {"pong": pong(0.1, 0.5), "freeway": freeway(0.3, 1.5), "kaboom": [9, 9], "alien": [1, 2]}
     theirs = {"pong": pong(0.1, 0.2), "freeway": freeway(0.4, 0.6), "kaboom": [1, 1]}
-    result = compare(scores(ours=ours, theirs=theirs), "--baseline", "Theirs")
+    result = compare(scores(ours=ours, theirs=theirs), "--against", "Theirs")
     values = {name: figure["value"] for name, figure in result["variants"]["ours"].items()}
     assert values == pytest.approx({"iqm": 0.4, "median": 0.6, "mean": 0.6})
     assert result["variants"]["ours"]["mean"] == pytest.approx({"value": 0.6, "low": 0.2, "high": 1.0})
@@ -133,7 +133,7 @@ def test_unfinished_runs_are_listed(study, compare):
 
 
 def test_bad_input_is_refused(study, tmp_path, refusal):
-    assert "did you mean no-priority?" in refusal("compare", study, "--baseline", "no-priorty")
+    assert "did you mean no-priority?" in refusal("compare", study, "--against", "no-priorty")
     assert "cannot read" in refusal("compare", tmp_path / "absent")
     assert "no finished run" in refusal("compare", write_run(tmp_path, status="interrupted", step=5))
 
@@ -141,15 +141,15 @@ def test_bad_input_is_refused(study, tmp_path, refusal):
 @pytest.mark.slow
 def test_the_report_is_whole_offline_and_repeatable(study, tmp_path, command, compare):
     write_manifest(study, [])
-    verdict = command("compare", study, "--baseline", "no-priority").splitlines()[0]
+    verdict = command("compare", study, "--against", "no-priority").splitlines()[0]
     report = study / "report"
     page, first = (report / "report.html").read_text(), contents(report)
     assert page.index(verdict) < page.index("<img") and page.count('src="data:image/png') == 5
     assert not re.search("http|<script", re.sub('src="data:[^"]*"', "", page)) and "van Hasselt 2019</th>" in page
     assert {path.suffix for path in first} == {".html", ".json", ".csv", ".tex", ".png", ".pdf"}
     assert next(csv.DictReader((report / "games.csv").read_text().splitlines()))["full mean"] == "11.5"
-    assert compare(report / "runs.csv", "--baseline", "no-priority")["variants"] == compare(study)["variants"]
-    command("compare", study / "pong", "--baseline", "no-priority", "--out", report)
+    assert compare(report / "runs.csv", "--against", "no-priority")["variants"] == compare(study)["variants"]
+    command("compare", study / "pong", "--against", "no-priority", "--out", report)
     assert contents(report) == first
 
 

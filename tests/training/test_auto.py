@@ -14,8 +14,8 @@ import rainbow
 from rainbow.envs.inspection import Spaces
 from rainbow.envs.source import EnvSource
 from rainbow.layout import Input, Layout
+from rainbow.runs.advice import what_next
 from rainbow.runs.folder import RunFolder
-from rainbow.runs.remarks import what_next
 from rainbow.runs.request import resolve
 from rainbow.settings.config import SWITCHES
 from rainbow.settings.resolve import to_config
@@ -109,16 +109,6 @@ def test_a_sweep_trains_as_train_does(tmp_path, command):
     (swept,) = tmp_path.glob("study/*/auto-full-seed1")
     alone = rainbow.train(**settings, run_dir=tmp_path / "alone", quiet=True).run_dir
     assert outcome(swept)["policy"] == outcome(alone)["policy"]
-
-
-def test_a_run_from_when_paper_was_the_default_goes_on_under_the_same_command(tmp_path):
-    settings = {"steps": 24, "learning_starts": 16, "hidden_units": 8, "eval_episodes": 0, "replay_capacity": 100}
-    train(tmp_path, "CartPole-v1", settings, preset="paper")
-    record = json.loads((tmp_path / "run.json").read_text())
-    record["moved"].remove("preset")
-    (tmp_path / "run.json").write_text(json.dumps(record))
-    assert train(tmp_path, "CartPole-v1", settings, steps=40).steps == 40
-    assert RunFolder(tmp_path).read_config().preset == "paper"
 
 
 @pytest.mark.slow

@@ -10,5 +10,5 @@
 - `adam`: clipping, Adam for μ and σ, and the next noisy weight are one pass over memory.
 - `products`: matrix products that can leave rows and terms out.
 - `sparse`: matrix products that skip zeros, which most activations are.
-- `backend`: the settings that are implemented, and the order of the work, in two halves that can run on two threads.
+- `backend`: the order of the work, in two halves that can run on two threads.
 """

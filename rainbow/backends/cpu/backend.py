@@ -22,36 +22,11 @@ from rainbow.backends.cpu.arrays import as_matrix, buffer
 from rainbow.backends.cpu.loss import Figures, back_through_dueling, categorical_loss, dueling_logits, quantile_loss
 from rainbow.backends.cpu.shifts import shifted
 from rainbow.backends.cpu.streams import StreamPass
-from rainbow.backends.cpu.torsos import ATARI_LAYOUT, Torsos
-from rainbow.layout import Layout
+from rainbow.backends.cpu.torsos import Torsos
 from rainbow.replay.memory import Batch, Future
-from rainbow.settings.config import Config
-
-# The settings that this backend follows at any value. Every other must be at its default.
-IMPLEMENTED = frozenset({
-    "hidden_units", "atoms", "value_min", "value_max", "noise_sigma", "initial_weights", "learning_rate_decay",
-    "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates", "priority_signal",
-    "target_rate", "weight_decay", "first_learning_rate", "act_with_target", "shift_pixels",
-    "adaptive_range", "standardise", "input_rate_factor",
-    "pal_exponent", "pal_threshold", "tf32", "deterministic",  # these four mean nothing without pal or CUDA
-})  # fmt: skip
-# And those that it follows at some values.
-_CHOICES = {"torso": ("paper", "data-efficient", "small"), "head": ("categorical", "qr-dqn")}
-# Atari's images have kernels of their own, which can shift, but are written for four frames and no layer norm.
-_ATARI_CHOICES, _NOT_ON_ATARI = {"augmentation": ("shift",)}, frozenset({"history", "layer_norm"})
 
 VALUE, ADVANTAGE = 0, 1
 _MOST_ENVS_IN_ONE_KERNEL = 8  # beyond that, BLAS is quicker
-
-
-def implemented(config: Config, layout: Layout) -> frozenset[str]:
-    """The settings that this backend follows, at the values that `config` has."""
-    is_atari = layout == ATARI_LAYOUT
-    choices = _CHOICES | (_ATARI_CHOICES if is_atari else {})
-    followed = IMPLEMENTED | {name for name, values in choices.items() if getattr(config, name) in values}
-    if config.head == "qr-dqn":  # with any other head, a count of quantiles means IQN
-        followed |= {"quantiles"}
-    return followed if is_atari else followed | _NOT_ON_ATARI
 
 
 class FastCpuBackend:

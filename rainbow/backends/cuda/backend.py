@@ -26,18 +26,6 @@ from rainbow.replay.memory import Batch, Future
 Moves = tuple[bool, ...]  # for each of some updates in a row: whether the target network moves after it
 _ONE_UPDATE: Moves = (False,)
 
-# The settings that graphs are known to follow. A user's part must also pass the checks in `hazards`.
-IMPLEMENTED = frozenset({
-    "history", "torso", "first_padding", "hidden_units", "dueling", "distributional", "atoms", "value_min", "value_max",
-    "noisy", "noise_sigma", "batch_size", "learning_rate", "adam_epsilon", "max_gradient_norm", "target_period_updates",
-    "double", "priority_signal", "pal", "pal_exponent", "pal_threshold", "tf32", "deterministic", "initial_weights",
-    "learning_rate_decay", "compile", "torso_width", "pooled_size", "layer_norm", "spectral_norm", "min_max_features",
-    "shared_hidden", "quantiles", "weight_decay", "target_rate", "act_with_target", "munchausen", "munchausen_scale",
-    "munchausen_temperature", "auxiliary_loss", "spr_steps", "spr_weight", "spr_batch_norm", "augmentation",
-    "first_learning_rate", "shift_pixels", "head", "adaptive_range", "standardise", "precision", "input_rate_factor",
-    "reward_bonus",
-})  # fmt: skip
-
 
 class CudaBackend(PlainBackend):
     """It has three graphs: one acts, one makes all the updates of a usual round, and one makes a single update."""

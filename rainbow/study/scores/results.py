@@ -14,7 +14,7 @@ from rainbow.runs.finding import RunStatus, find_runs
 from rainbow.runs.folder import RunFolder, first_reached
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import BARE_REWARDS, OTHER_TEXTS, counts_wrappers_rewards
-from rainbow.settings import facts
+from rainbow.settings import fingerprint
 from rainbow.settings.config import FIELDS, READING, Config
 from rainbow.settings.keywords import hidden, with_texts_hidden
 from rainbow.settings.names import name_key
@@ -60,8 +60,8 @@ class Result:
     episodes: int = 0
     folder: RunFolder | None = None
     recorded_protocol: Record = field(default_factory=dict)
-    environment: facts.Facts = field(default_factory=dict)
-    parts: facts.Facts = field(default_factory=dict)
+    environment: fingerprint.Fingerprint = field(default_factory=dict)
+    parts: fingerprint.Fingerprint = field(default_factory=dict)
 
     @property
     def baselines(self) -> Record | None:
@@ -127,8 +127,8 @@ def _read_run(run: RunStatus, selection: Selection) -> Result | None:
         len(chosen["scores"]),
         folder,
         chosen["protocol"],
-        folder.stored_facts("environment"),
-        folder.stored_facts("parts"),
+        folder.stored_fingerprint("environment"),
+        folder.stored_fingerprint("parts"),
     )
 
 
@@ -238,11 +238,11 @@ def _refuse_mixtures(results: list[Result]) -> None:
             for other in (known, known_with[_wrappers(each)]):
                 same_wrappers = _wrappers(other) == _wrappers(each)
                 theirs = other.environment if same_wrappers else beneath_wrappers(other.environment)
-                if fact := facts.difference(theirs, each.environment):
+                if fact := fingerprint.difference(theirs, each.environment):
                     raise BadInput(f"{other.origin} and {each.origin} are on different environments ({fact})")
             first = first_of_variant.setdefault(each.variant, each)
             difference = describe_difference(agent_settings(first), agent_settings(each))
-            if difference := difference or facts.difference(first.parts, each.parts):
+            if difference := difference or fingerprint.difference(first.parts, each.parts):
                 raise BadInput(
                     f"{first.origin} and {each.origin} are both {each.variant}, with other settings ({difference}); "
                     "to tell them apart, set label in their config.toml"

@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from rainbow.errors import BadInput
+from rainbow.runs.code_checks import checked_source
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.request import Request, check_origin
 from rainbow.runs.resuming import RunState, run_state
-from rainbow.runs.sameness import checked_source
 from rainbow.settings.config import Config
 from rainbow.settings.idle import without_idle
 from rainbow.settings.needs import Task
@@ -37,10 +37,10 @@ def check_jobs(requests: list[Request]) -> list[Checked]:
 
 def _refuse_idle_settings(jobs: list[Checked]) -> None:
     """A setting may be idle in some of the jobs that have it, but not in all."""
-    moved = Counter(name for job in jobs for name in job.request.moved_by_hand())
+    typed_in = Counter(name for job in jobs for name in job.request.typed_settings())
     idle = [each for job in jobs for each in job.request.idle(job.task).items()]
     idle_in = Counter(name for name, _ in idle)
-    if reasons := {name: reason for name, reason in idle if idle_in[name] == moved[name]}:
+    if reasons := {name: reason for name, reason in idle if idle_in[name] == typed_in[name]}:
         raise BadInput("; ".join(reasons.values()))
 
 

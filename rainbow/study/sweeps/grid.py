@@ -67,11 +67,10 @@ class Grid:
         source = EnvSource(EnvSettings())
         firsts = []  # each task and variant, with its first seed
         for task in tasks or [{}]:
-            begun = sorted((out / safe_name(task["env"])).glob("paper-*")) if "env" in task else []
             for name, layer in variants.items():
                 layers = (_DEFAULTS, *self.settings, task, layer)
                 version = begun_version(out.glob(f"*/{safe_name(preset_name(merge(*layers)))}-*"), merge(*layers))
-                config = new_config(source, version, *layers, begun_in=begun)
+                config = new_config(source, version, *layers)
                 firsts.append((config if variant_name(config) == name else replace(config, label=name), layers))
         by_path: dict[Path, Request] = {}
         for offset, (first, layers) in product(range(self.seeds), firsts):

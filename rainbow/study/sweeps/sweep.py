@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rainbow.errors import BadInput, Interrupted, RunFailure
+from rainbow.runs.advice import unused_evaluation_settings
 from rainbow.runs.finding import run_status
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.locks import exclusive
 from rainbow.runs.progress import Progress
-from rainbow.runs.remarks import unused_evaluation_settings
 from rainbow.runs.resuming import RunState
 from rainbow.runs.signals import StopRequest, catching_signals
 from rainbow.settings.config import Config

@@ -73,8 +73,9 @@ class Feed:
         self.memory.use_exponent(update.priority_exponent)
         if (units := self.units).is_due(update.earlier_updates):
             units.find_offsets(update.horizon)
-        horizon = update.horizon._replace(reward_offset=units.reward_offset)
-        batch = self.memory.sample_into(stacks, self._config.batch_size, update.beta, horizon)
+        batch = self.memory.sample_into(
+            stacks, self._config.batch_size, update.beta, update.horizon, units.reward_offset
+        )
         batch.returns[:] -= units.bonus_offset
         future_steps = self._learner.extras.future_steps
         return batch, self.memory.future(batch.ids, future_steps) if future_steps else None

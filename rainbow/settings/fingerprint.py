@@ -1,4 +1,4 @@
-"""Facts that tell a user's code from other code of the same name. They are stored, so they quote no text."""
+"""Fingerprint that tell a user's code from other code of the same name. They are stored, so they quote no text."""
 
 import inspect
 import math
@@ -14,20 +14,20 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-Facts = dict[str, str | float]  # by names that can stand in a message
+Fingerprint = dict[str, str | float]  # by names that can stand in a message
 _LONGEST_FACT = 80  # characters
 _MOST_ITEMS = 10_000
 _SHORTEST_TOKEN = 8  # characters
 _DAY = 86_400  # seconds
 
 
-def facts_of(owner: str, values: Mapping[str, Any], exact: bool = False) -> Facts:
+def fingerprint_of(owner: str, values: Mapping[str, Any], exact: bool = False) -> Fingerprint:
     """Those of the values that are plain data, named OWNER.NAME. Numbers are rounded unless `exact`."""
     texts = {name: _as_text(value, "" if exact else ".6g") for name, value in values.items()}
     return {f"{owner}.{name.lstrip('_')}": as_fact(text) for name, text in texts.items() if text is not None}
 
 
-def difference(one: Facts, other: Facts) -> str:
+def difference(one: Fingerprint, other: Fingerprint) -> str:
     """The first fact that both know and that differs, as a new version of a library may add or drop some."""
     for name, value in one.items():
         theirs = other.get(name, value)
@@ -37,10 +37,10 @@ def difference(one: Facts, other: Facts) -> str:
     return ""
 
 
-def function_facts(owner: str, function: Callable[..., Any]) -> Facts:
+def function_fingerprint(owner: str, function: Callable[..., Any]) -> Fingerprint:
     """What a closure, a lambda or a callable object holds, as its name does not say."""
     if isinstance(function, partial):
-        return function_facts(owner, function.func)
+        return function_fingerprint(owner, function.func)
     if not hasattr(function, "__qualname__") or inspect.ismethod(function):
         held = dict(getattr(getattr(function, "__self__", function), "__dict__", {}))
     elif inspect.isfunction(function) and "<" in function.__qualname__:
@@ -52,7 +52,7 @@ def function_facts(owner: str, function: Callable[..., Any]) -> Facts:
         return {}
     # An empty list is there to be filled, so it would differ in the next call.
     kept = {name: value for name, value in held.items() if not (isinstance(value, list | dict) and not value)}
-    return facts_of(owner, {name: _as_data(value) for name, value in kept.items()})
+    return fingerprint_of(owner, {name: _as_data(value) for name, value in kept.items()})
 
 
 def _as_data(value: Any) -> Any:

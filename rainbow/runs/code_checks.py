@@ -13,7 +13,7 @@ from rainbow.runs.folder import RunFolder
 from rainbow.runs.request import Request
 from rainbow.runs.resuming import RunState
 from rainbow.settings.config import EnvSettings
-from rainbow.settings.facts import Facts, difference, function_facts
+from rainbow.settings.fingerprint import Fingerprint, difference, function_fingerprint
 from rainbow.settings.keywords import without_secrets
 
 Functions = Mapping[str, Callable[..., Any]]  # a user's parts, by setting
@@ -41,7 +41,7 @@ def checked_source(request: Request, state: RunState, folder_flag: str) -> EnvSo
 
 def environment_difference(folder: RunFolder, source: EnvSource) -> str:
     """How the environment differs from the run's, beyond what its settings ask for. Empty if it does not."""
-    stored = folder.stored_facts("environment")
+    stored = folder.stored_fingerprint("environment")
     if not stored:
         return ""
     trained = folder.read_config().only(EnvSettings)
@@ -64,12 +64,12 @@ def check_environment(folder: RunFolder, source: EnvSource, remedy: str) -> None
         raise BadInput(f"{folder.path} holds a run on another environment ({fact}); {remedy}{harmless}")
 
 
-def part_facts(functions: Functions) -> Facts:
-    return {name: fact for each in functions.items() for name, fact in function_facts(*each).items()}
+def part_fingerprint(functions: Functions) -> Fingerprint:
+    return {name: fact for each in functions.items() for name, fact in function_fingerprint(*each).items()}
 
 
 def check_parts(folder: RunFolder, functions: Functions) -> None:
-    if fact := difference(folder.stored_facts("parts"), part_facts(functions)):
+    if fact := difference(folder.stored_fingerprint("parts"), part_fingerprint(functions)):
         raise BadInput(
             f"{folder.path} holds a run with another function of the same name ({fact}); "
             "give each its own label or run_dir"

@@ -4,7 +4,7 @@ import gymnasium
 import pytest
 
 from rainbow.envs.identity import describe
-from rainbow.settings.facts import difference, function_facts
+from rainbow.settings.fingerprint import difference, function_fingerprint
 
 
 def closure(held):
@@ -22,17 +22,17 @@ class Holder:
 @pytest.mark.parametrize("make", [closure, Holder, lambda held: Holder(held).__call__, lambda held: lambda x=held: x])
 @pytest.mark.parametrize("pair", [(0, 0.9), ("relu", "tanh"), ([64], [64, 64]), ({"a": 1}, {"a": 2})], ids=str)
 def test_functions_that_hold_other_values_differ(make, pair):
-    one, twin, other = (function_facts("torso", make(each)) for each in (pair[0], *pair))
+    one, twin, other = (function_fingerprint("torso", make(each)) for each in (pair[0], *pair))
     assert difference(one, other) and not difference(one, twin) and "relu" not in str(one)
 
 
 @pytest.mark.parametrize("pair", [(min, max), (Namespace(size=1), Namespace(size=2))], ids=["function", "namespace"])
 def test_so_do_closures_over_other_code_or_settings(pair):
-    assert difference(*(function_facts("torso", closure(each)) for each in pair))
+    assert difference(*(function_fingerprint("torso", closure(each)) for each in pair))
 
 
 def test_so_do_two_lambdas():
-    assert difference(function_facts("torso", lambda x: x + 1), function_facts("torso", lambda x: x + 2))
+    assert difference(function_fingerprint("torso", lambda x: x + 1), function_fingerprint("torso", lambda x: x + 2))
 
 
 def test_only_attributes_that_an_environments_code_reads_are_facts():
