@@ -1,6 +1,6 @@
-"""The time and memory of `rainbow compare` on made-up folders the size of the paper's ablation, at 200M frames.
+"""`rainbow compare`: its cost on a large study, and how often its verdict is false.
 
-python scripts/benchmark_compare.py --out results/benchmarks/compare.json
+python scripts/benchmark_compare.py cost --out results/benchmarks/compare.json
 """
 
 import argparse
@@ -21,6 +21,7 @@ from rainbow.study.sweeps.grid import VARIANTS, Grid
 
 STEPS, SEEDS, EVALUATIONS, GAMES_EACH = 50_000_000, 3, 200, 50
 LONG_LOG = 50_000  # lines
+SHAPES = ((1, 5), (3, 3), (26, 5))  # games and seeds, for false alarms
 ABLATIONS = list(VARIANTS)[:7]
 OTHER_METRICS = ["loss", "gradient_norm", "q_mean", "end_atom_mass", "beta", "epsilon", "noise_size", "replay_fill"]
 OTHER_METRICS += ["replay_gb", "memory_gb", "reward_share", *(f"action_share/{action}" for action in range(18))]
@@ -61,12 +62,8 @@ def measure(*arguments):
     return {"seconds": round(time.perf_counter() - started, 1), "peak_gb": round(usage.ru_maxrss * 1024 / 1e9, 2)}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--games", type=int, default=57)
-    parser.add_argument("--report", type=Path, help="keep the report here")
-    parser.add_argument("--out", type=Path)
-    options = parser.parse_args()
+def cost(options):
+    """Time and memory on made-up folders the size of the paper's ablation, at 200M frames."""
     games = list(published_scores())[: options.games]
     figures = {"runs": len(games) * len(ABLATIONS) * SEEDS}
     with tempfile.TemporaryDirectory() as scratch:
@@ -77,6 +74,34 @@ def main():
         write_metrics(metrics, LONG_LOG)
         figures[f"json_{LONG_LOG}_lines"] = measure(study, "--json")
         figures[f"report_{LONG_LOG}_lines"] = measure(study, "--out", options.report or Path(scratch, "report"))
+    return figures
+
+
+def false_alarms(options):
+    """How often two samples of one distribution are called different."""
+    from rainbow.study.scores.statistics import SIGNIFICANCE, permutation_p
+
+    generator, shares = np.random.default_rng(0), {}
+    for games, seeds in SHAPES:
+        samples = generator.lognormal(size=(options.trials, 2, games, seeds))
+        alarms = [permutation_p(*sample) <= SIGNIFICANCE for sample in samples]
+        shares[f"{games} game(s), {seeds} seeds"] = sum(alarms) / options.trials
+    return {"trials": options.trials, "false_alarm_share": shares}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    commands = parser.add_subparsers(required=True)
+    timing = commands.add_parser("cost", help=cost.__doc__)
+    timing.add_argument("--games", type=int, default=57)
+    timing.add_argument("--report", type=Path, help="keep the report here")
+    alarms = commands.add_parser("false-alarms", help=false_alarms.__doc__)
+    alarms.add_argument("--trials", type=int, default=2000)
+    for command, work in ((timing, cost), (alarms, false_alarms)):
+        command.add_argument("--out", type=Path)
+        command.set_defaults(work=work)
+    options = parser.parse_args()
+    figures = options.work(options)
     from measuring import report  # only now: it loads torch, which a child would count as its own peak
 
     report(figures, options.out)

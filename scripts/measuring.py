@@ -1,5 +1,6 @@
 """What the benchmark scripts share."""
 
+import argparse
 import json
 import platform
 import re
@@ -20,6 +21,25 @@ from rainbow.runs.folder import RunFolder
 from rainbow.settings.config import EnvSettings
 from rainbow.training.build import build_trainer
 from rainbow.training.planning.plan import make_plan
+
+
+class Commands:
+    """A script's subcommands. Each is a function of the parsed options, and its docstring is its help."""
+
+    def __init__(self, description):
+        self._parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+        self._commands = self._parser.add_subparsers(required=True)
+
+    def add(self, name, work, needs_out=False):
+        """Returns the subcommand's parser, which has --out."""
+        parser = self._commands.add_parser(name, help=work.__doc__.splitlines()[0], description=work.__doc__)
+        parser.add_argument("--out", type=Path, required=needs_out)
+        parser.set_defaults(work=work)
+        return parser
+
+    def run(self):
+        options = self._parser.parse_args()
+        options.work(options)
 
 
 def hardware():
@@ -109,3 +129,8 @@ def round_by_stage(trainer, seconds):
     elapsed = time.perf_counter() - started
     spent["the rest"] = elapsed - spent.total()
     return {stage: round(1e6 * each / elapsed / rate) for stage, each in spent.items()}
+
+
+def draw_baselines(axes, baselines):
+    axes.axhline(baselines["random"], color="grey", linestyle=":", label="random play")
+    axes.axhline(baselines["held"], color="grey", linestyle="--", label="best held action")

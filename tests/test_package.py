@@ -60,6 +60,13 @@ def test_every_package_is_a_layer():
     assert {path.parent.name for path in (ROOT / "rainbow").glob("*/__init__.py")} == set(LAYERS)
 
 
+def test_every_folder_of_code_is_a_package_that_is_installed():
+    listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
+    folders = {path.parent for path in (ROOT / "rainbow").rglob("*.py")}
+    assert {folder for folder in folders if not (folder / "__init__.py").exists()} == set()
+    assert {".".join(folder.relative_to(ROOT).parts) for folder in folders} - set(listed) == set()
+
+
 @pytest.mark.parametrize("layer", LAYERS[1:])
 def test_imports_point_down(layer):
     names = list(imports(layer))
@@ -76,11 +83,11 @@ def test_a_leading_underscore_means_this_module_only():
     defined, used = set(), set()
     for path, node in nodes():
         if isinstance(node, ast.FunctionDef):
-            defined.add((path.name, node.name))
+            defined.add((path, node.name))
         elif isinstance(node, ast.AnnAssign) and isinstance(node.target, ast.Name):  # a dataclass's field
-            defined.add((path.name, node.target.id))
+            defined.add((path, node.target.id))
         elif isinstance(node, ast.Attribute) and is_private(node.attr):
-            (defined if isinstance(node.ctx, ast.Store) else used).add((path.name, node.attr))
+            (defined if isinstance(node.ctx, ast.Store) else used).add((path, node.attr))
     of_libraries = {"_asdict", "_replace", "_option_string_actions", "_exit", "_foreach_lerp_"}
     assert {(file, name) for file, name in used - defined if name not in of_libraries} == set()
     assert [name for name in imports("") if is_private(name[-1])] == []
@@ -88,8 +95,9 @@ def test_a_leading_underscore_means_this_module_only():
 
 @pytest.mark.slow
 def test_studies_and_run_folders_load_no_torch():
-    paths = [path for layer in ("study", "runs") for path in (ROOT / "rainbow" / layer).glob("[a-z]*.py")]
-    assert "torch" not in loaded_by("import " + ", ".join(f"rainbow.{path.parent.name}.{path.stem}" for path in paths))
+    paths = [path for layer in ("study", "runs") for path in (ROOT / "rainbow" / layer).rglob("[a-z]*.py")]
+    modules = [".".join(path.relative_to(ROOT).with_suffix("").parts) for path in paths]
+    assert "torch" not in loaded_by("import " + ", ".join(modules))
 
 
 def test_help_loads_nothing_heavy():

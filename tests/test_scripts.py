@@ -14,6 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import cloudpickle
+import gymnasium
 import pytest
 import torch
 from PIL import Image
@@ -94,56 +95,80 @@ def test_every_script_has_a_test():
     assert {name for name in names if not any(test.startswith(f"test_{name}") for test in globals())} == set()
 
 
-def test_atari_100k_tables_are_those_of_the_results_page(script, run, capsys):
-    run(script("atari_100k_tables"), ROOT / "results" / "fast-100k", out=None)
-    aggregates, games = capsys.readouterr().out.split("\n\n")
-    page = (ROOT / "results" / "README.md").read_text(encoding="utf-8")
-    assert aggregates in page and games in page
+def test_results_page_rewrites_a_stale_table_and_nothing_else(script, run, tmp_path):
+    def scores():
+        yield ["Game", "Score"]
+        yield ["pong", module.cell(-1234.56)]
+
+    page = tmp_path / "page.md"
+    module = script("results_page", PAGE=page, TABLES=[scores])
+    page.write_text("Before\n<!-- table: scores -->\n| stale |\n<!-- end -->\nAfter\n")
+    run(module, out=None)
+    table = "| Game | Score |\n| --- | --- |\n| pong | \N{MINUS SIGN}1,234.6 |\n"
+    assert page.read_text(encoding="utf-8") == f"Before\n<!-- table: scores -->\n{table}<!-- end -->\nAfter\n"
+    page.write_text("A page without the table")
+    with pytest.raises(SystemExit, match="table: scores"):
+        run(module, out=None)
 
 
-def test_baselines(script, run, tmp_path):
-    (tmp_path / "out.json").write_text('{"earlier": {}}')
-    figures = run(script("baselines"), "pong", "--episodes", 1)
-    assert figures["earlier"] == {} and figures["pong"]["held"] == -21 and -21 <= figures["pong"]["random"] < -15
-
-
-def test_benchmark_compare(script, run, tmp_path, monkeypatch):
+def test_benchmark_compare_cost(script, run, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", child_environment()["PYTHONPATH"])
     module = script("benchmark_compare", ABLATIONS=["full", "no-priority"], EVALUATIONS=2, LONG_LOG=100)
-    figures = run(module, "--games", 1, "--report", tmp_path / "report")
-    assert figures["runs"] == 6 and are_positive(figures["report_100_lines"])
-    assert "no-priority" in (tmp_path / "report" / "report.html").read_text(encoding="utf-8")
+    figures = run(module, "cost", "--games", 1, "--report", tmp_path / "report")
+    compared = (tmp_path / "report" / "runs.csv").read_text(encoding="utf-8").splitlines()[1:]
+    assert figures["runs"] == len(compared) == 6 and are_positive(figures["report_100_lines"])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it sets the cores that a process may use")
-def test_benchmark_cores(script, run):
-    smaller = flags(SMALL | {"steps": 32, "learning_starts": 24, "log_every": 8, "update_period_steps": 4})
-    commands = in_this_process(lambda words: main([*words[1:], *smaller, "--workers", "0", "--replay-storage", "raw"]))
-    module = script("benchmark_cores", subprocess=commands, FAST_GAMES=["pong"], TURNS=1, EPISODES=1)
-    figures = run(module)
-    assert len(figures["steps_per_second"]) == 6 and are_positive(figures["steps_per_second"])
-    assert 0 < figures["evaluation_seconds"]["emulating"] <= figures["evaluation_seconds"]["in all"]
-    assert are_positive(run(module, "--fast")["steps_per_second"]["pong"])
+def test_benchmark_compare_false_alarms(script, run):
+    shares = run(script("benchmark_compare", SHAPES=[(1, 5)]), "false-alarms", "--trials", 100)["false_alarm_share"]
+    assert 0 < shares["1 game(s), 5 seeds"] <= 0.1
 
 
-def test_benchmark_host(script, run):
-    module = script("benchmark_host", ROUNDS=3)
-    cloudpickle.register_pickle_by_value(module)  # as a running script is sent, so that its workers load no torch
-    figures = run(module, "--capacity", 320, "--turns", 2)["microseconds_a_round"]
-    assert list(figures) == ["frames on the device", "frames in RAM"] and are_positive(figures)
+IN_THREADS = {"a_process_for_each_run": ThreadPoolExecutor}
 
 
-def test_benchmark_learning(script, run, tmp_path):
-    in_threads = {"ProcessPoolExecutor": lambda jobs, *_, **__: ThreadPoolExecutor(jobs)}
-    module = script("benchmark_learning", BARE_STEPS=20, resolve=lambda given: resolve(given | SMALL), **in_threads)
-    pong = run(module, "--games", "pong", "--minutes", 0.001, "--baseline-episodes", 1)["games"]["pong"]
-    assert pong["rainbow, fast"]["steps"] > 0 and pong["rainbow, paper"]["steps"] > 0
+def test_benchmark_learning_on_atari(script, run, tmp_path):
+    module = script("benchmark_learning", BARE_STEPS=20, resolve=lambda given: resolve(given | SMALL), **IN_THREADS)
+    pong = run(module, "atari", "--games", "pong", "--minutes", 1e-9, "--baseline-episodes", 1)["games"]["pong"]
+    assert pong["rainbow, fast"]["steps"] == pong["rainbow, paper"]["steps"] == 1  # the time is up after one round
     assert ("Stable-Baselines3 PPO" in pong) == bool(find_spec("stable_baselines3"))
     assert pong["baselines"]["held"] == -21 and Image.open(tmp_path / "out.png").width > 100
 
 
-def test_benchmark_memory(script, run):
-    module = script("benchmark_memory")
+def test_benchmark_learning_on_small_tasks(script, run, tmp_path):
+    module = script("benchmark_learning", EPISODES=2, TIMED_STEPS=40, **IN_THREADS)
+    cartpole = run(module, "small-tasks", "--envs", "CartPole-v1", "--share", 0.012)["envs"]["CartPole-v1"]
+    assert cartpole["runs"]["rainbow, auto"]["steps"] == 1800
+    assert list(cartpole["steps_per_second"]) == ["fast-cpu", "plain"] and are_positive(cartpole["steps_per_second"])
+    assert ("Stable-Baselines3 PPO" in cartpole["runs"]) == bool(find_spec("stable_baselines3"))
+    assert 8 <= cartpole["baselines"]["held"] <= 11 and Image.open(tmp_path / "out.png").width > 100
+
+
+def test_benchmark_learning_scores_each_episode_up_to_its_own_end(script):
+    def length(seed):
+        env = gymnasium.make("CartPole-v1")
+        env.reset(seed=seed)
+        return next(step for step in range(1, 500) if env.step(0)[2])
+
+    clock = script("benchmark_learning", EPISODES=5).TaskClock("CartPole-v1", 1)
+    clock.score(lambda observations: [0] * len(observations))
+    lengths = [length(seed) for seed in range(1000, 1005)]
+    assert len(set(lengths)) > 1 and clock.curve[-1][1] == sum(lengths) / 5
+
+
+def test_benchmark_pool(script, run):
+    figures = run(script("benchmark_pool", ROUNDS=3, WARM_UP_ROUNDS=1), "--games", 4, "--groups", 2)
+    assert are_positive({name: each for name, each in figures.items() if name != "hardware"})
+
+
+def test_benchmark_replay_sampling(script, run):
+    figures = run(script("benchmark_replay", SMALL=200, LARGE=400, PLAYED_STEPS=50, REPEATS=2), "sampling")
+    assert len(figures["microseconds"]) == 4 + bool(find_spec("cpprb")) and are_positive(figures["microseconds"])
+    assert 84 * 84 <= figures["raw_bytes_per_transition"] < 1.1 * 84 * 84
+
+
+def test_benchmark_replay_memory(script, run):
+    module = script("benchmark_replay")
     smaller = flags(SMALL | {"log_every": 800, "max_episode_frames": 100})
     commands = in_this_process(lambda words: module.hurried_train(int(words[1]), [*words[2:], *smaller]))
     sizes = {
@@ -153,61 +178,78 @@ def test_benchmark_memory(script, run):
         "SIZED_STEPS": 200,
         "RECORDED_STEPS": 50,
     }
-    script("benchmark_memory", subprocess=commands, GAMES=["pong"], NUM_ENVS=1, **sizes)
+    script("benchmark_replay", subprocess=commands, GAMES=["pong"], NUM_ENVS=1, **sizes)
     assert 0 < run(module, "sizes")["compressed_gb_per_million"]["pong"] < 84 * 84 / 1000
     resumed = run(module, "saving", "--storage", "raw")["raw"]["resumed_for_one_per_cent_more"]
-    assert 0 < resumed["share_of_frame_files_written"] <= 1 and resumed["steady_gb"] > 0
+    assert 0 < resumed["share_of_frame_files_written"] < 0.5 and resumed["steady_gb"] > 0
     growth = run(module, "growth", "--storage", "compressed")["compressed"]
     assert growth["resident_gb_when_full"] > 0 and growth["disk_gb"] > 0
 
 
-def test_benchmark_pool(script, run):
-    figures = run(script("benchmark_pool", ROUNDS=3, WARM_UP_ROUNDS=1), "--games", 4, "--groups", 2)
-    assert are_positive({name: each for name, each in figures.items() if name != "hardware"})
-
-
-def test_benchmark_replay(script, run):
-    figures = run(script("benchmark_replay", SMALL=200, LARGE=400, RECORDED_STEPS=50, REPEATS=2))
-    assert len(figures["microseconds"]) == 4 + bool(find_spec("cpprb")) and are_positive(figures["microseconds"])
-    assert figures["raw_bytes_per_transition"] >= 84 * 84
-
-
-def test_benchmark_small_tasks(script, run, tmp_path):
-    in_threads = {"ProcessPoolExecutor": lambda jobs, *_, **__: ThreadPoolExecutor(jobs)}
-    module = script("benchmark_small_tasks", EPISODES=2, TIMED_STEPS=40, **in_threads)
-    cartpole = run(module, "--envs", "CartPole-v1", "--share", 0.012)["envs"]["CartPole-v1"]
-    ours = cartpole["runs"]["rainbow, auto"]
-    assert ours["steps"] > 0 and ours["score_by_second"][-1][1] >= 8 and are_positive(cartpole["steps_per_second"])
-    assert ("Stable-Baselines3 PPO" in cartpole["runs"]) == bool(find_spec("stable_baselines3"))
-    assert 8 <= cartpole["baselines"]["held"] <= 11 and Image.open(tmp_path / "out.png").width > 100
-
-
-def test_benchmark_training(script, run):
+def test_benchmark_training_steps(script, run):
     module = script("benchmark_training", WARM_UP_STEPS=40, SQUARE_SIDE=100)
-    arguments = "--presets data-efficient --threads 1 --turns 2 --steps 4 --contenders rainbow pfrl tianshou"
+    arguments = "steps --presets data-efficient --threads 1 --turns 2 --steps 4 --contenders rainbow pfrl tianshou"
     figures = run(module, *arguments.split())["data-efficient"]
     assert list(figures["ms_per_step_1_thread"]) == ["rainbow", *filter(find_spec, module.PEERS)]
     assert are_positive(figures["ms_per_step_1_thread"]) and figures["dense_ms"] > 0
     assert figures["stages_ms"].keys() == {*module.LEARNER_STAGES.values(), "replay", "emulator", "the rest"}
 
 
-def test_cliffwalk(script, run, tmp_path):
-    run(script("cliffwalk"), "--most-states", 3, "--seeds", 2, out=tmp_path)
+@pytest.mark.skipif(sys.platform != "linux", reason="it sets the cores that a process may use")
+def test_benchmark_training_cores(script, run):
+    smaller = flags(SMALL | {"steps": 32, "learning_starts": 24, "log_every": 8, "update_period_steps": 4})
+    commands = in_this_process(lambda words: main([*words[1:], *smaller, "--workers", "0", "--replay-storage", "raw"]))
+    module = script("benchmark_training", subprocess=commands, FAST_GAMES=["pong"], TURNS=1, EPISODES=1)
+    figures = run(module, "cores")
+    assert len(figures["steps_per_second"]) == 6 and are_positive(figures["steps_per_second"])
+    assert 0 < figures["evaluation_seconds"]["emulating"] < figures["evaluation_seconds"]["in all"]
+    assert are_positive(run(module, "cores", "--fast")["steps_per_second"]["pong"])
+
+
+def test_benchmark_training_precision(script, run, monkeypatch):
+    module, precisions = script("benchmark_training"), []
+    backend = module.PlainBackend
+    monkeypatch.setattr(
+        module, "PlainBackend", lambda each: precisions.append(each.settings.precision) or backend(each)
+    )
+    seconds = run(module, "precision", "--presets", "smoke", "--device", "cpu", "--turns", 1, "--batch-size", 2)[
+        "smoke"
+    ]
+    assert precisions == 2 * list(seconds) == 2 * ["float32", "bf16"]
+
+
+def test_benchmark_training_host(script, run):
+    module = script("benchmark_training", ROUNDS=3)
+    cloudpickle.register_pickle_by_value(module)  # as a running script is sent, so that its workers load no torch
+    try:
+        figures = run(module, "host", "--capacity", 320, "--turns", 2)["microseconds_a_round"]
+    finally:
+        cloudpickle.unregister_pickle_by_value(module)
+    assert list(figures) == ["frames on the device", "frames in RAM"] and are_positive(figures)
+
+
+def test_evidence_baselines(script, run, tmp_path):
+    (tmp_path / "out.json").write_text('{"earlier": {}}')
+    figures = run(script("evidence"), "baselines", "pong", "--episodes", 1)
+    assert figures["earlier"] == {} and figures["pong"]["held"] == -21 and -21 <= figures["pong"]["random"] < -15
+
+
+def test_evidence_cliffwalk(script, run, tmp_path):
+    run(script("evidence"), "cliffwalk", "--most-states", 3, "--seeds", 2, out=tmp_path)
     rows = [json.loads(line) for line in (tmp_path / "updates.jsonl").read_text().splitlines()]
     assert [(row["transitions"], len(row["prioritized"])) for row in rows] == [(6, 2), (14, 2)]
     assert Image.open(tmp_path / "cliffwalk.png").width > 100
 
 
-def test_early_curves_gives_the_published_figures(script, run, tmp_path):
+def test_evidence_early_curves_are_the_published_ones(script, run, tmp_path):
     published = ROOT / "results" / "paper-early"
-    folder = shutil.copytree(published, tmp_path / "runs", ignore=shutil.ignore_patterns("curves.*"))
-    run(script("early_curves"), folder, "--baselines", ROOT / "results" / "baselines.json", out=None)
-    assert (folder / "curves.json").read_text() == (published / "curves.json").read_text()
+    run(script("evidence"), "early-curves", published, "--baselines", published.parent / "baselines.json", out=tmp_path)
+    assert (tmp_path / "curves.json").read_text() == (published / "curves.json").read_text()
 
 
-def test_false_alarms(script, run):
-    shares = run(script("false_alarms", SHAPES=[(1, 5)]), "--trials", 100)["false_alarm_share"]
-    assert 0 < shares["1 game(s), 5 seeds"] <= 0.1
+def test_evidence_value_fit(script, run):
+    figures = run(script("evidence"), "value-fit", TRAINED, "--game", "space_invaders", "--episodes", 1)
+    assert figures["mean_value"] > 0 and figures["mean_return"] > 0 and figures["correlation"] > 0
 
 
 def test_gpu_check(script, run, tmp_path):
@@ -252,26 +294,14 @@ def test_gpu_parts_on_a_cpu(script, monkeypatch, tmp_path, part, only_on_a_gpu):
 
 
 def test_peers_have_a_network_of_our_shape(script):
+    def shapes(network):
+        return sorted(each.shape for name, each in network.named_parameters() if name.endswith("weight"))
+
     ours = rainbow.load_policy(TRAINED)
-    settings = ours.header.network
-    theirs = script("peers").PeerNetwork(
-        Config(torso=settings.torso, hidden_units=settings.hidden_units), 6, torch.nn.Linear
-    )
-    assert sum(each.numel() for each in theirs.torso.parameters()) == sum(
-        each.numel() for each in ours.network.torso.parameters()
-    )
-    assert torch.allclose(theirs(torch.zeros(2, 4, 84, 84)).sum(2), torch.ones(2, 6))
-
-
-def test_value_fit(script, run):
-    figures = run(script("value_fit"), TRAINED, "--game", "space_invaders", "--episodes", 1)
-    assert figures["mean_value"] > 0 and figures["mean_return"] > 0 and figures["correlation"] > 0
-
-
-def test_benchmark_precision(script, run):
-    options = "--presets", "smoke", "--device", "cpu", "--turns", 1, "--batch-size", 2
-    seconds = run(script("benchmark_precision"), *options)["smoke"]
-    assert list(seconds) == ["float32", "bf16"] and min(seconds.values()) > 0
+    config = Config(torso=ours.header.network.torso, hidden_units=ours.header.network.hidden_units)
+    theirs = script("peers").PeerNetwork(config, 6, torch.nn.Linear)
+    assert len(shapes(theirs)) > 4 and shapes(theirs) == shapes(ours.network)
+    assert theirs(torch.zeros(2, 4, 84, 84)).shape == (2, 6, config.atoms)
 
 
 def test_ship_agent(script, tmp_path, monkeypatch):
