@@ -27,6 +27,7 @@ class Input:
     key: str | None = None  # in a Dict
     origins: tuple[tuple[int, float], ...] = ()  # of a vector's columns that float32 is too coarse for: taken off first
     pixel_range: tuple[float, ...] = ()  # of an image that comes as floats: black and white
+    filters: int = 16  # of a grid's first layer
 
     def from_origins(self, values: np.ndarray) -> np.ndarray:
         """[..., size], as the environment gives them → as they are stored"""

@@ -93,11 +93,10 @@ def test_no_message_quotes_a_text(tmp_path, refusal, monkeypatch):
     assert holders(tmp_path / "failed", KEY) == {"config.toml"}
 
 
-@pytest.mark.parametrize("earlier", [KEY, f"sha256_{DIGEST}"])
-def test_a_grid_numbers_its_texts_unless_it_has_begun_under_other_names(tmp_path, earlier):
+def test_a_grid_numbers_its_texts_unless_it_has_begun_under_their_digests(tmp_path):
     grid = Grid(envs=[ENV], settings=[{"preset": "paper"}], axes={"env_kwargs": [f'{{"key": "{KEY}"}}']})
     assert grid.jobs(tmp_path)[0].path.name == "paper-env-kwargs_key_text_1_-seed1"
-    older = Path("tests.envs.tasks_StampedWalk-v0", f"paper-env-kwargs_key_{earlier}_-seed1")
+    older = Path("tests.envs.tasks_StampedWalk-v0", f"paper-env-kwargs_key_sha256_{DIGEST}_-seed1")
     (tmp_path / older).mkdir(parents=True)
     assert grid.jobs(tmp_path)[0].path == older
 

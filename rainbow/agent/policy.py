@@ -110,15 +110,23 @@ class Policy:
         return each.from_origins(array)
 
 
-def probe(network: Network) -> list[float] | None:
-    """Q-values that show whether a user's torso or head still computes what it did. None for a built-in network."""
+def probe(network: Network, parts: Parts) -> list[float] | None:
+    """Q-values that will show whether a user's torso or head has changed. None if there is neither, or they vary."""
     if not network.settings.own_parts:
         return None
-    cpu = torch.device("cpu")
-    on_cpu = copy.deepcopy(network).to(cpu)  # a pass may change what a part holds
-    stacks = dummy_stacks(on_cpu, (2,), np.random.default_rng(0))
-    with torch.no_grad(), seeded(0, cpu):
-        return on_cpu.q_values(on_cpu(torch.from_numpy(stacks)))[:, :_MOST_PROBED_ACTIONS].flatten().tolist()
+    weights, found = to_arrays(network.state_dict()), []
+    for _ in range(2):  # each built anew, as a reader's is
+        fresh = Network(network.settings, network.layout, network.action_count, parts=parts)
+        copy_arrays(weights, fresh.state_dict(), "your code built another network than before")
+        found.append(_probed(fresh))
+    return found[0].tolist() if _agree(*found) else None
+
+
+@torch.no_grad()
+def _probed(network: Network) -> np.ndarray:
+    stacks = dummy_stacks(network, (2,), np.random.default_rng(0))
+    with seeded(0, network.device):
+        return network.q_values(network(torch.from_numpy(stacks)))[:, :_MOST_PROBED_ACTIONS].flatten().numpy()
 
 
 def read_policy(path: Path, device: torch.device, parts: Parts | None = None) -> Policy:
@@ -140,7 +148,7 @@ def read_policy(path: Path, device: torch.device, parts: Parts | None = None) ->
         check_shapes(weights, build().state_dict(), mismatch)
     network = build()
     copy_arrays(weights, network.state_dict(), mismatch)
-    if header.probe and not _agree(np.array(header.probe), np.array(probe(network))):
+    if header.probe and not _agree(np.array(header.probe), _probed(copy.deepcopy(network))):
         raise BadInput(
             f"{path} gives other Q-values than when it was saved, so the code of its "
             f"{' or '.join(settings.own_parts)} has changed since; give the code that it was trained with"

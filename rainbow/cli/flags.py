@@ -1,15 +1,17 @@
 """A flag for every setting, made from the fields of `Config`."""
 
 import argparse
+import tomllib
 from collections.abc import Collection
 from dataclasses import Field
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from rainbow.settings.config import FIELDS
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, read_layer
-from rainbow.settings.presets import presets
+from rainbow.settings.presets import presets_folder
 from rainbow.settings.values import ALIASES
 
 
@@ -40,7 +42,7 @@ def add_setting_flags(parser: argparse.ArgumentParser, usual: Collection[str], l
 def add_flag(section: "argparse._ActionsContainer", field: Field) -> argparse.Action:
     name, about = flag_name(field.name), field.metadata
     explanation = about["help"].replace("%", "%%")  # argparse takes help for a format string
-    default = presets()["paper"].get(field.name, field.default)
+    default = _paper().get(field.name, field.default)
     options: dict[str, Any] = {"dest": field.name, "action": _Setting}
     if field.type is bool:
         aliases = [alias for alias, target in ALIASES.items() if target == field.name]
@@ -53,6 +55,12 @@ def add_flag(section: "argparse._ActionsContainer", field: Field) -> argparse.Ac
     metavar = about["unit"] or "|".join(about["choices"])
     options |= {"nargs": "+"} if field.name in ("wrappers", "log_info") else {}
     return section.add_argument(f"--{name}", metavar=metavar, help=explanation + shown, **options)
+
+
+@cache
+def _paper() -> Layer:
+    """Without the reader of users' files, which is slow to import."""
+    return tomllib.loads((presets_folder() / "paper.toml").read_text(encoding="utf-8"))
 
 
 def given_layers(options: argparse.Namespace) -> list[Layer]:

@@ -8,7 +8,6 @@ from typing import Any, TextIO
 from rainbow.cli.flags import add_setting_flags, given_layers
 from rainbow.cli.layered_help import add_layered_help
 from rainbow.settings.keywords import without_texts
-from rainbow.settings.resolve import merge
 
 _EXAMPLES = {
     "--game pong --preset fast": "learn Pong on a CPU",
@@ -41,6 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from rainbow.runs.request import resolve
     from rainbow.runs.signals import JOB_FILE
+    from rainbow.settings.resolve import merge
     from rainbow.training.launch import OwnCode, launch
 
     layers = given_layers(options)

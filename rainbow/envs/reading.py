@@ -17,6 +17,7 @@ _MOST_VECTOR_SIZE = 10_000_000
 _LEAST_FLOAT_IMAGE_SIDE = 64  # unless its values are 255ths
 _PIXEL_RANGES = ((0, 1), (0, 255), (-1, 1))
 _SMALLEST_UNSCALED, _LARGEST_UNSCALED = 0.01, 32  # of a grid's greatest value
+_MANY_CHANNELS, _MANY_FILTERS = 10, 128  # with the usual 16, an agent does no better than random play on 2048
 _LARGEST_CODE, _NO_BOUND = 255, 2**31 - 1
 
 Seen = dict[str | None, np.ndarray]  # by key: float64 [observations, size], for all but images
@@ -101,17 +102,18 @@ def _read(
 
     channels_last = len(frame) == 3 and has_channels_last(frame)
     sides = frame[:2] if channels_last else frame[-2:]
+    channels = int(np.prod(frame) // np.prod(sides))
     kind = _guess(space, frame, sides, seen) if settings.observation == "auto" else settings.observation
     if kind == "vector":
         return _vector(space, key, seen)
     if kind == "grid":
-        dtype = np.dtype(space.dtype)
-        return Input("grid", shape, "float32" if dtype.kind == "f" else dtype.name, channels_last, key)
+        dtype = np.dtype(np.float32 if np.dtype(space.dtype).kind == "f" else space.dtype)
+        filters = _MANY_FILTERS if channels > _MANY_CHANNELS else Input.filters
+        return Input("grid", shape, dtype.name, channels_last, key, filters=filters)
 
     pixel_range = _pixel_range(space)
     if space.dtype != np.uint8 and not pixel_range:
         raise BadInput(f"an image is uint8, or floats from 0 to 1, and there is {brief(space)}; use --observation grid")
-    channels = int(np.prod(frame) // np.prod(sides))
     sides = (settings.image_size,) * 2 if settings.image_size else sides
     if channels == 1 or (channels == 3 and not settings.colour):
         return Input("image", (*stack, *sides), "uint8", False, key, pixel_range=pixel_range)

@@ -11,13 +11,14 @@ from rainbow.replay.windows import ENDS_RETURN, GOES_ON
 
 _MOST_STEPS, _MOST_BYTES = 200_000, 50_000_000
 _NEARLY_ALWAYS = 0.99
+_ENOUGH_REPEATS = 20
 _MARGIN = 0.05  # of the value range, for the error of a Q-value
 _REPEATS, _SURPRISES, _BEST_REWARD, _ENDINGS = range(4)
 _ALL_LOOPS, _STANDSTILLS = range(2)
 
 
 def find_loops(memory: ReplayMemory, network: Network, discount: float, reward_offset: float) -> Loops | None:
-    """None if no move was ever repeated from one frame, or if even a move that changed nothing may yet do so."""
+    """None if hardly a move was repeated from one frame, or if even a move that changed nothing may yet do so."""
     layout = network.layout
     frame_bytes = int(np.prod(layout.frame_shape)) * layout.frame_dtype.itemsize
     ids, steps = memory.newest(min(_MOST_STEPS, _MOST_BYTES // frame_bytes))
@@ -26,19 +27,21 @@ def find_loops(memory: ReplayMemory, network: Network, discount: float, reward_o
 
     ignored = _bytes_of(layout, [np.full(each.shape, each.key == PREVIOUS) for each in layout.inputs])
     found = _repeats(_keys(rows, ignored), steps)
-    if not found[_ALL_LOOPS, _REPEATS] and (restless := _restless_bytes(layout, frames, steps)).any():
+    if found[_ALL_LOOPS, _REPEATS] < _ENOUGH_REPEATS and (restless := _restless_bytes(layout, frames, steps)).any():
         keys = _keys(rows, ignored := ignored | restless)
         found = _repeats(keys, steps) if keys.min() < keys.max() else found
-    certain = np.flatnonzero((found[:, _REPEATS] > 0) & (found[:, _SURPRISES] == 0))
+    certain = np.flatnonzero((found[:, _REPEATS] >= _ENOUGH_REPEATS) & (found[:, _SURPRISES] == 0))
     if not len(certain):
         return None
 
-    value = (found[certain[0], _BEST_REWARD] - reward_offset) / max(1 - discount, 1 / _MOST_STEPS)
-    if found[certain[0], _ENDINGS]:  # so a loop's costs do not go on for ever
-        value = max(value, 0)
+    _, _, best_reward, endings = found[certain[0]]
+    value = (best_reward - reward_offset) / max(1 - discount, 1 / _MOST_STEPS)
+    value = max(value, 0) if endings else value  # a loop's costs do not go on for ever
     first, last = network.head_range
-    value_range = (last - first) * (network.value_scale.scale.item() if network.value_scale else 1)
-    return Loops(float(value - _MARGIN * value_range), bool(certain[0] == _STANDSTILLS), ignored.nonzero()[0].tolist())
+    value -= _MARGIN * (last - first) * (network.value_scale.scale.item() if network.value_scale else 1)
+    if best_reward == steps["reward"].min() == 0 and not endings:  # nothing pays less, whatever the Q-values say
+        value = np.finfo(np.float32).min
+    return Loops(float(value), bool(certain[0] == _STANDSTILLS), ignored.nonzero()[0].tolist())
 
 
 def _restless_bytes(layout: Layout, frames: np.ndarray, steps: np.ndarray) -> np.ndarray:

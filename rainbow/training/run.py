@@ -202,7 +202,7 @@ class Run:
             backlog.shorten_to(self._plan.evaluation.most_snapshots - 1, self._housekeep)
             backlog.snapshots.append(snapshot)
         else:  # the last one too, as it can have training's cores for its emulators
-            if self._plan.source.spaces.one_copy:
+            if self.step == self._config.steps:  # an environment may allow only one copy
                 self._trainer.close_envs()
             evaluation = backlog.play_in_line(snapshot, self._housekeep)
             backlog.shorten_to(0, self._housekeep)
@@ -303,7 +303,7 @@ class Run:
         network, memory, loops = learner.copy_network(), self._trainer.memory, self._loops
         if self._config.env and len(memory):
             loops = find_loops(memory, network, self._config.discount, self._trainer.engine.feed.units.reward_offset)
-        return Policy(network, replace(self._header(self.step), loops=loops, probe=probe(network)))
+        return Policy(network, replace(self._header(self.step), loops=loops, probe=probe(network, self._plan.parts)))
 
     def _header(self, step: int) -> PolicyHeader:
         config, spaces, network = self._config, self._plan.source.spaces, self._trainer.learner.online

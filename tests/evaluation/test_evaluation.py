@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 import shutil
@@ -105,7 +106,8 @@ def test_a_factory_is_given_again(countdown, tmp_path):
 
 
 def test_a_step_picks_among_the_policies_that_were_kept(tmp_path, monkeypatch, evaluate, refusal):
-    monkeypatch.setattr("rainbow.evaluation.protocol.fmean", lambda scores: 1.0)  # so the first stays the best
+    falling = itertools.count(0, -1)
+    monkeypatch.setattr("rainbow.evaluation.protocol.fmean", lambda scores: next(falling))  # the first stays the best
     rainbow.train(**VECTORS, run_dir=tmp_path, quiet=True)
     assert [evaluate(tmp_path, "--step", step)["step"] for step in (100, 200)] == [100, 200]
     assert "the steps that it has are: 100, 200" in refusal("evaluate", tmp_path, "--step", 150)

@@ -129,3 +129,31 @@ def test_a_run_of_version_2_with_units_memory_and_masks_goes_on_as_it_would_have
     said = command("train", "--env", "stored_auto:Dials-v0", "--run-dir", run)
     assert "Continuing from step 120" in said and "restart" not in said
     assert rainbow.load_policy(run).q_values(stacks) == pytest.approx(np.array(expected["final_q_values"]), abs=0.1)
+
+
+@pytest.mark.parametrize("version", ["version-2", "version-3"])
+def test_a_run_keeps_its_reading_and_goes_on_with_a_new_password(tmp_path, monkeypatch, command, version):
+    """Version 2 read this table as a grid, and stored a digest of the password. Version 3 has origins and loops."""
+    stored = Path(__file__).with_name("readings")
+    monkeypatch.syspath_prepend(stored)
+    run = shutil.copytree(stored / version / "run", tmp_path / "run")
+    expected, code = json.loads((stored / version / "expected.json").read_text()), ["--env", "stored_readings:Vault-v0"]
+
+    def q_values():
+        return rainbow.load_policy(run / "policy.safetensors").q_values(expected["stacks"])
+
+    assert q_values() == pytest.approx(np.array(expected["q_values"]), abs=1e-3)
+    assert "sha256" not in command("evaluate", run, *code)
+    said = command(
+        "train",
+        "--run-dir",
+        run,
+        "--config",
+        run / "config.toml",
+        *code,
+        "--env-kwargs",
+        '{"password": "just-as-unreal"}',
+    )
+    assert "Continuing from step 120" in said and "restart" not in said
+    assert q_values() == pytest.approx(np.array(expected["final_q_values"]), abs=0.05)
+    assert "is the only variant" in command("compare", run, "--out", tmp_path / "report")

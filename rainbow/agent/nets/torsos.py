@@ -36,7 +36,6 @@ CONVOLUTIONS = {
     "small": (Filters(32, 4, 4), Filters(64, 3, 3), Filters(64, 3, 2)),
     "padded": (Filters(32, 8, 4, padding=2), Filters(64, 4, 2, padding=1, far_padding=1), Filters(64, 3, 1, padding=1)),
 }
-GRID_FILTERS = 16
 _MOST_GRID_CELLS = 200
 _PROBE_BATCH = 3
 
@@ -110,7 +109,7 @@ def _encoder(settings: NetworkSettings, reads: Input, generator: torch.Generator
         layer = Dense(math.prod(shape), settings.hidden_units, generator)
         torso = Torso(VectorLayers([_normalised(layer, settings)]), (settings.hidden_units,))
     elif reads.kind == "grid":
-        torso = _convolutions(shape, _grid_filters(shape[1:]), settings, generator)
+        torso = _convolutions(shape, _grid_filters(reads.filters, shape[1:]), settings, generator)
     else:
         torso = _image_torso(shape, settings, generator)
     # Channels last is quicker. A user's torso is left as it is, since its `view` calls may depend on the usual layout.
@@ -139,9 +138,9 @@ def _pooled(torso: Torso, side: int) -> Torso:
     return Torso(module, (channels, side, side))
 
 
-def _grid_filters(sides: tuple[int, ...]) -> list[Filters]:
+def _grid_filters(count: int, sides: tuple[int, ...]) -> list[Filters]:
     """One layer that sees each cell's neighbours, as in MinAtar's paper; then halvings, if the grid is large."""
-    plan = [Filters(GRID_FILTERS, 3, 1, padding=1)]
+    plan = [Filters(count, 3, 1, padding=1)]
     while math.prod(sides) > _MOST_GRID_CELLS:
         plan.append(Filters(32, 3, 2, padding=1))
         sides = tuple((side + 1) // 2 for side in sides)

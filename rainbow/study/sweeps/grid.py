@@ -115,9 +115,9 @@ class Grid:
 
 
 def _point_label(variant: str, point: Layer, keywords: list[str], out: Path) -> str:
-    """The texts of `env_kwargs` go by their place among the grid's `keywords`, unless an earlier release named them."""
+    """The texts of `env_kwargs` go by their place among the grid's `keywords`, unless the sweep began with digests."""
     given = point.get("env_kwargs")
-    spellings = [hidden(given, f"text {keywords.index(given) + 1}"), earlier_digests(given), given] if given else []
+    spellings = [hidden(given, f"text {keywords.index(given) + 1}"), earlier_digests(given)] if given else []
     points = [point | {"env_kwargs": each} for each in spellings] or [point]
     label, *earlier = (shortened(point_name(variant, each), LONGEST_NAME) for each in points)
     return next((each for each in earlier if any(out.glob(f"*/*-{safe_name(each)}-seed*"))), label)

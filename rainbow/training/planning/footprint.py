@@ -12,7 +12,6 @@ import numpy as np
 import psutil
 import torch
 
-from rainbow.agent.nets.torsos import GRID_FILTERS
 from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
@@ -123,7 +122,7 @@ def work_bytes(config: Config, spaces: Spaces, size: LearnerSize) -> int:
     atoms = size.outputs
     inputs = config.history * math.prod(spaces.frame_shape)
     inputs += sum(
-        GRID_FILTERS * math.prod(each.seen_shape(1)[1:]) for each in spaces.layout.inputs if each.kind == "grid"
+        each.filters * math.prod(each.seen_shape(1)[1:]) for each in spaces.layout.inputs if each.kind == "grid"
     )
     units = 3 * config.hidden_units + (spaces.action_count + 1) * atoms
     if config.head_kind == "iqn":
