@@ -1,4 +1,4 @@
-"""Play whole games with a saved policy, or with every run of a study, and report the scores."""
+"""Play whole episodes with a saved policy, or with every run of a study, and report the scores."""
 
 import argparse
 import json
@@ -16,15 +16,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "policy", type=Path, metavar="AGENT|RUN_DIR|POLICY_FILE|SWEEP", help="a run folder means its policy"
     )
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--episodes", metavar="N", help="games to play (default: 10; 1 with --video)")
-    length.add_argument("--frames", metavar="N", help="start games until this many frames are played")
+    length.add_argument("--episodes", metavar="N", help="episodes to play (default: 10; 1 with --video)")
+    length.add_argument("--frames", metavar="N", help="start episodes until this many frames are played")
     parser.add_argument("--step", metavar="N|all", help="play the policy from this step, or every snapshot")
     parser.add_argument("--save", metavar="NAME", help="store the results in each run, for compare --evaluation NAME")
     parser.add_argument(
         "--baselines", action=argparse.BooleanOptionalAction, default=True, help="measure random play and held actions"
     )
-    parser.add_argument("--seed", metavar="N", default="0", help="seed of the games (default: 0)")
-    parser.add_argument("--max-episode-frames", metavar="N", help="cut games off here (default: as trained)")
+    parser.add_argument("--seed", metavar="N", default="0", help="seed of the episodes (default: 0)")
+    parser.add_argument("--max-episode-frames", metavar="N", help="cut episodes off here (default: as trained)")
     parser.add_argument("--sticky-actions", metavar="P", help="chance of a repeated action (default: as trained)")
     parser.add_argument("--epsilon", metavar="P", help="chance of a random action")
     parser.add_argument("--noise", action=argparse.BooleanOptionalAction, help="keep the noise on")
@@ -35,8 +35,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--head", metavar="MODULE:FUNCTION", help="your own head, likewise")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
     parser.add_argument("--threads", metavar="N", help="cores to use (default: all; up to 4 for baselines)")
-    parser.add_argument("--video", type=Path, metavar="FILE", help="record the games as .webm, .mp4 or .gif")
-    parser.add_argument("--distributions", action="store_true", help="draw each action's values beside the game")
+    parser.add_argument("--video", type=Path, metavar="FILE", help="record the episodes as .webm, .mp4 or .gif")
+    parser.add_argument("--distributions", action="store_true", help="draw each action's values beside the screen")
     parser.add_argument("--json", action="store_true", help="print one JSON object and nothing else")
 
 
@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _describe_many(results: dict, root: Path, save: str | None) -> str:
     lines = [
-        f"{each['run']}, step {each['step']:,}: mean {score_text(each['mean'])} over {len(each['scores'])} game(s)"
+        f"{each['run']}, step {each['step']:,}: mean {score_text(each['mean'])} over {len(each['scores'])} episode(s)"
         + "".join(f"; {text}" for text in _against_baselines(each))
         for each in results["evaluations"]
     ]

@@ -10,10 +10,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "policy", nargs="?", type=Path, metavar="AGENT|RUN_DIR|POLICY_FILE", help="left out: list the shipped agents"
     )
-    parser.add_argument("--episodes", metavar="N", help="games to play (default: until you quit; 1 with --video)")
+    parser.add_argument("--episodes", metavar="N", help="episodes to play (default: until you quit; 1 with --video)")
     parser.add_argument("--video", type=Path, metavar="FILE", help="record as .mp4, .webm or .gif, with no window")
-    parser.add_argument("--seed", metavar="N", help="seed of the first game (default: 0)")
-    parser.add_argument("--max-episode-frames", metavar="N", help="cut games off here (default: as trained)")
+    parser.add_argument("--seed", metavar="N", help="seed of the first episode (default: 0)")
+    parser.add_argument("--max-episode-frames", metavar="N", help="cut episodes off here (default: as trained)")
     parser.add_argument("--env", metavar="ID", help="the Gymnasium environment; needed if its id names a module")
     parser.add_argument("--env-kwargs", metavar="JSON", help="the environment's arguments (default: as trained)")
     parser.add_argument("--wrappers", nargs="+", metavar="MODULE:NAME", help="its wrappers, if it was trained with any")

@@ -21,7 +21,7 @@ def describe(env: gymnasium.Env, bare: gymnasium.Env, env_kwargs: str = "", exac
     `bare` is what `--wrappers` are around. An attribute with a text of `env_kwargs` is left out.
     """
     chain = _chain(env)
-    facts: Fingerprint = {
+    fingerprint: Fingerprint = {
         "class": " around ".join(type(each).__name__ for each in chain),
         "actions": str(env.action_space),
         "observations": f"{type(env.observation_space).__name__} {env.observation_space.shape}",
@@ -34,16 +34,16 @@ def describe(env: gymnasium.Env, bare: gymnasium.Env, env_kwargs: str = "", exac
             name: repr(value) for name, value in attributes.items() if isinstance(value, str | list | tuple | dict)
         }
         secret = {name for name, text in texts.items() if without_texts(text, env_kwargs) != text}
-        facts |= fingerprint_of(
+        fingerprint |= fingerprint_of(
             type(layer).__name__, {name: attributes[name] for name in attributes if name not in secret}, exact
         )
-    return facts
+    return fingerprint
 
 
-def beneath_wrappers(facts: Fingerprint) -> Fingerprint:
-    """The facts that other `--wrappers` would leave as they are."""
-    classes = str(facts.get(_BENEATH, facts.get("class"))).split(" around ")
-    return {name: fact for name, fact in facts.items() if name == _BENEATH or name.partition(".")[0] in classes}
+def beneath_wrappers(fingerprint: Fingerprint) -> Fingerprint:
+    """The entries that other `--wrappers` would leave as they are."""
+    classes = str(fingerprint.get(_BENEATH, fingerprint.get("class"))).split(" around ")
+    return {name: entry for name, entry in fingerprint.items() if name == _BENEATH or name.partition(".")[0] in classes}
 
 
 def _chain(env: gymnasium.Env) -> list[gymnasium.Env]:

@@ -73,7 +73,7 @@ class _Copies:
         self.one_at_a_time = False
 
     def add(self) -> tuple[Made, Fingerprint, Fingerprint, Any]:
-        """The copy, its facts both rounded and exact, and what its first reset gave."""
+        """The copy, its fingerprint both rounded and exact, and what its first reset gave."""
         if self.open and not self.one_at_a_time:
             try:
                 return self._open()
@@ -99,9 +99,9 @@ class _Copies:
         self.open.append(made.env)
         check_spaces(made.env.observation_space, made.env.action_space)
         Actions(made.env.action_space)  # which refuses a space that it cannot flatten
-        facts = describe(*made, self._keywords), describe(*made, self._keywords, exact=True)
+        fingerprints = describe(*made, self._keywords), describe(*made, self._keywords, exact=True)
         with users_code():
-            return made, *facts, made.env.reset(seed=0)
+            return made, *fingerprints, made.env.reset(seed=0)
 
 
 class _SameObject(BadInput):
@@ -122,7 +122,7 @@ def inspect_env(make: Callable[[], Made], settings: EnvSettings, layout: Layout 
 
 
 def _inspect(copies: _Copies, settings: EnvSettings, given: Layout | None) -> Spaces:
-    made, facts, exact_facts, opening = copies.add()
+    made, fingerprint, exact, opening = copies.add()
     actions, space = Actions(made.env.action_space), made.env.observation_space
     has_mask = mask_finder(space, made.env, actions, settings)(*unpack(opening, 2)) is not None
     layout = given or choose_layout(made.env, settings, actions.count if has_mask else 0)
@@ -138,8 +138,8 @@ def _inspect(copies: _Copies, settings: EnvSettings, given: Layout | None) -> Sp
         copies.close()
         return _inspect(copies, settings, informed)
 
-    twin, _, twin_facts, _ = copies.add()
-    identity = {name: fact for name, fact in facts.items() if twin_facts.get(name) == exact_facts.get(name)}
+    twin, _, twin_fingerprint, _ = copies.add()
+    identity = {name: entry for name, entry in fingerprint.items() if twin_fingerprint.get(name) == exact.get(name)}
     repeats = play(adapt(twin), seed=0) == first
     if repeats:
         identity |= {"reward in a trial": float(sum(first.rewards)), "sum of a trial's frames": first.frame_total}
@@ -165,7 +165,7 @@ def _inspect(copies: _Copies, settings: EnvSettings, given: Layout | None) -> Sp
     elif not repeats:
         warnings.append(f"{settings.env} ignores its seed, so its runs will not repeat; {remedy}")
     elif goes_its_own_way:
-        warnings.append(f"{settings.env} ignores its seed, so evaluation plays the same games many times; {remedy}")
+        warnings.append(f"{settings.env} ignores its seed, so evaluation plays the same episodes many times; {remedy}")
 
     left_out = tuple(str(each.key) for each in leaves(space) if is_text(each.space))
     one_copy = copies.one_at_a_time or shared

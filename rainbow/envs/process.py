@@ -51,7 +51,7 @@ class Child:
                 pass_fds=(remote.fileno(), *descriptors),
                 env=child_environment() | {"OPENBLAS_NUM_THREADS": "1"},
                 stdin=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for the parent, which still needs the games to save them
+                start_new_session=True,  # Ctrl-C is for the parent, which still needs the episodes to save them
             )
         self.connection.send_bytes(pickle_code(serve))
 

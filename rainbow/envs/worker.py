@@ -27,7 +27,7 @@ class Worker(Child):
             self.connection.send(message)
 
     def receive(self) -> Any:
-        """However a worker fails, only its games are lost."""
+        """However a worker fails, only its episodes are lost."""
         try:
             return super().receive()
         except RunFailure as failure:

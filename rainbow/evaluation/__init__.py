@@ -1,1 +1,1 @@
-"""Playing and recording whole games. This needs a policy and an environment, and never a trainer."""
+"""Playing and recording whole episodes. This needs a policy and an environment, and never a trainer."""

@@ -1,4 +1,4 @@
-"""What no learning scores: random play, and the best single action held for a whole game."""
+"""What no learning scores: random play, and the best single action held for a whole episode."""
 
 import time
 from collections.abc import Callable, Iterable
@@ -18,9 +18,9 @@ _USUAL_EPISODES, _MOST_EPISODES = 10, 30
 _FINALISTS = 3
 _MOST_ACTIONS = 64  # with more, holding one is no strategy, and trying each would take too long
 _SECONDS_ALONE = 3
-_SHARES_A_PROCESS = 4  # games differ widely in length, and each share makes an environment
+_SHARES_A_PROCESS = 4  # episodes differ widely in length, and each share makes an environment
 
-Game = tuple[int | None, int]  # the held action, or None for random play, and the episode's number
+Episode = tuple[int | None, int]  # the held action, or None for random play, and the episode's number
 
 
 def baseline_episodes(evaluated_episodes: int) -> int:
@@ -36,7 +36,7 @@ def measure_baselines(
     check: Callable[[], None] = lambda: None,
     processes: int = 1,
 ) -> dict[str, Any]:
-    """Each action is held for one game, and the best three for all. The games are an evaluation's with `seed`.
+    """Each action is held for one episode, and the best three for all. The episodes are an evaluation's with `seed`.
 
     `check` is called often, and may raise. The number of processes changes no result.
     """
@@ -53,8 +53,8 @@ def measure_baselines(
 
 
 def _play_all(
-    source: EnvSource, epsilon: float, seed: int, check: Callable[[], None], processes: int, games: list[Game]
-) -> dict[Game, float]:
+    source: EnvSource, epsilon: float, seed: int, check: Callable[[], None], processes: int, episodes: list[Episode]
+) -> dict[Episode, float]:
     """Starts here, so that a quick task never waits for processes to start."""
     deadline = time.monotonic() + _SECONDS_ALONE
 
@@ -62,8 +62,8 @@ def _play_all(
         check()
         return processes == 1 or time.monotonic() < deadline
 
-    scores = _play_some(source, epsilon, seed, takewhile(lambda _: goes_on_alone(), games))
-    if left := games[len(scores) :]:
+    scores = _play_some(source, epsilon, seed, takewhile(lambda _: goes_on_alone(), episodes))
+    if left := episodes[len(scores) :]:
         count = min(len(left), _SHARES_A_PROCESS * processes)
         shares = [partial(_play_some, source, epsilon, seed, left[first::count]) for first in range(count)]
         for _, share in in_processes(list(shares), min(processes, count), check):
@@ -71,11 +71,11 @@ def _play_all(
     return scores
 
 
-def _play_some(source: EnvSource, epsilon: float, seed: int, games: Iterable[Game]) -> dict[Game, float]:
+def _play_some(source: EnvSource, epsilon: float, seed: int, episodes: Iterable[Episode]) -> dict[Episode, float]:
     with closing(source.make()) as env:
         return {
             (held, number): play_episode(env, source.spaces, partial(_hold, source, held), epsilon, seed, number).score
-            for held, number in games
+            for held, number in episodes
         }
 
 

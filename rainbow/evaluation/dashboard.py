@@ -1,4 +1,4 @@
-"""A game's screen, with what the agent makes of it drawn beside it."""
+"""An episode's screen, with what the agent makes of it drawn beside it."""
 
 from collections import deque
 from typing import NamedTuple

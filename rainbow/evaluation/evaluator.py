@@ -19,15 +19,15 @@ from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.records import Record
 from rainbow.seeds import derive_seed
 
-_MOST_GAMES_AT_ONCE, _MOST_GAMES_ON_A_GPU = 16, 128
+_MOST_EPISODES_AT_ONCE, _MOST_EPISODES_ON_A_GPU = 16, 128
 _MOST_COPIES_OF_AN_ENV = 4  # a user's simulator may be heavy
 _SECONDS_BETWEEN_LINES = 30  # a policy that stalls plays for minutes, which would look like a hang
 
 
 def _how_far(protocol: Protocol, episodes: int, frames: int) -> str:
     if protocol.frame_budget:
-        return f"evaluating: {episodes} game(s) finished, {frames:,} of {protocol.frame_budget:,} frames played"
-    return f"evaluating: {episodes} of {protocol.episodes} game(s) finished, {frames:,} frames played"
+        return f"evaluating: {episodes} episode(s) finished, {frames:,} of {protocol.frame_budget:,} frames played"
+    return f"evaluating: {episodes} of {protocol.episodes} episode(s) finished, {frames:,} frames played"
 
 
 def acts_on_a_gpu(device: torch.device) -> bool:
@@ -39,8 +39,8 @@ def episodes_at_once(source: EnvSource, protocol: Protocol, device: torch.device
         return 1
     # Under a budget, few enough that the episodes still in play when it runs out cannot much more than double it.
     wanted = protocol.frame_budget // source.settings.max_episode_frames
-    most_games = _MOST_GAMES_ON_A_GPU if acts_on_a_gpu(device) else _MOST_GAMES_AT_ONCE
-    most = most_games if source.settings.game else _MOST_COPIES_OF_AN_ENV
+    most_episodes = _MOST_EPISODES_ON_A_GPU if acts_on_a_gpu(device) else _MOST_EPISODES_AT_ONCE
+    most = most_episodes if source.settings.game else _MOST_COPIES_OF_AN_ENV
     return max(1, min(most, wanted if protocol.frame_budget else protocol.episodes))
 
 

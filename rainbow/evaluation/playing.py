@@ -77,8 +77,8 @@ def run_of(policy: Path) -> RunFolder | None:
 def warned_source(asked: Asked, header: PolicyHeader, run: RunFolder | None) -> EnvSource:
     """Where a policy is to play. Warns of whatever differs from its training."""
     source = asked.source(header, run)
-    fact = environment_difference(run, source) if run else ""
-    edited = fact and f"the environment is not the one that the policy was trained on ({fact})"
+    mismatch = environment_difference(run, source) if run else ""
+    edited = mismatch and f"the environment is not the one that the policy was trained on ({mismatch})"
     for warning in filter(None, [*source.spaces.warnings, other_wrappers(header.env, source.settings), edited]):
         Progress().warn(warning)
     return source

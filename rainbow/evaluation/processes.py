@@ -1,4 +1,4 @@
-"""Processes that evaluate snapshots. Each plays one at a time, on one thread, with its games in that same process."""
+"""Processes that evaluate snapshots. Each plays one at a time, on one thread, with its episodes in the same process."""
 
 import pickle
 import sys

@@ -18,7 +18,7 @@ _LONG_EPISODE_FRAMES = 10_000
 @dataclass(frozen=True)
 class Protocol:
     episodes: int
-    frame_budget: int  # if not 0, games are started until this many frames are played, and `episodes` is unused
+    frame_budget: int  # if not 0, episodes are started until this many frames are played, and `episodes` is unused
     epsilon: float
     noise: bool
     seed: int

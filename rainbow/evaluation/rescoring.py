@@ -78,7 +78,7 @@ def with_baselines(evaluation: Record, baselines: Record | None) -> Record:
 
 
 def _plan(root: Path, asked: Asked, step: int | str | None, save: str | None) -> tuple[list[_Run], list[str]]:
-    """Refuses, before any game, whatever would be refused later for its protocol."""
+    """Refuses, before any episode, whatever would be refused later for its protocol."""
     runs, left_out = [], []
     for status in find_runs(root):
         folder, config = RunFolder(status.path), status.config
@@ -113,8 +113,8 @@ def _check_environments(runs: list[_Run], asked: Asked, save: str | None) -> boo
         source = make_source(run.env)
         if save:
             check_environment(run.folder, source, "leave out --save to play it all the same")
-        elif fact := environment_difference(run.folder, source):
-            warnings.append(f"{run.name} was trained on another environment ({fact})")
+        elif mismatch := environment_difference(run.folder, source):
+            warnings.append(f"{run.name} was trained on another environment ({mismatch})")
         warnings.append(other_wrappers(run.folder.read_config(), run.env))
         has_one_copy |= source.spaces.one_copy
     for warning in filter(None, dict.fromkeys(warnings)):
@@ -162,7 +162,7 @@ def _lacking_baselines(runs: list[_Run]) -> list[list[_Run]]:
 
 def _count_processes(asked: Asked, tasks: int) -> int:
     has_functions = asked.factory or any(map(callable, asked.parts.values()))  # which may lean on this process
-    most = min(machine.available_cores(), machine.available_memory() // _PROCESS_BYTES)
+    most = min(machine.available_cores(), machine.available_ram() // _PROCESS_BYTES)
     return min(tasks, asked.settings.get("threads") or (1 if has_functions else most))
 
 

@@ -51,10 +51,10 @@ def evaluate(
     distributions: bool = False,
     quiet: bool = False,
 ) -> Record:
-    """Play whole games with a policy file, a run or a folder of runs. Keywords mirror the flags of `rainbow evaluate`.
+    """Play whole episodes with a policy file, a run or a folder of runs. Keywords mirror `rainbow evaluate`.
 
     In place of a path it takes a loaded policy or, with `env`, a function from an observation to an action.
-    Returns what `--json` prints. `env`, `torso` and `head` may also be functions. Raises `BadInput` before any game.
+    Returns what `--json` prints. `env`, `torso` and `head` may also be functions. Raises `BadInput` before any episode.
     """
     say = Progress(quiet).say
     factory = env if callable(env) else None
@@ -102,7 +102,7 @@ def evaluate(
     source, protocol = warned_source(asked, header, run), asked.protocol(header.eval_epsilon, header.eval_noise)
     cores = given.get("threads") or machine.default_threads()
     workers = cores if cores > 1 and source.settings.game and not video and os.name == "posix" else 0
-    emulators = workers and (given.get("threads") or machine.available_cores())  # there is one for each game at most
+    emulators = workers and (given.get("threads") or machine.available_cores())  # there is one for each episode at most
     evaluation = play(policy, source, protocol, asked, say, emulators, Path(video) if video else None, distributions)
     return _beside_baselines(evaluation, source, protocol, say, max(1, workers) if baselines else 0)
 
@@ -130,7 +130,7 @@ def _holds_several_runs(path: Path) -> bool:
 
 
 def _length(episodes: object, frames: object, default: int) -> tuple[int, int]:
-    """A count of games and a budget of frames, of which one is 0."""
+    """A count of episodes and a budget of frames, of which one is 0."""
     if frames is None:
         return default if episodes is None else read_count("episodes", episodes, least=1), 0
     if episodes is not None:

@@ -1,4 +1,4 @@
-"""Recording games as they are played. Each picture goes straight to the encoder, so memory stays flat."""
+"""Recording episodes as they are played. Each picture goes straight to the encoder, so memory stays flat."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager

@@ -1,4 +1,4 @@
-"""`rainbow play`: an agent's games, one after another, in a window or into a video."""
+"""`rainbow play`: an agent's episodes, one after another, in a window or into a video."""
 
 import itertools
 import time
@@ -49,8 +49,9 @@ def watch(path: Path, asked: Asked, video: Path | None, say: Callable[[str], Non
         evaluator = resources.enter_context(closing(Evaluator(source, lambda line: None, render=True)))
         protocol = asked.protocol(header.eval_epsilon, header.eval_noise)
         for number in range(asked.episodes) if asked.episodes else itertools.count():
-            game = evaluator.evaluate(policy, replace(protocol, episodes=1, seed=protocol.seed + number), before_step)
-            say(f"game {number + 1}: score {score_text(game['mean'])}, after {policy.header.step:,} steps of training")
+            one = replace(protocol, episodes=1, seed=protocol.seed + number)
+            score = score_text(evaluator.evaluate(policy, one, before_step)["mean"])
+            say(f"episode {number + 1}: score {score}, after {policy.header.step:,} steps of training")
 
 
 def _first_policy(path: Path, say: Callable[[str], None]) -> Path:

@@ -24,7 +24,7 @@ class Closed(Exception):
 class Window:
     def __init__(self, title: str) -> None:
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        instead = "or record the game with --video FILE.mp4"
+        instead = "or record the episode with --video FILE.mp4"
         try:
             import pygame
         except ImportError:

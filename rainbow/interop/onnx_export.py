@@ -119,7 +119,7 @@ def _metadata(policy: Policy) -> dict[str, str]:
         "frame_shape": by_key(layout, [each.shape for each in layout.inputs]),
         "action_repeat": env.frames_per_step,
         "preprocessing": by_key(layout, kinds),
-        "preprocessing_steps": " ".join([*steps, "Stack oldest first, with zeros before the start of a game."]),
+        "preprocessing_steps": " ".join([*steps, "Stack oldest first, with zeros before the start of an episode."]),
     }
     if env.game:
         values |= env.rules

@@ -55,13 +55,13 @@ def remove_other_chunks(folder: Path, keep: Iterable[Chunk]) -> None:
             path.unlink()
 
 
-def save_memory(folder: Path, arguments: State, state: State, frames: FrameStore, held: range) -> None:
+def save_replay(folder: Path, arguments: State, state: State, frames: FrameStore, held: range) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     chunks = write_chunks(folder, frames, held, [])
     write_state(folder / _INDEX, "replay", {"arguments": arguments, "state": state, "chunks": chunks})
     remove_other_chunks(folder, chunks)
 
 
-def read_memory(folder: Path) -> tuple[State, State, list[Chunk]]:
+def read_replay(folder: Path) -> tuple[State, State, list[Chunk]]:
     saved = read_state(folder / _INDEX, "replay")
     return saved["arguments"], saved["state"], [Chunk(*chunk) for chunk in saved["chunks"]]

@@ -1,4 +1,4 @@
-"""The replay memory's interface: it checks what it is given, and joins the tree, the windows and the frames."""
+"""The replay's interface: it checks what it is given, and joins the tree, the windows and the frames."""
 
 import math
 import operator
@@ -27,7 +27,7 @@ class Batch(NamedTuple):
 
 
 class Horizon(NamedTuple):
-    """How returns are built. Any n up to the memory's own will do, as a shorter window lies within the longest."""
+    """How returns are built. Any n up to the replay's own will do, as a shorter window lies within the longest."""
 
     n_step: int
     discount: float
@@ -92,7 +92,7 @@ class ReplayMemory:
 
     @property
     def nbytes(self) -> int:
-        """The memory that the stored transitions take."""
+        """The RAM that the stored transitions take."""
         final_frames = sum(frame.nbytes for frame in self._final_frames.values())
         return self.frames.nbytes + final_frames + self._transitions.nbytes + self._tree.nbytes
 
@@ -143,7 +143,7 @@ class ReplayMemory:
         return self.sample_into(None, batch_size, beta)
 
     def update_priorities(self, ids: ArrayLike, losses: ArrayLike) -> None:
-        """Set priorities from raw losses. Ids that have left the memory since they were sampled are ignored."""
+        """Set priorities from raw losses. Ids that have left the replay since they were sampled are ignored."""
         if hasattr(losses, "detach"):  # a tensor: keep its numbers, and never its graph
             losses = losses.detach().tolist()
         ids, losses = np.asarray(ids), np.asarray(losses, np.float64)
@@ -155,22 +155,22 @@ class ReplayMemory:
 
     def save(self, folder: str | os.PathLike) -> None:
         """Write everything into `folder`. An earlier save there stays whole until this one is."""
-        disk.save_memory(Path(folder), self._arguments(), self.state_dict(), self.frames, self.held_ids())
+        disk.save_replay(Path(folder), self._arguments(), self.state_dict(), self.frames, self.held_ids())
 
     @classmethod
     def load(cls, folder: str | os.PathLike, storage: str | None = None) -> "ReplayMemory":
-        """A memory that continues exactly as the saved one would have, optionally in the other storage."""
-        arguments, state, chunks = disk.read_memory(Path(folder))
+        """A replay that continues exactly as the saved one would have, optionally in the other storage."""
+        arguments, state, chunks = disk.read_replay(Path(folder))
         arguments["storage"] = storage or arguments["storage"]
-        memory = cls(**arguments)
-        memory.load_state_dict(state)
-        disk.read_chunks(Path(folder), chunks, memory.frames)
-        return memory
+        replay = cls(**arguments)
+        replay.load_state_dict(state)
+        disk.read_chunks(Path(folder), chunks, replay.frames)
+        return replay
 
     # The rest is for the trainer, and is not public.
 
     def keep_frames_in(self, store: RemoteFrames) -> None:
-        """Only for an empty memory. Its stacks are from now on int64 [..., history]: row numbers in `store`."""
+        """Only for an empty replay. Its stacks are from now on int64 [..., history]: row numbers in `store`."""
         self.frames = self._remote = store
 
     @property
@@ -289,7 +289,7 @@ class ReplayMemory:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Only for a memory that is still empty."""
+        """Only for a replay that is still empty."""
         self._added = state["added"]
         self._exponent = state.get("exponent", self._exponent)  # in earlier releases it never changed
         for name, column in state["transitions"].items():

@@ -2,7 +2,7 @@
 
 A transition's id counts the transitions added before it, and its slot is id % capacity. The same environment's
 next transition is id + num_envs. The invariant: a priority is positive only while the transition's whole window,
-from the oldest frame of its stack to the frame that it bootstraps from, is in memory.
+from the oldest frame of its stack to the frame that it bootstraps from, is in the replay.
 """
 
 import numpy as np
@@ -113,7 +113,7 @@ def read(
 def known_steps(
     transitions: np.ndarray, tree: np.ndarray, ids: np.ndarray, num_envs: int, n_step: int, steps: int
 ) -> np.ndarray:
-    """bool [batch, steps]: which steps from each sampled transition on are of its life, with their outcome in memory.
+    """bool [batch, steps]: which steps from each sampled transition on are of its life, with a stored outcome.
 
     Within the sample's own window they are. Beyond it, a step is known if the window that ends on it can be sampled.
     """

@@ -24,19 +24,19 @@ class Checkpoints:
     def paths(self) -> list[Path]:
         return sorted(self._folder.glob(f"checkpoint-{'[0-9]' * _DIGITS}.safetensors"))
 
-    def save(self, state: State, memory: ReplayMemory | None) -> None:
-        """Without `memory`, the replay is dropped, and with it every earlier checkpoint."""
+    def save(self, state: State, replay: ReplayMemory | None) -> None:
+        """Without `replay`, its frames are dropped, and with them every earlier checkpoint."""
         self._folder.mkdir(exist_ok=True)
         path = self._path(max(map(_number, self.paths()), default=0) + 1)
-        previous = dict(list(self._kept.items())[-1:]) if memory is not None else {}
+        previous = dict(list(self._kept.items())[-1:]) if replay is not None else {}
         files_before = set(self._folder.iterdir())
         try:
             chunks = []
-            if memory is not None:
+            if replay is not None:
                 written = next(iter(previous.values()), [])
-                chunks = disk.write_chunks(self._folder, memory.frames, memory.held_ids(), written)
-            replay = None if memory is None else memory.state_dict()
-            write_state(path, "checkpoint", state | {"replay": replay, "chunks": chunks})
+                chunks = disk.write_chunks(self._folder, replay.frames, replay.held_ids(), written)
+            stored = None if replay is None else replay.state_dict()
+            write_state(path, "checkpoint", state | {"replay": stored, "chunks": chunks})
         except OSError:
             for added in sorted(set(self._folder.iterdir()) - files_before):  # give a full disk its space back
                 added.unlink()
@@ -44,8 +44,8 @@ class Checkpoints:
         self._kept, self.step = previous | {path: chunks}, state["step"]
         self._remove_unlisted()
 
-    def load(self, memory: ReplayMemory, recorded_step: int, say: Callable[[str], None]) -> State | None:
-        """The newest whole checkpoint, with its replay, if it has one, loaded into `memory`. None: start over."""
+    def load(self, replay: ReplayMemory, recorded_step: int, say: Callable[[str], None]) -> State | None:
+        """The newest whole checkpoint, with its transitions, if it has any, loaded into `replay`. None: start over."""
         paths, problems = self.paths(), []
         for path in reversed(paths):
             try:
@@ -63,8 +63,8 @@ class Checkpoints:
             self._kept, self.step = {path: chunks}, state["step"]
             state["has_replay"] = state["replay"] is not None
             if state["has_replay"]:
-                memory.load_state_dict(state.pop("replay"))
-                disk.read_chunks(self._folder, chunks, memory.frames)
+                replay.load_state_dict(state.pop("replay"))
+                disk.read_chunks(self._folder, chunks, replay.frames)
             return state
         if paths == [self._path(1)]:
             say(f"{problems[0]}; that was the first checkpoint, so the run starts again from step 0")

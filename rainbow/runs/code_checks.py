@@ -58,19 +58,19 @@ def _task(settings: EnvSettings) -> tuple[str, str]:
 
 
 def check_environment(folder: RunFolder, source: EnvSource, remedy: str) -> None:
-    if fact := environment_difference(folder, source):
-        name = fact.partition(":")[0]
+    if mismatch := environment_difference(folder, source):
+        name = mismatch.partition(":")[0]
         harmless = f", or, if that changes nothing, delete {name} from {folder.record.name}" if "." in name else ""
-        raise BadInput(f"{folder.path} holds a run on another environment ({fact}); {remedy}{harmless}")
+        raise BadInput(f"{folder.path} holds a run on another environment ({mismatch}); {remedy}{harmless}")
 
 
 def part_fingerprint(functions: Functions) -> Fingerprint:
-    return {name: fact for each in functions.items() for name, fact in function_fingerprint(*each).items()}
+    return {name: entry for each in functions.items() for name, entry in function_fingerprint(*each).items()}
 
 
 def check_parts(folder: RunFolder, functions: Functions) -> None:
-    if fact := difference(folder.stored_fingerprint("parts"), part_fingerprint(functions)):
+    if mismatch := difference(folder.stored_fingerprint("parts"), part_fingerprint(functions)):
         raise BadInput(
-            f"{folder.path} holds a run with another function of the same name ({fact}); "
+            f"{folder.path} holds a run with another function of the same name ({mismatch}); "
             "give each its own label or run_dir"
         )

@@ -24,7 +24,7 @@ class RunStatus:
     steps_per_second: float | None = None
     error: str | None = None
     config: Config | None = None
-    score: float | None = None  # of its latest training games
+    score: float | None = None  # of its latest training episodes
 
 
 def find_runs(root: Path) -> list[RunStatus]:

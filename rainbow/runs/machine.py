@@ -1,4 +1,4 @@
-"""What this process may really use: cores, memory and disk, within a container's or batch job's limits."""
+"""What this process may really use: cores, RAM and disk, within a container's or batch job's limits."""
 
 import math
 import os
@@ -26,9 +26,9 @@ def default_threads() -> int:
     return min(available_cores(), _MOST_DEFAULT_THREADS)
 
 
-def available_memory() -> int:
+def available_ram() -> int:
     """Bytes that this process can grow to."""
-    limits = [psutil.virtual_memory().available + resident_memory()]
+    limits = [psutil.virtual_memory().available + resident_ram()]
     for folder in _cgroups("memory"):
         limits += _numbers(folder / "memory.max") + _numbers(folder / "memory.limit_in_bytes")
     if sys.platform == "linux":  # as `ulimit -v` and `ulimit -d` set them
@@ -45,7 +45,7 @@ def available_disk(path: Path) -> int:
     return shutil.disk_usage(next(folder for folder in (path, *path.parents) if folder.exists())).free
 
 
-def resident_memory() -> int:
+def resident_ram() -> int:
     return psutil.Process().memory_info().rss
 
 

@@ -14,7 +14,7 @@ from rainbow.settings.config import Config
 
 WARNING = "rainbow: warning: "
 _SECONDS_BETWEEN_LINES = 10
-_RECENT_GAMES = 10
+_RECENT_EPISODES = 10
 _PINNED_MASS = 0.3
 
 
@@ -29,7 +29,7 @@ def summarize(evaluation: dict) -> str:
     scores = evaluation["scores"]
     spread = "" if evaluation.get("std") is None else f" ± {score_text(evaluation['std'])} (sd)"
     extremes = f"{min(scores):g} to {max(scores):g}"
-    parts = [f"mean {score_text(evaluation['mean'])}{spread} over {len(scores)} game(s), {extremes}"]
+    parts = [f"mean {score_text(evaluation['mean'])}{spread} over {len(scores)} episode(s), {extremes}"]
     if evaluation.get("human_normalized") is not None:
         parts.append(f"human-normalized {evaluation['human_normalized']:.3f}")
     if evaluation.get("random_score") is not None:
@@ -57,7 +57,7 @@ class Progress:
     def __init__(self, quiet: bool = False) -> None:
         self.quiet = quiet
         self._bar: tqdm | None = None
-        self._scores: deque[float] = deque(maxlen=_RECENT_GAMES)
+        self._scores: deque[float] = deque(maxlen=_RECENT_EPISODES)
         self.start(0, 0)
 
     def say(self, message: str) -> None:
@@ -98,4 +98,4 @@ class Progress:
             self._bar = None
 
     def _recent_score(self) -> str:
-        return f"recent score {score_text(fmean(self._scores))}" if self._scores else "no game finished yet"
+        return f"recent score {score_text(fmean(self._scores))}" if self._scores else "no episode finished yet"

@@ -15,7 +15,7 @@ from rainbow.archive import State
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import OTHER_TEXTS
 from rainbow.settings.config import EnvSettings
-from rainbow.settings.fingerprint import Fingerprint, as_fact
+from rainbow.settings.fingerprint import Fingerprint, as_entry
 from rainbow.settings.keywords import hidden, replace_texts, with_texts_hidden
 
 _PID = re.compile(r"[._](pid|process_id)$")
@@ -48,10 +48,10 @@ def earlier_digests(env_kwargs: str) -> str:
 
 def upgraded_fingerprint(stored: Fingerprint) -> Fingerprint:
     """Version 1 kept an environment's short texts, process ids and clock times."""
-    attributes = {name: str(fact) for name, fact in stored.items() if "." in name}
+    attributes = {name: str(entry) for name, entry in stored.items() if "." in name}
     passing = [name for name, text in attributes.items() if _PID.search(name) or _UNIX_TIME.fullmatch(text)]
-    current = stored | {name: as_fact(text) for name, text in attributes.items()}
-    return {name: fact for name, fact in current.items() if name not in passing}
+    current = stored | {name: as_entry(text) for name, text in attributes.items()}
+    return {name: entry for name, entry in current.items() if name not in passing}
 
 
 def upgraded_checkpoint(state: State, has_wrappers: bool) -> State:

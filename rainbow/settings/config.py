@@ -36,7 +36,7 @@ class EnvSettings:
     noop_max_frames: int = setting(
         30, "an Atari game starts with 1 to this many no-ops", "FRAMES", least=1, only="game"
     )
-    max_episode_frames: int = setting(108_000, "a game is cut off here; this is no terminal", "FRAMES", least=1)
+    max_episode_frames: int = setting(108_000, "an episode is cut off here; this is no terminal", "FRAMES", least=1)
     fire_on_reset: bool = setting(False, "press FIRE at the start of each Atari game", only="game")
     preprocessing: str = setting(
         "standard",
@@ -106,10 +106,12 @@ class EvaluationSettings:
     """Evaluation"""
 
     eval_every: int = setting(250_000, "time between evaluations; 0: only at the end", "STEPS", least=0, resumable=True)
-    eval_episodes: int = setting(10, "games in every evaluation; 0 turns evaluation off", "N", least=0, resumable=True)
+    eval_episodes: int = setting(
+        10, "episodes in every evaluation; 0 turns evaluation off", "N", least=0, resumable=True
+    )
     eval_frames: int = setting(500_000, "if not 0, a budget in place of a count", "FRAMES", least=0, resumable=True)
     final_eval_episodes: int = setting(
-        0, "if not 0, games in the last evaluation", "N", least=0, resumable=True, needs=[need.EVALUATION]
+        0, "if not 0, episodes in the last evaluation", "N", least=0, resumable=True, needs=[need.EVALUATION]
     )
     eval_epsilon: float = setting(0.001, "chance of a random action", "P", least=0, most=1, resumable=True)
     eval_noise: bool = setting(False, "keep the noise on in evaluation", resumable=True, needs=[need.flag("noisy")])

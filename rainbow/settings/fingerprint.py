@@ -1,4 +1,4 @@
-"""Fingerprint that tell a user's code from other code of the same name. They are stored, so they quote no text."""
+"""What tells a user's code from other code of the same name. A fingerprint is stored, so it quotes no text."""
 
 import inspect
 import math
@@ -15,7 +15,7 @@ from types import SimpleNamespace
 from typing import Any
 
 Fingerprint = dict[str, str | float]  # by names that can stand in a message
-_LONGEST_FACT = 80  # characters
+_LONGEST_ENTRY = 80  # characters
 _MOST_ITEMS = 10_000
 _SHORTEST_TOKEN = 8  # characters
 _DAY = 86_400  # seconds
@@ -24,11 +24,11 @@ _DAY = 86_400  # seconds
 def fingerprint_of(owner: str, values: Mapping[str, Any], exact: bool = False) -> Fingerprint:
     """Those of the values that are plain data, named OWNER.NAME. Numbers are rounded unless `exact`."""
     texts = {name: _as_text(value, "" if exact else ".6g") for name, value in values.items()}
-    return {f"{owner}.{name.lstrip('_')}": as_fact(text) for name, text in texts.items() if text is not None}
+    return {f"{owner}.{name.lstrip('_')}": as_entry(text) for name, text in texts.items() if text is not None}
 
 
 def difference(one: Fingerprint, other: Fingerprint) -> str:
-    """The first fact that both know and that differs, as a new version of a library may add or drop some."""
+    """The first entry that both know and that differs, as a new version of a library may add or drop some."""
     for name, value in one.items():
         theirs = other.get(name, value)
         are_numbers = isinstance(value, float) and isinstance(theirs, float)
@@ -63,8 +63,8 @@ def _as_data(value: Any) -> Any:
     return getattr(value, "__dict__", None) if is_settings else value
 
 
-def as_fact(text: str) -> str:
-    is_quotable = len(text) <= _LONGEST_FACT and not re.search("['\"]", text)
+def as_entry(text: str) -> str:
+    is_quotable = len(text) <= _LONGEST_ENTRY and not re.search("['\"]", text)
     return text if is_quotable else f"data with checksum {zlib.crc32(text.encode())}"
 
 

@@ -86,7 +86,7 @@ def diagnose(
     capped = max([recent("truncated_share")] + [last["truncated"] / len(last["scores"]) for last in evaluations[-1:]])
     if config.game and capped >= 0.5:  # elsewhere, as in CartPole, lasting to the cap may be the aim
         findings.append(
-            f"Games are idling to the cap: {capped:.0%} of recent ones were cut at {config.max_episode_frames:,} "
+            f"Episodes are idling to the cap: {capped:.0%} of recent ones were cut at {config.max_episode_frames:,} "
             "frames. Some games wait for --fire-on-reset; or --max-episode-frames is too low."
         )
     if config.priority and recent("priority_ess") >= _NEARLY_ALL:

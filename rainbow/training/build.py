@@ -68,15 +68,15 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
     envs = EnvPool(source, config.num_envs, hardware.workers, info_names=config.info_names)
     resources.callback(envs.close)
     learner = build_learner(config, spaces, parts, hardware.device)
-    memory = build_memory(config, spaces, "raw" if hardware.storage == "device" else hardware.storage)
+    replay = build_replay(config, spaces, "raw" if hardware.storage == "device" else hardware.storage)
     frames = build_device_frames(config, spaces, learner) if hardware.storage == "device" else None
     if frames:
-        memory.keep_frames_in(frames)
+        replay.keep_frames_in(frames)
     has_free_core = partial(_leaves_two_cores, envs, machine.available_cores())
     backend = resources.enter_context(closing(build_backend(hardware.backend, config, learner, frames, has_free_core)))
 
     metrics = IntervalMetrics(spaces.action_names, config.info_names)
-    feed = Feed(config, learner, memory, metrics.add_update)
+    feed = Feed(config, learner, replay, metrics.add_update)
     reset_networks = partial(reset_learner, config, spaces, parts, backend)
     if isinstance(backend, CudaBackend):
         return Trainer(config, spaces, envs, OverlappedEngine(backend, feed, reset_networks), metrics)
@@ -120,7 +120,7 @@ def staged_frames(config: Config, future_steps: int) -> int:
     return updates_at_once(config) * config.batch_size * (2 + future_steps) * config.history
 
 
-def build_memory(config: Config, spaces: Spaces, storage: str) -> ReplayMemory:
+def build_replay(config: Config, spaces: Spaces, storage: str) -> ReplayMemory:
     return ReplayMemory(
         capacity=config.replay_capacity,
         frame_shape=spaces.frame_shape,

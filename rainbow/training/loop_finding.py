@@ -17,12 +17,12 @@ _REPEATS, _SURPRISES, _BEST_REWARD, _ENDINGS = range(4)
 _ALL_LOOPS, _STANDSTILLS = range(2)
 
 
-def find_loops(memory: ReplayMemory, network: Network, discount: float, reward_offset: float) -> Loops | None:
+def find_loops(replay: ReplayMemory, network: Network, discount: float, reward_offset: float) -> Loops | None:
     """None if hardly a move was repeated from one frame, or if even a move that changed nothing may yet do so."""
     layout = network.layout
     frame_bytes = int(np.prod(layout.frame_shape)) * layout.frame_dtype.itemsize
-    ids, steps = memory.newest(min(_MOST_STEPS, _MOST_BYTES // frame_bytes))
-    frames, steps = memory.frames_of(ids.reshape(-1, memory.num_envs)), steps.reshape(-1, memory.num_envs)
+    ids, steps = replay.newest(min(_MOST_STEPS, _MOST_BYTES // frame_bytes))
+    frames, steps = replay.frames_of(ids.reshape(-1, replay.num_envs)), steps.reshape(-1, replay.num_envs)
     rows = frames.reshape(*steps.shape, -1).view(np.uint8)
 
     ignored = _bytes_of(layout, [np.full(each.shape, each.key == PREVIOUS) for each in layout.inputs])

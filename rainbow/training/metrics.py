@@ -49,7 +49,7 @@ class IntervalMetrics:
         self._sums["priority_ess"] += effective_sample_share(priorities)
 
     def take(self) -> dict[str, float]:
-        """The interval's means. Those of games or updates are left out if there were none."""
+        """The interval's means. Those of episodes or updates are left out if there were none."""
         sums, self._sums = self._sums, Counter()
         steps = sums["steps"] or 1  # 0 if the interval's only round was lost to a failing environment
         line = {"steps_per_second": sums["steps"] / (sums["seconds"] or 1), "reward_share": sums["rewarded"] / steps}

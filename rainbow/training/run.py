@@ -58,7 +58,7 @@ class Run:
         self.checkpoints = Checkpoints(self._folder.resume, bool(plan.config.wrappers))
 
         recorded_step = (self._folder.read_record() or {}).get("step", 0)
-        state = self.checkpoints.load(self._trainer.memory, recorded_step, progress.say) or {}
+        state = self.checkpoints.load(self._trainer.replay, recorded_step, progress.say) or {}
         if state.get("step", 0) > self._config.steps:
             raise BadInput(f"{self._folder.path} is already at step {state['step']:,}; give at least that as --steps")
         if state:
@@ -278,7 +278,7 @@ class Run:
             "best_mean": self._best_mean,
             "log_lengths": self._logs.sync(),
         }
-        self.checkpoints.save(state, trainer.memory if with_replay else None)
+        self.checkpoints.save(state, trainer.replay if with_replay else None)
         self._write_policy(policy)
         self._folder.update_record(step=self.step, has_replay=with_replay, reward_range=state["reward_range"])
         self._has_unsaved_evaluation = False
@@ -300,9 +300,9 @@ class Run:
         learner = self._trainer.learner
         if not learner.is_finite():
             raise Diverged(f"training diverged at step {self.step:,}: the weights are not finite")
-        network, memory, loops = learner.copy_network(), self._trainer.memory, self._loops
-        if self._config.env and len(memory):
-            loops = find_loops(memory, network, self._config.discount, self._trainer.engine.feed.units.reward_offset)
+        network, replay, loops = learner.copy_network(), self._trainer.replay, self._loops
+        if self._config.env and len(replay):
+            loops = find_loops(replay, network, self._config.discount, self._trainer.engine.feed.units.reward_offset)
         return Policy(network, replace(self._header(self.step), loops=loops, probe=probe(network, self._plan.parts)))
 
     def _header(self, step: int) -> PolicyHeader:

@@ -14,7 +14,7 @@ from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.stacks import have_ended
 from rainbow.errors import EnvFault, EnvRaised
-from rainbow.runs.machine import resident_memory
+from rainbow.runs.machine import resident_ram
 from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 from rainbow.training.engines.protocol import Engine
@@ -27,7 +27,7 @@ from rainbow.training.schedules import beta_at, epsilon_at
 class Trainer:
     def __init__(self, config: Config, spaces: Spaces, envs: EnvPool, engine: Engine, metrics: IntervalMetrics) -> None:
         self.config, self.envs, self.engine, self._metrics = config, envs, engine, metrics
-        self.learner, self.memory = engine.learner, engine.feed.memory  # to read
+        self.learner, self.replay = engine.learner, engine.feed.replay  # to read
         self.step = 0
         self.refill_rounds = 0  # still to play before the run goes on
         self._episodes = 0
@@ -82,9 +82,9 @@ class Trainer:
             "beta": beta_at(config, self.step),
             "epsilon": epsilon_at(config, self.step),
             "noise_size": self.learner.online.mean_sigma(),
-            "replay_fill": len(self.memory) / config.replay_capacity,
-            "replay_gb": self.memory.nbytes / 1e9,
-            "memory_gb": resident_memory() / 1e9,
+            "replay_fill": len(self.replay) / config.replay_capacity,
+            "replay_gb": self.replay.nbytes / 1e9,
+            "memory_gb": resident_ram() / 1e9,
         } | self._metrics.take()
 
     def state_dict(self) -> State:
@@ -101,16 +101,16 @@ class Trainer:
         }
 
     def load_state_dict(self, state: State, say: Callable[[str], None]) -> None:
-        """Call this once the replay, if the checkpoint has one, is in `memory`."""
+        """Call this once the checkpoint's transitions, if it has any, are in `replay`."""
         self.step, self._episodes, self.refill_rounds = state["step"], state["games"], state["refill_rounds"]
         self.engine.load_state_dict(state)
         self._exploration.load_state_dict(state["exploration"])
         self._restarts.load_state_dict(state["restarts"])
         self._metrics.load_state_dict(state["metrics"])
         if reason := self.envs.load_state_dict(state["envs"]) if state["envs"] else "an environment failed":
-            say(f"The games in play restart: {reason}.")
+            say(f"The episodes in play restart: {reason}.")
             self._start_episodes()
-            self.memory.abandon_episodes()
+            self.replay.abandon_episodes()
         if not state["has_replay"] and self.step < self.config.steps:
             self.refill_rounds = self.config.learning_starts // self.config.num_envs
             steps = self.refill_rounds * self.config.num_envs

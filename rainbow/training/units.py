@@ -24,8 +24,8 @@ _NEVER = 2**62
 class Units:
     """After the first fit only the online network is changed. The target network gets its units with its weights."""
 
-    def __init__(self, config: Config, learner: Learner, memory: ReplayMemory) -> None:
-        self._config, self._learner, self._memory, self._layout = config, learner, memory, learner.online.layout
+    def __init__(self, config: Config, learner: Learner, replay: ReplayMemory) -> None:
+        self._config, self._learner, self._replay, self._layout = config, learner, replay, learner.online.layout
         vectors = [index for index, each in enumerate(self._layout.inputs) if each.kind == "vector"]
         self._statistics = {
             index: input_statistics.new_statistics(len(module.mean))
@@ -53,7 +53,7 @@ class Units:
         """A constant in every reward changes no choice where all episodes have one length, and drowns what does."""
         if not self._config.adaptive_range:
             return
-        least, most = self._memory.usual_rewards()
+        least, most = self._replay.usual_rewards()
         self.reward_offset = self._offset(least, most, most - least)
         if self._learner.extras.reward_bonus is not None:
             bonuses = self._sample_bonuses(horizon)
@@ -65,7 +65,7 @@ class Units:
         learner = self._learner
         if self._statistics:
             count = _MOST_SAMPLED_BYTES // (np.prod(self._layout.frame_shape) * self._layout.frame_dtype.itemsize)
-            frames = self._memory.spread_frames(int(np.clip(count, _LEAST_SAMPLED_FRAMES, _SAMPLED_FRAMES)))
+            frames = self._replay.spread_frames(int(np.clip(count, _LEAST_SAMPLED_FRAMES, _SAMPLED_FRAMES)))
             arrays = self._layout.unpack(frames)
             fitted = [input_statistics.fit(each, arrays[index]) for index, each in self._statistics.items()]
             for network in (learner.online, learner.target) if learner.updates == 0 else (learner.online,):
@@ -102,7 +102,7 @@ class Units:
         """The module is left as it was."""
         network, module = self._learner.online, self._learner.extras.reward_bonus
         assert module is not None
-        stacks = torch.from_numpy(self._memory.spread_next_stacks(_SAMPLED_BONUSES, horizon)).to(network.device)
+        stacks = torch.from_numpy(self._replay.spread_next_stacks(_SAMPLED_BONUSES, horizon)).to(network.device)
         buffers = {name: each.clone() for name, each in module.named_buffers()}
         with seeded(0, network.device):
             return torch.func.functional_call(module, buffers, (self._learner.extras.inputs(network, stacks),))[0]
@@ -116,10 +116,10 @@ class Units:
     def _fit_range(self, horizon: Horizon) -> None:
         online, target = self._learner.online, self._learner.target
         assert online.value_scale and target.value_scale
-        low, high = self._memory.return_range(horizon.discount, self.reward_offset)
+        low, high = self._replay.return_range(horizon.discount, self.reward_offset)
         if any(self._bonuses):  # one comes with each return of n steps, and the replay holds none
             least, mean, most = self._bonuses
-            later = mean * max(0, self._memory.longest_horizon(horizon.discount) / horizon.n_step - 1)
+            later = mean * max(0, self._replay.longest_horizon(horizon.discount) / horizon.n_step - 1)
             low, high = low + min(0, least) + min(0, later), high + max(0, most) + max(0, later)
         if low == high:  # no reward yet
             return

@@ -89,7 +89,7 @@ def drawing_from(make_generator):
 @pytest.mark.parametrize(
     ("env", "warning"),
     [
-        (drawing_from(lambda: np.random.default_rng(0)), "ignores its seed, so evaluation plays the same games"),
+        (drawing_from(lambda: np.random.default_rng(0)), "ignores its seed, so evaluation plays the same episodes"),
         (drawing_from(np.random.default_rng), "ignores its seed, so its runs will not repeat"),
         (drawing_from(lambda: np.random), "uses a global random generator"),
         (drawing_from(lambda: random), "uses a global random generator"),

@@ -95,7 +95,7 @@ def test_other_rewards_on_resuming_restart_the_episode(tmp_path, capsys):
     settings = BRIEF | {"env": lambda: Tips(Walk()), "steps": 320}
     stop_at(304, tmp_path, **settings)
     rainbow.train(**settings, run_dir=tmp_path)
-    assert "The games in play restart" in capsys.readouterr().out
+    assert "The episodes in play restart" in capsys.readouterr().out
 
 
 def test_an_edited_environment_adds_nothing_to_a_run(tmp_path, refusal, capsys, monkeypatch):

@@ -160,8 +160,8 @@ def test_bad_options_are_refused(tiny_run, refusal, option):
 @pytest.mark.parametrize(
     ("options", "last_line"),
     [  # two games of 500 frames, which their no-op starts stagger: the second is within a step of its end
-        (["--episodes", "2"], r"evaluating: 1 of 2 game\(s\) finished, 99[6-9] frames played"),
-        (["--frames", "700"], r"evaluating: 1 game\(s\) finished, 99[6-9] of 700 frames played"),
+        (["--episodes", "2"], r"evaluating: 1 of 2 episode\(s\) finished, 99[6-9] frames played"),
+        (["--frames", "700"], r"evaluating: 1 episode\(s\) finished, 99[6-9] of 700 frames played"),
         (["--episodes", "2", "--json"], ""),
     ],
     ids=["episodes", "frames", "json"],

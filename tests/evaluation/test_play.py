@@ -156,7 +156,7 @@ def test_a_video_needs_no_window_and_shows_the_game_that_evaluate_scores(tmp_pat
     score = json.loads(command("evaluate", *options, "--episodes", 1, "--no-baselines", "--json"))["mean"]
     with Image.open(tmp_path / "game.gif") as gif:
         assert gif.size == (660, 420) and gif.n_frames > 100
-    assert f"game 1: score {score:.1f}" in said and score > 0
+    assert f"episode 1: score {score:.1f}" in said and score > 0
 
 
 def test_one_line_gives_the_remedy_for_no_display_or_no_pygame(refusal, monkeypatch):

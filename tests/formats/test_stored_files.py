@@ -50,7 +50,7 @@ def test_an_interrupted_run_goes_on_as_it_would_have(stored, expected, command):
         final = rainbow.load_policy(run).q_values(STACKS)
         assert final == pytest.approx(np.array(expected["final_q_values"]), abs=1e-3)  # another CPU rounds otherwise
     else:
-        assert "games in play restart" in said
+        assert "episodes in play restart" in said
 
 
 def test_a_run_with_a_users_parts_goes_on_as_it_would_have(tmp_path, monkeypatch, command):

@@ -61,7 +61,7 @@ def test_the_time_left_moves_by_degrees_to_the_speed_of_a_slower_game(step, minu
         ({"action_share/NOOP": 0.03, "action_share/FIRE": 0.97}, {}, "One action nearly always: FIRE is 97%"),
         ({"end_atom_mass": 0.6}, {}, "Values are pinned at an end atom"),
         ({"end_atom_mass": 0.4}, {"atoms": 5}, "Nothing looks wrong"),
-        ({"truncated_share": 1}, {}, "Games are idling to the cap"),
+        ({"truncated_share": 1}, {}, "Episodes are idling to the cap"),
         ({"truncated_share": 1}, {"env": "CartPole-v1"}, "Nothing looks wrong"),
         ({"priority_ess": 0.98}, {}, "Priorities are nearly uniform"),
         ({"priority_ess": 1}, {"priority": False}, "Nothing looks wrong"),

@@ -186,7 +186,7 @@ def test_a_finished_run_frees_its_replay_and_learner_at_once(tmp_path, monkeypat
     monkeypatch.setattr(
         Trainer,
         "_start_episodes",
-        lambda each: held.extend(map(weakref.ref, (each.memory, each.learner))) or start(each),
+        lambda each: held.extend(map(weakref.ref, (each.replay, each.learner))) or start(each),
     )
     train(tmp_path / "first", settings)  # torch keeps the frames that first load some of its modules
     held.clear()

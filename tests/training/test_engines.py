@@ -108,9 +108,9 @@ def assert_follows_its_twin(config, monkeypatch, backend="cuda-graphs", storage=
             lines.append(trainer.take_metrics() | dict.fromkeys(MACHINE_DEPENDENT))
     assert ours.engine.backend.name == backend and ours.learner.updates == config.total_updates
     assert same_state(ours.engine, twin.engine) and lines[0] == lines[1]
-    np.testing.assert_equal(ours.memory.state_dict(), twin.memory.state_dict())  # the actions and the priorities
-    ids = np.array(ours.memory.held_ids())
-    assert np.array_equal(ours.memory.frames.gather(ids), twin.memory.frames.gather(ids))
+    np.testing.assert_equal(ours.replay.state_dict(), twin.replay.state_dict())  # the actions and the priorities
+    ids = np.array(ours.replay.held_ids())
+    assert np.array_equal(ours.replay.frames.gather(ids), twin.replay.frames.gather(ids))
 
 
 @pytest.mark.parametrize("preset", presets())
@@ -122,7 +122,7 @@ def test_every_preset_follows_its_twin(fake_cuda, monkeypatch, preset):
 LONGER = {"steps": 260, "replay_capacity": 60, "max_episode_frames": 9, "num_envs": 3, "learning_starts": 15}
 CASES = {
     "a mask": {"env": "tests.envs.brought:Legal-v0"},
-    "a Dict and a mask": {"env": "tests.formats.auto.stored_auto:Dials-v0", "memory": "gru"},
+    "a Dict and a mask": {"env": "tests.formats.auto.stored_auto:Dials-v0", "replay": "gru"},
     "a future": {"env": "CartPole-v1", "auxiliary_loss": "tests.parts:NextReward", "history": 3},
 }
 

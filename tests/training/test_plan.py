@@ -19,7 +19,7 @@ from tests.runs import VECTORS, flags
 @pytest.fixture
 def limits(monkeypatch, tmp_path):
     def set_to(ram=64e9, disk=500e9):
-        monkeypatch.setattr(machine, "available_memory", lambda: ram)
+        monkeypatch.setattr(machine, "available_ram", lambda: ram)
         monkeypatch.setattr(machine, "available_disk", lambda _: disk)
 
     monkeypatch.chdir(tmp_path)
@@ -262,4 +262,4 @@ def test_container_limits_count(tmp_path, monkeypatch, membership, files):
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(machine, "CGROUP_MEMBERSHIP", tmp_path / "membership")
-    assert (machine.available_memory(), machine.available_cores()) == (5_000_000, 1)
+    assert (machine.available_ram(), machine.available_cores()) == (5_000_000, 1)

@@ -245,7 +245,7 @@ def test_the_lock_keeps_a_second_process_out(stopped, refusal):
 
 def test_another_ale_version_restarts_the_games(stopped, command, monkeypatch):
     monkeypatch.setattr("ale_py.__version__", "99.0")
-    assert "games in play restart: they were saved by ale-py" in command(*train(stopped, keep_replay=True))
+    assert "episodes in play restart: they were saved by ale-py" in command(*train(stopped, keep_replay=True))
     saved = archive.read_state(max((stopped / "resume").glob("checkpoint-*")), "checkpoint")["replay"]
     slots = np.arange(326, 331) % 150
     assert (saved["priorities"][slots] > 0).tolist() == [True, False, False, False, True]

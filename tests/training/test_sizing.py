@@ -11,7 +11,7 @@ from rainbow.training.planning import sizing
 def share(monkeypatch):
     def on(cores, gigabytes, gpus=0, gpu_gigabytes=16, jobs=None, runs=20, **settings):
         monkeypatch.setattr(sizing.machine, "available_cores", lambda: cores)
-        monkeypatch.setattr(sizing.machine, "available_memory", lambda: int(gigabytes * 1e9))
+        monkeypatch.setattr(sizing.machine, "available_ram", lambda: int(gigabytes * 1e9))
         monkeypatch.setattr(sizing, "find_device", lambda name: torch.device("cuda" if gpus else "cpu"))
         monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
         properties = SimpleNamespace(total_memory=gpu_gigabytes * 1e9)

@@ -239,4 +239,4 @@ def test_output_that_is_no_terminal_gets_plain_lines(tmp_path, command, monkeypa
     monkeypatch.setattr("rainbow.evaluation.evaluator._SECONDS_BETWEEN_LINES", 0)
     said = command("train", *flags(TINY), "--run-dir", tmp_path)
     assert "\r" not in said and "step 300 of 400 (75%)" in said and "left, recent score" in said
-    assert "evaluating: 0 of 1 game(s) finished, 0 frames played" in said
+    assert "evaluating: 0 of 1 episode(s) finished, 0 frames played" in said

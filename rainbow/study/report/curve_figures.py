@@ -74,7 +74,7 @@ def draw_games(comparison: Comparison, curves: list[Curve], kind: str, x_unit: s
 
 
 def _score_kind(curves: list[Curve]) -> str:
-    """Runs that are evaluated only at their end have no curve but that of their training games."""
+    """Runs that are evaluated only at their end have no curve but that of their training episodes."""
     kinds = {each.kind for each in curves if len(each.steps) > 1}
     return "training" if "training" in kinds and "evaluation" not in kinds else "evaluation"
 

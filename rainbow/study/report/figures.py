@@ -48,7 +48,7 @@ def make_plots(comparison: Comparison, curves: list[Curve], x_unit: str) -> Iter
     if "evaluation" in kinds:
         yield Plot("curves", "Learning curves", f"Raw scores of evaluations. {_BANDS}", draw("evaluation"))
     if "training" in kinds:
-        yield Plot("training", "Training games", f"Raw scores while exploring. {_BANDS}", draw("training"))
+        yield Plot("training", "Training episodes", f"Raw scores while exploring. {_BANDS}", draw("training"))
     if "priority_ess" in kinds and any(each.config and each.config.priority for each in comparison.results):
         caption = "The effective sample size of the sampled priorities is 1 when replay is uniform."
         yield Plot("priorities", "Priority spread", caption, draw("priority_ess"))

@@ -72,7 +72,9 @@ def _protocols(comparison: Comparison) -> list[str]:
         fewest, most = min(each.episodes for each in runs), max(each.episodes for each in runs)
         rules = ", ".join(f"{flag_name(name)} {toml_value(value)}" for name, value in runs[0].protocol.items())
         count = str(most) if fewest == most else f"{fewest} to {most}"
-        lines.append(f"Protocol{f' for {env}' if env else ''}: {rules}; a run's score is the mean of {count} game(s).")
+        lines.append(
+            f"Protocol{f' for {env}' if env else ''}: {rules}; a run's score is the mean of {count} episode(s)."
+        )
     if any(each.config and each.game not in comparison.baselines for each in comparison.results):
         lines.append("Some games have no measured baselines: --baselines measures random play and the held actions.")
     return lines

@@ -102,9 +102,9 @@ def _of_dopamine(methods: list[str], results: list[Result], best: bool) -> Publi
     means = {name: {each.game: at_length(curves[name, each.game]) for each in ours} for name in methods}
     where = f"at {length:g}M frames" + ("" if length in millions else ", interpolated linearly")
     notes = [
-        f"Dopamine's scores (Castro et al. 2018) are {where}. Each is the mean of 5 seeds' training games in the last "
-        "million frames, with ε 0.01, no no-op starts, and lost lives ignored. Its Rainbow has no noise, dueling or "
-        f"double Q. Ours are from {'the best evaluation' if best else 'an evaluation of one network'}."
+        f"Dopamine's scores (Castro et al. 2018) are {where}. Each is the mean of 5 seeds' training episodes in the "
+        "last million frames, with ε 0.01, no no-op starts, and lost lives ignored. Its Rainbow has no noise, dueling "
+        f"or double Q. Ours are from {'the best evaluation' if best else 'an evaluation of one network'}."
     ]
     played = [each.protocol for each in runs]
     trained = [each.config.rules for each in runs if each.config]

@@ -23,7 +23,7 @@ from rainbow.settings.variants import variant_name
 from rainbow.study.scores.score_file import Mapping, read_score_files
 from rainbow.study.sweeps.grid import MOST_RUNS, VARIANTS
 
-# All else in an evaluation's protocol must agree. The choice of games changes how noisy a score is, and not what it
+# All else in an evaluation's protocol must agree. The choice of episodes changes how noisy a score is, and not what it
 # measures; and how observations are read, and wrappers that leave the score alone, count as the agent's.
 _NOT_PROTOCOL = ("episodes", "frame_budget", "seed", "wrappers", "all_masks", BARE_REWARDS, *READING)
 _NOT_THE_AGENTS = ("game", "env", "seed", "schedule_steps")
@@ -238,8 +238,8 @@ def _refuse_mixtures(results: list[Result]) -> None:
             for other in (known, known_with[_wrappers(each)]):
                 same_wrappers = _wrappers(other) == _wrappers(each)
                 theirs = other.environment if same_wrappers else beneath_wrappers(other.environment)
-                if fact := fingerprint.difference(theirs, each.environment):
-                    raise BadInput(f"{other.origin} and {each.origin} are on different environments ({fact})")
+                if mismatch := fingerprint.difference(theirs, each.environment):
+                    raise BadInput(f"{other.origin} and {each.origin} are on different environments ({mismatch})")
             first = first_of_variant.setdefault(each.variant, each)
             difference = describe_difference(agent_settings(first), agent_settings(each))
             if difference := difference or fingerprint.difference(first.parts, each.parts):

@@ -48,7 +48,7 @@ class Mapping:
 
     columns: dict[str, str] = field(default_factory=dict)  # one of COLUMNS, or step → its name in the file
     supplied: dict[str, str] = field(default_factory=dict)  # variant, game or seed → its value, where a file has none
-    last_episodes: int = 0  # if not 0, a row is one game, and a run's score is the mean of its last so many
+    last_episodes: int = 0  # if not 0, a row is one episode, and a run's score is the mean of its last so many
     normalized: tuple[Path, ...] = ()  # the files whose scores are already human-normalized
     raw: bool = False  # the others are raw, even if they do not look it
 

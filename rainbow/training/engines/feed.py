@@ -32,12 +32,12 @@ class Feed:
         self,
         config: Config,
         learner: Learner,
-        memory: ReplayMemory,
+        replay: ReplayMemory,
         report: Callable[[UpdateResult[np.ndarray, float], float], None],
     ) -> None:
         """`report` is given each update's result and its α."""
-        self._config, self._learner, self.memory, self._report = config, learner, memory, report
-        self.units = Units(config, learner, memory)
+        self._config, self._learner, self.replay, self._report = config, learner, replay, report
+        self.units = Units(config, learner, replay)
         self.reward_range = [0.0, 0.0]  # of all that the replay was given
         self._warm_up_end, self._reset_at_update = config.learning_starts, 0
 
@@ -46,7 +46,7 @@ class Feed:
         rewards = outcomes["reward"].clip(-1, 1) if self._config.clip_rewards else outcomes["reward"]
         seen = [*self.reward_range, *rewards.tolist()]
         self.reward_range = [min(seen), max(seen)]
-        self.memory.add(
+        self.replay.add(
             frames,
             outcomes["action"],
             rewards,
@@ -70,15 +70,15 @@ class Feed:
 
     def sample(self, update: Update, stacks: np.ndarray | None = None) -> tuple[Batch, Future | None]:
         """With chance P(i) ∝ priorityᵢ^α, and importance weights wᵢ ∝ (N × P(i))^−β. `stacks` may receive them."""
-        self.memory.use_exponent(update.priority_exponent)
+        self.replay.use_exponent(update.priority_exponent)
         if (units := self.units).is_due(update.earlier_updates):
             units.find_offsets(update.horizon)
-        batch = self.memory.sample_into(
+        batch = self.replay.sample_into(
             stacks, self._config.batch_size, update.beta, update.horizon, units.reward_offset
         )
         batch.returns[:] -= units.bonus_offset
         future_steps = self._learner.extras.future_steps
-        return batch, self.memory.future(batch.ids, future_steps) if future_steps else None
+        return batch, self.replay.future(batch.ids, future_steps) if future_steps else None
 
     def report(self, update: Update, result: UpdateResult[np.ndarray, float]) -> None:
         if not (math.isfinite(result.loss) and math.isfinite(result.gradient_norm)):
@@ -90,7 +90,7 @@ class Feed:
 
     def set_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> None:
         if self._config.priority:
-            self.memory.update_priorities(ids, priorities)
+            self.replay.update_priorities(ids, priorities)
 
     def state_dict(self) -> State:
         return {

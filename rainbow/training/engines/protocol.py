@@ -38,4 +38,4 @@ class Engine(Protocol):
         """After `finish`: everything but the replay, which is saved in parts. Either engine loads the other's."""
 
     def load_state_dict(self, state: State) -> None:
-        """Call this once the replay, if the checkpoint has one, is in memory."""
+        """Call this once the checkpoint's transitions, if it has any, are in the replay."""

@@ -96,12 +96,12 @@ class Plan:
 
     def _describe_numbers(self) -> str:
         config, device = self.config, self.hardware.device
-        facts = ["the torso in bfloat16"] if config.precision == "bf16" else []
+        phrases = ["the torso in bfloat16"] if config.precision == "bf16" else []
         if config.precision != self.requested.precision:
-            facts = ["float32 in place of the preset's bfloat16, which this device has no hardware for"]
-        facts += ["TensorFloat-32"] if config.tf32 and device.type == "cuda" else []
-        facts += ["compiled, which takes about a minute at each start"] if config.compile else []
-        return "; ".join(facts)
+            phrases = ["float32 in place of the preset's bfloat16, which this device has no hardware for"]
+        phrases += ["TensorFloat-32"] if config.tf32 and device.type == "cuda" else []
+        phrases += ["compiled, which takes about a minute at each start"] if config.compile else []
+        return "; ".join(phrases)
 
     def _describe_start(self) -> str:
         config = self.config
@@ -110,12 +110,12 @@ class Plan:
 
     def _describe_task(self) -> str:
         config, spaces = self.config, self.source.spaces
-        facts = [f"{spaces.action_count} actions" + (", masked" if spaces.layout.mask_size else "")]
-        facts += [f"sticky with chance {config.sticky_actions:g}"] if config.sticky_actions else []
-        facts += ["rewards clipped to [-1, 1] for learning"] if config.env and config.clip_rewards else []
+        phrases = [f"{spaces.action_count} actions" + (", masked" if spaces.layout.mask_size else "")]
+        phrases += [f"sticky with chance {config.sticky_actions:g}"] if config.sticky_actions else []
+        phrases += ["rewards clipped to [-1, 1] for learning"] if config.env and config.clip_rewards else []
         shown = ("mode", "difficulty", "env_kwargs", "wrappers", *(["max_episode_frames"] if config.env else []))
-        facts += [as_flag(name, value) for name, value in off_default(config.rules).items() if name in shown]
-        return f"{config.task} ({', '.join(facts)})"
+        phrases += [as_flag(name, value) for name, value in off_default(config.rules).items() if name in shown]
+        return f"{config.task} ({', '.join(phrases)})"
 
     def _describe_reading(self) -> str:
         config, spaces, lines = self.config, self.source.spaces, []
@@ -141,7 +141,7 @@ def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts
         check_precision(config.precision, device)
     reads_images = "image" in source.spaces.layout.kinds
     threads = config.threads or (machine.default_threads() if reads_images else 1)
-    ram_limit = machine.available_memory()
+    ram_limit = machine.available_ram()
     size = rehearse(config, source.spaces, parts, device)
     device_limit, most_workers = free_device_memory(device), max(count_workers(config, cores, threads))
     footprint = estimate(config, source, size, device.type, most_workers, ram_limit, device_limit)

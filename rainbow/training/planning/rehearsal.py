@@ -33,7 +33,7 @@ def rehearse(config: Config, spaces: Spaces, parts: Parts, device: torch.device)
         size = _size_of(network, build_extras(config, network, {}))
     samples = min(config.batch_size, _MOST_SAMPLES)
     need = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(replace(config, batch_size=samples), spaces, size)
-    if need > machine.available_memory():
+    if need > machine.available_ram():
         return size  # the plan refuses it
     joined = {}
     for setting, part in sorted(parts.items(), key=lambda each: each[0] not in config.own_parts):

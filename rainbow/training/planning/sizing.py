@@ -53,7 +53,7 @@ def _settled_storage(config: Config, storage: str) -> str:
 
 
 def share_machine(configs: list[Config], wanted_jobs: int | None) -> Share:
-    cores, ram = machine.available_cores(), machine.available_memory()
+    cores, ram = machine.available_cores(), machine.available_ram()
     device = find_device(configs[0].device)
     for config in {(config.preset, config.precision): config for config in configs}.values():
         check_precision(on_device(config, device).precision, device)
