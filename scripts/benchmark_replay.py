@@ -110,7 +110,7 @@ def hurried_train(stop_step, arguments):
             figures["peak_gb_after_loading"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
         for _ in range(min(STEPS_A_ROUND, stop_step - trainer.step) // NUM_ENVS - 1):
             frames = recording[(starts + trainer.step // NUM_ENVS) % len(recording)]
-            trainer.memory.add(frames, zeros, zeros, falses, falses)
+            trainer.replay.add(frames, zeros, zeros, falses, falses)
             trainer.step += NUM_ENVS
         scores = play_round(trainer)
         if trainer.step >= stop_step:

@@ -112,7 +112,7 @@ def profile(config, steps):
         for method, stage in LEARNER_STAGES.items():
             time_calls(backend, method, spent, stage)
         for method in ("add", "sample_into", "update_priorities"):
-            time_calls(trainer.memory, method, spent, "replay")
+            time_calls(trainer.replay, method, spent, "replay")
         time_calls(trainer.envs, "collect", spent, "emulator")
         total = median_seconds(lambda: play(steps), repeats=1)
         spent["the rest"] = total - spent.total()

@@ -102,7 +102,7 @@ def test_the_tutorial_starts_with_watching_and_goes_on_to_a_timed_run(tmp_path, 
     cheaper = "--learning-starts 100 --num-envs 2 --workers 0 --hidden-units 8 --no-fast-path --eval-episodes 0"
     assert "400 steps" in command(*train, *cheaper.split(), "--device", "cpu")
     for playing in (watch, follow):
-        assert "game 1: score" in command(*playing, "--episodes", 1, "--max-episode-frames", 40)
+        assert "episode 1: score" in command(*playing, "--episodes", 1, "--max-episode-frames", 40)
     assert "plot.png" in command(*plot)
 
 
