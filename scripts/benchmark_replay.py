@@ -114,7 +114,7 @@ def hurried_train(stop_step, arguments):
             trainer.step += NUM_ENVS
         scores = play_round(trainer)
         if trainer.step >= stop_step:
-            print(json.dumps(figures | {"steady_gb": machine.resident_memory() / 1e9}), file=sys.stderr, flush=True)
+            print(json.dumps(figures | {"steady_gb": machine.resident_ram() / 1e9}), file=sys.stderr, flush=True)
             signal.raise_signal(signal.SIGTERM)
         return scores
 
