@@ -73,7 +73,7 @@ def test_workers_change_no_score(tiny_run, evaluate):
 
 def test_a_batch_gives_the_games_that_one_at_a_time_gives(countdown, evaluate, monkeypatch):
     batched = evaluate(countdown, "--env", COUNTDOWN, "--episodes", 40)
-    monkeypatch.setattr("rainbow.evaluation.evaluator._MOST_GAMES_AT_ONCE", 1)
+    monkeypatch.setattr("rainbow.evaluation.evaluator._MOST_EPISODES_AT_ONCE", 1)
     assert evaluate(countdown, "--env", COUNTDOWN, "--episodes", 40) == batched
     assert set(batched["scores"]) == {5, 200} and batched["human_normalized"] is None
 

@@ -122,7 +122,7 @@ def test_every_preset_follows_its_twin(fake_cuda, monkeypatch, preset):
 LONGER = {"steps": 260, "replay_capacity": 60, "max_episode_frames": 9, "num_envs": 3, "learning_starts": 15}
 CASES = {
     "a mask": {"env": "tests.envs.brought:Legal-v0"},
-    "a Dict and a mask": {"env": "tests.formats.auto.stored_auto:Dials-v0", "replay": "gru"},
+    "a Dict and a mask": {"env": "tests.formats.auto.stored_auto:Dials-v0", "memory": "gru"},
     "a future": {"env": "CartPole-v1", "auxiliary_loss": "tests.parts:NextReward", "history": 3},
 }
 
