@@ -22,6 +22,7 @@ from tests.parts import flat_torso
 PICTURE = spaces.Box(0, 255, (40, 50, 3), np.uint8)
 CODES = spaces.Tuple([spaces.Discrete(3, start=-1), spaces.MultiBinary(2), spaces.MultiDiscrete([2, 3], start=[1, 5])])
 NESTED = spaces.Dict(camera=PICTURE, rest=spaces.Dict(code=spaces.Discrete(4), words=spaces.Text(5)))
+TAXI = next(name for name in gymnasium.registry if name.startswith("Taxi-"))  # its version follows Gymnasium's
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def chosen_on(monkeypatch):
     ("make", "settings"),
     [
         (partial(gymnasium.make, "CartPole-v1"), {"history": 3}),
-        (partial(gymnasium.make, "Taxi-v4", max_episode_steps=9), {}),
+        (partial(gymnasium.make, TAXI, max_episode_steps=9), {}),
         (partial(gymnasium.make, "minigrid:MiniGrid-LavaGapS5-v0", max_steps=9), {}),
         (partial(Match, CODES), {}),
         (sampled(NESTED), {"image_size": 36, "max_episode_frames": 3}),

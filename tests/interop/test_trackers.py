@@ -63,14 +63,15 @@ def test_a_sqlite_store_is_opened_by_one_job_at_a_time(tmp_path, monkeypatch, ca
 @pytest.mark.slow
 def test_wandb_gets_one_run_with_everything(tmp_path, monkeypatch, capsys):
     import wandb
+    from wandb.sdk.wandb_run import Run
 
-    lines, log = [], wandb.Run.log
+    lines, log = [], Run.log
 
     def watched_log(run, line):
         lines.append(line | {"id": run.id, "steps": run.config["steps"]})
         log(run, line)
 
-    monkeypatch.setattr(wandb.Run, "log", watched_log)
+    monkeypatch.setattr(Run, "log", watched_log)
     run_id = stop_and_extend(tmp_path, "wandb")
     wandb.teardown()
     stored = list((tmp_path / "wandb").glob("offline-run-*/*.wandb"))

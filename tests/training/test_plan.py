@@ -30,6 +30,14 @@ def limits(monkeypatch, tmp_path):
 PAPER = ["train", "--game", "Pong", "--device", "cpu"]
 
 
+def test_a_cuda_build_of_torch_takes_more_ram_on_a_cpu_too(limits, command, monkeypatch):
+    """Such a run peaked at 0.93 GB with a CPU build, and at 1.24 GB with a CUDA build."""
+    short = [*PAPER, "--steps", 120, "--learning-starts", 100, "--eval-episodes", 0, "--workers", 0, "--dry-run"]
+    for build, peak in ((None, 0.93), ("13.0", 1.24)):
+        monkeypatch.setattr("torch.version.cuda", build)
+        assert peak <= float(command(*short).split("in all     about ")[1].split()[0]) < peak + 0.2
+
+
 def test_a_dry_run_shows_the_plan_and_writes_nothing(limits, command, tmp_path):
     said = command(*PAPER, "--no-prior", "--dry-run")
     expected = ["200,000,000 frames, 50,000,000 steps, 12,495,000 updates", "raw: 7.10 GB", "days", "--preset fast"]

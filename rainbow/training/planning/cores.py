@@ -8,7 +8,7 @@ import torch
 
 from rainbow.errors import BadInput
 from rainbow.settings.config import Config
-from rainbow.training.planning.footprint import COMFORTABLE_SHARE
+from rainbow.training.planning.footprint import COMFORTABLE_SHARE, unused_cuda_bytes
 
 _STEPS_WORTH_A_PROCESS = 20_000  # one takes seconds to start
 _SNAPSHOTS_PER_PROCESS = 2  # so that a long evaluation, which holds back the later results, leaves no process idle
@@ -35,7 +35,8 @@ class EvaluationPlan(NamedTuple):
         return self.most_snapshots * weights * _SNAPSHOT_BYTES_PER_WEIGHT
 
     def ram_bytes(self, weights: int) -> int:
-        return int(self.processes * _EVALUATION_PROCESS_BYTES[self.device.type]) + self.disk_bytes(weights)
+        process = _EVALUATION_PROCESS_BYTES[self.device.type] + unused_cuda_bytes(self.device.type)
+        return int(self.processes * process) + self.disk_bytes(weights)
 
     def describe(self) -> str:
         if self.processes:

@@ -25,6 +25,7 @@ MOST_UNSAVED_STEPS = 250_000  # a checkpoint comes at least this often, so that 
 _RECORD_BYTES = 44  # of a transition: its record and its two tree nodes
 _SAVED_RECORD_BYTES = 19
 _PROCESS_BYTES = {"cpu": 0.55e9, "mps": 1e9, "cuda": 2.5e9}  # Python, the libraries and the emulators
+_CUDA_BUILD_BYTES = 0.35e9  # the libraries that it loads even for a CPU
 _WORKER_BYTES = 0.12e9
 _THREAD_RESERVE_BYTES = 0.08e9  # a thread's stack and its malloc arena
 _OTHER_THREADS = 3  # that a run starts beside torch's
@@ -83,7 +84,8 @@ def estimate(
     records = held * _RECORD_BYTES
 
     learner = size.weights * RAM_BYTES_PER_WEIGHT + work_bytes(config, source.spaces, size)
-    fixed = _PROCESS_BYTES[device] + workers * _WORKER_BYTES + learner + _untouched_reserves(config)
+    process = _PROCESS_BYTES[device] + unused_cuda_bytes(device)
+    fixed = process + workers * _WORKER_BYTES + learner + _untouched_reserves(config)
     second_graph = work_bytes(replace(config, num_envs=0), source.spaces, size)  # it keeps an update's memory too
     staged = staged_frames(config, size.future_steps) * raw if device == "cuda" else 0
     on_device = _DEVICE_WORKSPACE_BYTES + learner + second_graph + staged if device == "cuda" else 0
@@ -106,6 +108,11 @@ def estimate(
     disk += config.snapshots * size.weights * np.float32().itemsize
     logs = config.steps / config.log_every * 2000
     return Footprint(storage, int(replay), learner, int(fixed + replay), int(disk + logs), int(on_device), size.weights)
+
+
+def unused_cuda_bytes(device: str) -> float:
+    """What a CUDA build of torch, which is pip's default on Linux, adds to a process that uses no GPU."""
+    return _CUDA_BUILD_BYTES if device == "cpu" and torch.version.cuda else 0
 
 
 def _untouched_reserves(config: Config) -> float:
