@@ -122,6 +122,8 @@ def test_evaluation_gets_the_cores_that_training_leaves(device, cores, settings,
 
 
 def test_the_plan_counts_the_cores_and_ram_of_evaluation(limits, command, monkeypatch):
+    monkeypatch.setattr("torch.version.cuda", None)  # the RAM below is for a CPU build
+
     def planned(*words):
         said = command(*PAPER, "--num-envs", "1", "--replay-capacity", "10k", "--threads", "1", "--dry-run", *words)
         return said, float(said.split("in all     about ")[1].split()[0])
