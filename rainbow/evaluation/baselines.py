@@ -20,7 +20,7 @@ _MOST_ACTIONS = 64  # with more, holding one is no strategy, and trying each wou
 _SECONDS_ALONE = 3
 _SHARES_A_PROCESS = 4  # episodes differ widely in length, and each share makes an environment
 
-Episode = tuple[int | None, int]  # the held action, or None for random play, and the episode's number
+Trial = tuple[int | None, int]  # the held action, or None for random play, and the episode's number
 
 
 def baseline_episodes(evaluated_episodes: int) -> int:
@@ -53,8 +53,8 @@ def measure_baselines(
 
 
 def _play_all(
-    source: EnvSource, epsilon: float, seed: int, check: Callable[[], None], processes: int, episodes: list[Episode]
-) -> dict[Episode, float]:
+    source: EnvSource, epsilon: float, seed: int, check: Callable[[], None], processes: int, episodes: list[Trial]
+) -> dict[Trial, float]:
     """Starts here, so that a quick task never waits for processes to start."""
     deadline = time.monotonic() + _SECONDS_ALONE
 
@@ -71,7 +71,7 @@ def _play_all(
     return scores
 
 
-def _play_some(source: EnvSource, epsilon: float, seed: int, episodes: Iterable[Episode]) -> dict[Episode, float]:
+def _play_some(source: EnvSource, epsilon: float, seed: int, episodes: Iterable[Trial]) -> dict[Trial, float]:
     with closing(source.make()) as env:
         return {
             (held, number): play_episode(env, source.spaces, partial(_hold, source, held), epsilon, seed, number).score

@@ -65,10 +65,8 @@ class Run:
             progress.say(f"Continuing from step {state['step']:,}.")
             self._trainer.load_state_dict(state, progress.say)
         elif self._config.init_from:
-            backend, weights = (
-                self._trainer.engine.backend,
-                starting_weights(plan.config, plan.source.spaces, plan.parts),
-            )
+            backend = self._trainer.engine.backend
+            weights = starting_weights(plan.config, plan.source.spaces, plan.parts)
             backend.load_state_dict(backend.learner.state_dict() | {"online": weights, "target": weights})
         self._logged_step: int = state.get("logged_step", 0)
         self._evaluated_step: int = state.get("evaluated_step", 0)  # or put in the backlog
