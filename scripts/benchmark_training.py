@@ -12,7 +12,8 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
+from functools import partial
 from pathlib import Path
 from unittest.mock import patch
 
@@ -24,6 +25,7 @@ from peers import pfrl_contender, tianshou_contender
 
 from rainbow import load_policy
 from rainbow.agent.batches import dummy_batch
+from rainbow.backends.cpu.heads import HandWrittenLoss
 from rainbow.backends.devices import find_device, torch_set_up
 from rainbow.backends.plain import PlainBackend
 from rainbow.envs.atari import AtariEnv
@@ -32,7 +34,7 @@ from rainbow.envs.source import EnvSource
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.request import resolve
-from rainbow.settings.config import Config, EnvSettings
+from rainbow.settings.config import SWITCHES, Config, EnvSettings
 from rainbow.settings.resolve import to_config
 from rainbow.training import build
 
@@ -157,6 +159,44 @@ def measure_steps(options):
             results[preset][f"ms_per_step_{threads}_thread"] = race(configs, options.turns, options.steps)
         results[preset] |= profile(settings(options.game, preset, 1), options.turns * options.steps)
     report(results, options.out)
+
+
+# Heads and targets
+
+VARIANTS = {
+    "the preset": {},
+    **{f"--no-{name.replace('_', '-')}": {name: False} for name in SWITCHES},
+    "--munchausen": {"munchausen": True},
+    "--munchausen --no-double": {"munchausen": True, "double": False},
+    "--head hl-gauss": {"head": "hl-gauss"},
+    "--head examples.own_head:Gaussian": {"head": "examples.own_head:Gaussian"},
+    "the preset, with its loss by autograd": {},
+}
+
+
+def variant_speeds(task, preset, turns, steps):
+    with ExitStack() as resources:
+        plays = {}
+        for name, changes in VARIANTS.items():
+            layer = task | {"preset": preset, "device": "cpu", "threads": 1, "workers": 0, "replay_capacity": 20_000}
+            config = resolve(layer | {"learning_starts": WARM_UP_STEPS} | changes).config
+            with patch.object(HandWrittenLoss, "covers", lambda _: False) if "autograd" in name else nullcontext():
+                plays[name] = our_contender(start_trainer(config, resources))
+            plays[name](WARM_UP_STEPS + steps)
+        seconds = [[median_seconds(partial(play, steps), 1) for play in plays.values()] for _ in range(turns)]
+    return dict(zip(plays, (round(steps / each) for each in np.median(seconds, axis=0)), strict=True))
+
+
+def measure_variants(options):
+    """Steps a second on one thread, for each ablation and for other heads and targets. They take turns."""
+    tasks = {
+        "fast": ({"game": "space_invaders"}, 640),
+        "fast-100k": ({"game": "space_invaders"}, 48),
+        "paper": ({"game": "space_invaders"}, 64),
+        "auto": ({"env": "CartPole-v1"}, 1600),
+    }
+    speeds = {name: variant_speeds(tasks[name][0], name, options.turns, tasks[name][1]) for name in options.presets}
+    report({"steps_per_second": speeds}, options.out)
 
 
 # More cores
@@ -338,6 +378,9 @@ def main():
     )
     steps.add_argument("--turns", type=int, default=11)
     steps.add_argument("--steps", type=int, default=80, help="in one turn: whole rounds and update periods")
+    variants = commands.add("variants", measure_variants)
+    variants.add_argument("--presets", nargs="+", default=["fast", "paper", "auto"])
+    variants.add_argument("--turns", type=int, default=7)
     cores = commands.add("cores", measure_cores)
     cores.add_argument("--fast", action="store_true", help="instead, the fast preset on one core and on two")
     precision = commands.add("precision", measure_precision)

@@ -19,6 +19,7 @@ from rainbow.envs.source import EnvSource
 from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder
 from rainbow.settings.config import EnvSettings
+from rainbow.settings.parts import load_parts
 from rainbow.training.build import build_trainer
 from rainbow.training.planning.plan import make_plan
 
@@ -88,7 +89,7 @@ def median_seconds(work, repeats):
 
 def start_trainer(config, resources):
     """The trainer that `rainbow train` would use. Nothing is written."""
-    plan = make_plan(config, RunFolder(Path("unused")), EnvSource(config.only(EnvSettings)), parts={})
+    plan = make_plan(config, RunFolder(Path("unused")), EnvSource(config.only(EnvSettings)), load_parts(config))
     return build_trainer(plan.config, plan.source, plan.parts, plan.hardware, resources)
 
 

@@ -32,7 +32,7 @@ def greedy_target(network: Network, batch: TensorBatch, _now: Tensor, choosing: 
 
 def rainbow_loss(networks: Networks, batch: TensorBatch, extras: Extras, rule: TargetRule, double: bool) -> Loss:
     """A sample is a state s, the action a, the n-step return R, its discount γⁿ, and the state s′ after n steps."""
-    online, target, size = networks.online, networks.target, len(batch.actions)
+    online, target = networks.online, networks.target
     batch = extras.prepare(online, batch)
 
     with torch.no_grad():
@@ -44,8 +44,17 @@ def rainbow_loss(networks: Networks, batch: TensorBatch, extras: Extras, rule: T
     both = torch.cat([features, *next_features]) if double else features
     outputs = online.head(both, networks.online_noise, in_update=True)  # Z(s, ·), and below them any Z(s′, ·)
 
+    loss = td_loss(networks, batch, rule, outputs, next_outputs)
+    loss = extras.add_losses(loss, networks, batch._replace(features=features))
+    online.torso.eval()
+    return loss
+
+
+def td_loss(networks: Networks, batch: TensorBatch, rule: TargetRule, outputs: Tensor, next_outputs: Tensor) -> Loss:
+    """From the online network's outputs for s, with any for s′ below them, and the target network's for s′."""
+    online, size = networks.online, len(batch.actions)
     # Double Q-learning: the online network chooses a*, and the target network values it.
-    choosing = outputs[size:].detach() if double else next_outputs
+    choosing = outputs[size:].detach() if len(outputs) > size else next_outputs
     returns, discounts = networks.in_head_units(batch.returns, batch.discounts)  # as they are, if the range is fixed
     rescaled = batch._replace(returns=returns, discounts=discounts)
     td_target = rule(online, rescaled, outputs[:size].detach(), choosing, next_outputs)  # R + γⁿ Z′(s′, a*)
@@ -53,10 +62,7 @@ def rainbow_loss(networks: Networks, batch: TensorBatch, extras: Extras, rule: T
     per_sample, priorities = online.q_head.loss(taken, *td_target)
 
     metrics = online.q_head.metrics(taken.detach())
-    loss = Loss(per_sample, priorities.detach(), metrics | {"q_mean": online.as_returns(metrics["q_mean"])})
-    loss = extras.add_losses(loss, networks, batch._replace(features=features))
-    online.torso.eval()
-    return loss
+    return Loss(per_sample, priorities.detach(), metrics | {"q_mean": online.as_returns(metrics["q_mean"])})
 
 
 def for_actions(outputs: Tensor, actions: Tensor) -> Tensor:

@@ -90,9 +90,9 @@ class Network(nn.Module):
 
         self.advantage = stream(self.action_count * self.q_head.width, after=self.shared)
         self.value = stream(self.q_head.width, after=self.advantage) if settings.dueling else None
-        self.noise_length = self._streams[-1].noise_end if settings.noisy else 0
+        self.noise_length = self.streams[-1].noise_end if settings.noisy else 0
         self.hidden_count = settings.hidden_units * len(self._hidden_layers)
-        last_layers = [each.output if isinstance(each, Stream) else each for each in self._streams]
+        last_layers = [each.output if isinstance(each, Stream) else each for each in self.streams]
         before_a_relu = self._hidden_layers + [each for each in self.q_head.modules() if isinstance(each, Dense)]
         rescale(settings.initial_weights, before_a_relu, output_layers=last_layers)
 
@@ -111,12 +111,12 @@ class Network(nn.Module):
         return (self.settings.value_min, self.settings.value_max) if self.settings.is_categorical else (-1.0, 1.0)
 
     @property
-    def _streams(self) -> list[Stream | Dense]:
+    def streams(self) -> list[Stream | Dense]:
         return [stream for stream in (self.advantage, self.value) if stream]
 
     @property
     def _hidden_layers(self) -> list[Dense]:
-        return [self.shared] if self.shared else [each.hidden for each in self._streams if isinstance(each, Stream)]
+        return [self.shared] if self.shared else [each.hidden for each in self.streams if isinstance(each, Stream)]
 
     def forward(self, stacks: Tensor, noise: Tensor | None = None, precision: str = "float32") -> Tensor:
         """[batch, history, *frame_shape], as stored → [batch, actions, outputs]
@@ -173,7 +173,7 @@ class Network(nn.Module):
         """The mean |σ| over all noisy weights."""
         if not self.settings.noisy:
             return 0.0
-        layers = [each for part in (self.shared, *self._streams) if part for each in part.modules()]
+        layers = [each for part in (self.shared, *self.streams) if part for each in part.modules()]
         sigmas = [layer.weight_sigma for layer in layers if isinstance(layer, Dense)]
         return sum(sigma.abs().sum().item() for sigma in sigmas) / sum(sigma.numel() for sigma in sigmas)
 

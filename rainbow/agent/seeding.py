@@ -37,13 +37,9 @@ class Seeding:
         self._seed, self._device = seed, device
         self.count = 0
 
-    def next(self) -> AbstractContextManager[None]:
+    def next(self, may_draw: bool = True) -> AbstractContextManager[None]:
+        """Work that draws nothing still counts, so that later work gets the seeds that it would have had."""
         if self._seed is None:
             return nullcontext()
         self.count += 1
-        return seeded(derive_seed(self._seed, self.count), self._device)
-
-    def skip(self) -> None:
-        """For work that is known to draw nothing, so that later work gets the seeds that it would have had."""
-        if self._seed is not None:
-            self.count += 1
+        return seeded(derive_seed(self._seed, self.count), self._device) if may_draw else nullcontext()

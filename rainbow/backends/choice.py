@@ -30,7 +30,7 @@ def choose_backend(
     in_use = {name: value for name, value in off_default(asdict(config)).items() if name not in OUTSIDE_THE_LEARNER}
     if missing := [as_flag(name, value) for name, value in in_use.items() if not _follows(fast, name, config, layout)]:
         return BackendChoice(slow, f"{fast} does not implement {', '.join(missing)}")
-    if not any(is_code(getattr(config, name)) for name in PARTS):
+    if fast == "fast-cpu" or not any(is_code(getattr(config, name)) for name in PARTS):
         return BackendChoice(fast, "it implements every setting in use")
     if hazard := graph_hazard():
         return BackendChoice(slow, f"your code cannot run in a graph: {hazard}")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from rainbow.settings import needs as need
-from rainbow.settings.fast import BOTH, FIXED_HEADS, GRAPHS, NOT_ON_ATARI, PLAIN_TORSOS, QR_DQN, SHIFTS
+from rainbow.settings.fast import BOTH, GRAPHS, NOT_IQN, NOT_ON_ATARI, PLAIN_TORSOS, SHIFTS
 from rainbow.settings.field import part, setting
 
 MOST_FUTURE_STEPS = 100
@@ -61,15 +61,15 @@ class NetworkSettings:
         choices=("torch", "he", "contrast", "motion", "xavier"),
         fast=BOTH,
     )
-    dueling: bool = setting(True, "separate value and advantage streams", fast=GRAPHS)
+    dueling: bool = setting(True, "separate value and advantage streams", fast=BOTH)
     distributional: bool = setting(
-        True, "learn a distribution of returns; off: one value and the Huber loss", fast=GRAPHS
+        True, "learn a distribution of returns; off: one value and the Huber loss", fast=BOTH
     )
     head: str = part(
         ("auto", "categorical", "hl-gauss", "qr-dqn", "iqn", "scalar"),
         "what the outputs mean, and their loss; auto goes by --distributional and --quantiles",
         needs=[need.HEAD_IN_USE],
-        fast=FIXED_HEADS,
+        fast=NOT_IQN,
     )
     atoms: int = setting(
         51, "points that the distribution is made of", "N", least=2, most=10**6, needs=[need.ATOMS], fast=BOTH
@@ -86,9 +86,9 @@ class NetworkSettings:
         least=0,
         most=1000,
         needs=[need.QUANTILE_HEAD],
-        fast=QR_DQN,
+        fast=NOT_IQN,
     )
-    noisy: bool = setting(True, "explore with noisy layers; off: plain layers and the ε schedule", fast=GRAPHS)
+    noisy: bool = setting(True, "explore with noisy layers; off: plain layers and the ε schedule", fast=BOTH)
     noise_sigma: float = setting(
         0.1, "σ0, the initial size of the noise", "X", least=0, needs=[need.flag("noisy")], fast=BOTH
     )
@@ -156,7 +156,7 @@ class LearnerSettings:
         1.0, "share of the way that a copy moves the target network", "P", above=0, most=1, fast=BOTH
     )
     act_with_target: bool = setting(False, "the target network plays, and is the saved policy", fast=BOTH)
-    double: bool = setting(True, "the online network picks the next action; off: the target does", fast=GRAPHS)
+    double: bool = setting(True, "the online network picks the next action; off: the target does", fast=BOTH)
     priority_signal: str = setting(
         "cross-entropy",
         "what priorities measure",
@@ -164,21 +164,19 @@ class LearnerSettings:
         needs=[need.flag("priority"), need.ATOMS],
         fast=BOTH,
     )
-    pal: bool = setting(False, "prioritized approximation loss; turns off priority and distributional", fast=GRAPHS)
+    pal: bool = setting(False, "prioritized approximation loss; turns off priority and distributional", fast=BOTH)
     pal_exponent: float = setting(
         0.6, "α of the prioritized approximation loss", "X", least=0, most=1, needs=[need.flag("pal")], fast=BOTH
     )
     pal_threshold: float = setting(
         0.01, "κ of the prioritized approximation loss", "X", above=0, needs=[need.flag("pal")], fast=BOTH
     )
-    munchausen: bool = setting(
-        False, "soft targets, with a penalty for an action that the policy dislikes", fast=GRAPHS
-    )
+    munchausen: bool = setting(False, "soft targets, with a penalty for an action that the policy dislikes", fast=BOTH)
     munchausen_scale: float = setting(
-        0.9, "α, the weight of that penalty", "X", least=0, most=1, needs=[need.flag("munchausen")], fast=GRAPHS
+        0.9, "α, the weight of that penalty", "X", least=0, most=1, needs=[need.flag("munchausen")], fast=BOTH
     )
     munchausen_temperature: float = setting(
-        0.03, "temperature of Munchausen's policy", "X", least=1e-6, needs=[need.flag("munchausen")], fast=GRAPHS
+        0.03, "temperature of Munchausen's policy", "X", least=1e-6, needs=[need.flag("munchausen")], fast=BOTH
     )
     auxiliary_loss: str = part(("none", "spr"), "a second loss, added to Rainbow's", fast=GRAPHS)
     spr_steps: int = setting(

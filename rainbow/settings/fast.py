@@ -16,5 +16,4 @@ GRAPHS = Support(lambda config, is_atari: False)
 NOT_ON_ATARI = Support(lambda config, is_atari: not is_atari)
 SHIFTS = Support(lambda config, is_atari: is_atari and config.augmentation == "shift")
 PLAIN_TORSOS = Support(lambda config, is_atari: config.torso in ("data-efficient", "small"))
-FIXED_HEADS = Support(lambda config, is_atari: config.head in ("categorical", "qr-dqn"))
-QR_DQN = Support(lambda config, is_atari: config.head == "qr-dqn")  # with any other head, quantiles mean IQN
+NOT_IQN = Support(lambda config, is_atari: config.head_kind != "iqn")  # which changes what the streams read

@@ -109,6 +109,44 @@ def test_follows_the_plain_learner_with_quantiles(quantiles):
     assert_acts_and_learns_alike(10, **changes)
 
 
+class Tilted(torch.nn.Module):
+    """A head with a weight and a bias that learn, one that gets no gradient, a buffer, and draws of its own."""
+
+    outputs = 3
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.unused = torch.nn.Linear(3, 1), torch.nn.Parameter(torch.ones(2))
+        self.register_buffer("calls", torch.zeros(()))
+
+    def q_values(self, outputs):
+        return self.layer(outputs.view(-1, 3).tanh()).view(outputs.shape[:-1]) + 0.01 * torch.rand(outputs.shape[:-1])
+
+    def loss(self, outputs, next_outputs, returns, discounts):
+        self.calls += 1
+        errors = (returns + discounts * self.q_values(next_outputs)).detach() - self.q_values(outputs)
+        return errors.square(), errors
+
+    def mix(self, outputs, chances):
+        return (outputs * chances[..., None]).sum(1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", ["categorical", "hl-gauss", "qr-dqn", "scalar", Tilted])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"munchausen": True},
+        {"munchausen": True, "double": False, "act_with_target": True},
+        {"dueling": False, "noisy": False, "double": False, "weight_decay": 0.5, "max_gradient_norm": 0.05},
+    ],
+    ids=str,
+)
+def test_follows_the_plain_learner_with_any_head_and_target_rule(head, changes):
+    assert_acts_and_learns_alike(9, head=head, torso="small", learning_rate=2.5e-4, **changes)
+
+
 @pytest.mark.parametrize("make", [fast_backend, plain_backend])
 def test_the_input_rate_factor_multiplies_one_step_and_no_decay(make):
     def changes(**settings):

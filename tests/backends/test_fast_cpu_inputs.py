@@ -85,6 +85,13 @@ def test_follows_the_plain_learner_with_quantiles(name):
     assert_twins(LAYOUTS[name], 10, **AS_AUTO | {"head": "qr-dqn", "input_rate_factor": 3.0, "learning_rate": 2.5e-4})
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["masked vector", "masked grid and vector", "vector with memory"])
+def test_follows_the_plain_learner_with_munchausen_and_no_other_component(name):
+    changes = {"munchausen": True, "double": False, "dueling": False, "noisy": False, "distributional": False}
+    assert_twins(LAYOUTS[name], 10, **AS_AUTO | changes | {"learning_rate": 2.5e-4})
+
+
 @pytest.mark.parametrize("channels", [(), (3,)], ids=["grey", "colour"])
 def test_half_of_motions_first_filters_are_blind_to_a_still_picture(channels):
     layout = Layout((Input("image", (40, 40, *channels), "uint8", channels_last=bool(channels)),))

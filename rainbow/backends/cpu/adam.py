@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from torch import Tensor
 
 from rainbow.agent.optimiser import ADAM_BETAS
 from rainbow.backends.cpu.arrays import ZERO, kernel, summing_kernel
@@ -27,11 +28,10 @@ class AdamStep(NamedTuple):
     epsilon: np.float32
     kept_share: np.float32  # of each weight, after the decay
 
-    def without_decay(self) -> "AdamStep":
-        return self._replace(kept_share=np.float32(1))
-
-    def times(self, factor: float) -> "AdamStep":
-        return self._replace(size=self.size * np.float32(factor))
+    def of(self, parameter: Tensor, rate_factor: float = 1.0) -> "AdamStep":
+        if parameter.ndim < 2:
+            return self._replace(kept_share=np.float32(1))
+        return self if rate_factor == 1 else self._replace(size=self.size * np.float32(rate_factor))
 
 
 def adam_step(settings: LearnerSettings, number: int, lr_scale: float, gradient_norm: float) -> AdamStep:

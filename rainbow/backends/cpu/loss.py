@@ -120,3 +120,16 @@ def back_through_dueling(value_gradients: np.ndarray, actions: np.ndarray, advan
                 advantage_gradients[uint64(action * atoms + atom), sample] = (
                     shares[sample] * value_gradients[atom, sample]
                 )
+
+
+@kernel
+def split_gradients(gradients: np.ndarray, value_gradients: np.ndarray) -> None:
+    """As above, from `gradients` for every action's outputs, which become those of the advantages."""
+    by_action = gradients.reshape(-1, value_gradients.size)
+    totals = value_gradients.reshape(-1)
+    totals[:] = 0
+    for each in by_action:
+        totals += each
+    means = totals / np.float32(len(by_action))
+    for each in by_action:
+        each -= means

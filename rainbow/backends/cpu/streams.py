@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
+from rainbow.agent.nets.layers import Dense
 from rainbow.agent.network import Stream
 from rainbow.backends.cpu import adam
 from rainbow.backends.cpu.adam import AdamStep, Factors, Trained
@@ -12,16 +13,34 @@ from rainbow.backends.cpu.arrays import ZERO, as_matrix, buffer, kernel, relu, s
 from rainbow.backends.cpu.products import blas_product, multiply, padded
 from rainbow.backends.cpu.sparse import copy_matrix, sparse_multiply, sparse_padded
 
+TrainedOf = Callable[[Tensor], Trained]
 _NO_FACTOR = np.ones(1, np.float32)
 
 
-class NoisyMatrix:
-    """A noisy weight, or a noisy bias as a matrix of one row. `formed` is μ + σ·noise."""
+class Matrix:
+    """A weight, or a bias as a matrix of one row. `formed` is what the products read."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor, self.formed = tensor, as_matrix(tensor)
+        self.gradient = buffer(*self.formed.shape)
+
+    def form(self, factors: np.ndarray) -> None:
+        pass
+
+    def squared_norm(self, factors: np.ndarray) -> float:
+        return adam.squared_norm(self.gradient)
+
+    def move(self, trained: TrainedOf, factors: np.ndarray, step: AdamStep, next_factors: np.ndarray) -> None:
+        adam.move(trained(self._tensor), self.gradient, step.of(self._tensor))
+
+
+class NoisyMatrix(Matrix):
+    """`formed` is μ + σ·noise."""
 
     def __init__(self, mean: Tensor, sigma: Tensor, rows: slice | None, columns: slice) -> None:
-        self._tensors, self._rows, self._columns = (mean, sigma), rows, columns
-        self._mean, self._sigma = as_matrix(mean), as_matrix(sigma)
-        self.formed, self.gradient = buffer(*self._mean.shape), buffer(*self._mean.shape)
+        super().__init__(mean)
+        self._sigma_tensor, self._rows, self._columns = sigma, rows, columns
+        self._mean, self._sigma, self.formed = as_matrix(mean), as_matrix(sigma), buffer(*self.gradient.shape)
 
     def form(self, factors: np.ndarray) -> None:
         adam.form_noisy(self._mean, self._sigma, self._own(factors), self.formed)
@@ -29,15 +48,19 @@ class NoisyMatrix:
     def squared_norm(self, factors: np.ndarray) -> float:
         return adam.noisy_squared_norm(self.gradient, self._own(factors))
 
-    def move(
-        self, trained: Callable[[Tensor], Trained], factors: np.ndarray, step: AdamStep, next_factors: np.ndarray
-    ) -> None:
-        mean, sigma = map(trained, self._tensors)
-        step = step.without_decay() if self._rows is None else step
+    def move(self, trained: TrainedOf, factors: np.ndarray, step: AdamStep, next_factors: np.ndarray) -> None:
+        mean, sigma, step = trained(self._tensor), trained(self._sigma_tensor), step.of(self._tensor)
         adam.move_noisy(mean, sigma, self.gradient, self._own(factors), step, self._own(next_factors), self.formed)
 
     def _own(self, factors: np.ndarray) -> Factors:
         return _NO_FACTOR if self._rows is None else factors[self._rows], factors[self._columns]
+
+
+def _matrices(layer: Dense) -> list[Matrix]:
+    if not hasattr(layer, "weight_sigma"):
+        return [Matrix(layer.weight), Matrix(layer.bias)]
+    weight = NoisyMatrix(layer.weight, layer.weight_sigma, layer.output_noise, layer.input_noise)
+    return [weight, NoisyMatrix(layer.bias, layer.bias_sigma, None, layer.output_noise)]
 
 
 class StreamPass:
@@ -47,10 +70,7 @@ class StreamPass:
     """
 
     def __init__(self, stream: Stream, columns: int, batch_size: int) -> None:
-        self.matrices = []
-        for layer in (stream.hidden, stream.output):
-            self.matrices.append(NoisyMatrix(layer.weight, layer.weight_sigma, layer.output_noise, layer.input_noise))
-            self.matrices.append(NoisyMatrix(layer.bias, layer.bias_sigma, None, layer.output_noise))
+        self.matrices = [*_matrices(stream.hidden), *_matrices(stream.output)]
         self._hidden_weight, self._hidden_bias, self._output_weight, self._output_bias = self.matrices
         self.formed = tuple(matrix.formed for matrix in self.matrices)
         (outputs, hidden), features = stream.output.weight.shape, stream.hidden.weight.shape[1]
