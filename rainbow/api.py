@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 from rainbow.envs.faults import as_it_was_raised
 from rainbow.envs.source import EnvFactory, factory_name
 from rainbow.evaluation import saved
-from rainbow.runs.request import resolve, with_config_file
+from rainbow.runs.config_files import with_config_file
+from rainbow.runs.request import resolve
 from rainbow.settings.config import PARTS
 from rainbow.settings.files import read_layer
 from rainbow.settings.parts import GivenPart, name_of

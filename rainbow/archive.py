@@ -4,7 +4,6 @@ An archive is a safetensors file. Its one metadata entry, "rainbow", is JSON: th
 version, a SHA-256 over everything else, and the contents that are not arrays.
 """
 
-import hashlib
 import json
 import mmap
 import os
@@ -18,6 +17,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from rainbow.digests import digest
 from rainbow.errors import BadInput, DamagedFile
 
 FORMAT_VERSIONS = {
@@ -149,8 +149,7 @@ def read_state(path: Path, kind: str) -> State:
 
 
 def _checksum(header: State, arrays: Arrays) -> str:
-    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
+    parts: list[str | memoryview] = [json.dumps(header, sort_keys=True)]
     for name, array in sorted(arrays.items()):
-        digest.update(f"{name} {array.dtype.name} {array.shape}".encode())
-        digest.update(array.data)
-    return digest.hexdigest()
+        parts += [f"{name} {array.dtype.name} {array.shape}", array.data]
+    return digest(*parts)

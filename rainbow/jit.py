@@ -1,15 +1,16 @@
 """How Numba compiles our kernels."""
 
-import hashlib
 from collections.abc import Callable
 from typing import Any
 
 from numba import njit
 from numba.core.registry import cpu_target
 
+from rainbow.digests import digest
+
 # The CPU that Numba compiles for: the host, unless NUMBA_CPU_NAME or NUMBA_CPU_FEATURES names another.
 _TRIPLE, _CPU_NAME, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
-_CPU_DIGEST = hashlib.sha256(f"{_TRIPLE} {_CPU_NAME} {_FEATURES}".encode()).hexdigest()[:8]
+_CPU_DIGEST = digest(f"{_TRIPLE} {_CPU_NAME} {_FEATURES}")[:8]
 
 
 def target_has(feature: str) -> bool:

@@ -7,7 +7,7 @@ import torch
 
 import rainbow
 from rainbow.cli.main import main
-from rainbow.training.planning import plan, timing
+from rainbow.training.planning import cores, plan, timing
 from tests.backends.fake_graphs import FakeCuda
 from tests.runs import TINY
 
@@ -69,8 +69,8 @@ def fake_cuda(monkeypatch):
 @pytest.fixture
 def as_on_a_gpu(fake_cuda, monkeypatch):
     """Runs on the CPU take the backend, the engine and the frame store that a GPU's would."""
-    choose, estimate = plan.choose_backend, plan.estimate
+    choose, estimate = plan.choose_backend, cores.estimate
     monkeypatch.setattr(
         plan, "choose_backend", lambda config, layout, _, hazard: choose(config, layout, torch.device("cuda"), hazard)
     )
-    monkeypatch.setattr(plan, "estimate", lambda *arguments: estimate(*arguments)._replace(storage="device"))
+    monkeypatch.setattr(cores, "estimate", lambda *arguments: estimate(*arguments)._replace(storage="device"))

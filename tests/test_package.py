@@ -13,7 +13,7 @@ import rainbow
 from tests.runs import VECTORS
 
 ROOT = Path(rainbow.__file__).parents[1]
-BASE = {"archive", "errors", "jit", "layout", "seeds"}
+BASE = {"archive", "digests", "errors", "jit", "layout"}
 # Each may import only those after it.
 LAYERS = [
     "cli",

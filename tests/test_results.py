@@ -49,7 +49,7 @@ def test_the_published_runs_give_the_published_report(tmp_path, command):
     ],
 )
 def test_the_published_runs_have_the_presets_values(study, preset, version, changes):
-    values = preset_settings(preset, version=version) | changes  # version 0 is the latest
+    values = preset_settings(preset, {"preset_version": version}) | changes  # version 0 is the latest
     values.pop("replay_storage", None)  # which changes no result
     configs = list(RESULTS.glob(f"{study}/*/{preset}-full-seed*/config.toml"))
     assert configs

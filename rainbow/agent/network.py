@@ -15,8 +15,8 @@ from rainbow.agent.nets.normalisation import MinMax
 from rainbow.agent.nets.torsos import built_in_torso, own_torso
 from rainbow.agent.nets.units import ValueScale
 from rainbow.agent.precision import bfloat16
+from rainbow.digests import derive_seed
 from rainbow.layout import Layout
-from rainbow.seeds import derive_seed
 from rainbow.settings.algorithm import LearnerSettings, NetworkSettings
 from rainbow.settings.parts import Parts
 

@@ -20,7 +20,7 @@ from rainbow.agent.seeding import seeded
 from rainbow.agent.weights import check_shapes, copy_arrays, to_arrays
 from rainbow.errors import BadInput
 from rainbow.layout import Input
-from rainbow.settings.parts import Parts, how_to_name
+from rainbow.settings.parts import Parts, unnamed_parts
 
 Stacks = ArrayLike | Mapping[str, ArrayLike]
 _MOST_PROBED_ACTIONS = 32
@@ -134,8 +134,7 @@ def read_policy(path: Path, device: torch.device, parts: Parts | None = None) ->
     header, weights = read_policy_file(path)
     settings, parts = header.network, parts or {}
     if unnamed := {setting: name for setting, name in settings.own_parts.items() if setting not in parts}:
-        made_with = " and ".join(f"the {setting} {name}" for setting, name in unnamed.items())
-        raise BadInput(f"{path} was made with {made_with}; {how_to_name(unnamed)}")
+        raise unnamed_parts(path, unnamed)
     for setting in sorted(parts.keys() - settings.own_parts.keys()):
         built_in = settings.torso if setting == "torso" else settings.head_kind
         raise BadInput(

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 import numpy as np
 import torch
 
-from rainbow.seeds import derive_seed
+from rainbow.digests import derive_seed
 
 
 @contextmanager

@@ -65,6 +65,6 @@ def _paper() -> Layer:
 
 def given_layers(options: argparse.Namespace) -> list[Layer]:
     """The config file's settings, then the flags'."""
-    from rainbow.runs.request import with_config_file
+    from rainbow.runs.config_files import with_config_file
 
     return with_config_file(options.config, read_layer(options.settings))

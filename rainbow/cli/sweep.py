@@ -2,7 +2,6 @@
 
 import argparse
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +15,7 @@ from rainbow.settings.values import read_count
 
 if TYPE_CHECKING:
     from rainbow.study.sweeps.grid import Job
-    from rainbow.study.sweeps.sweep import Placement
+    from rainbow.study.sweeps.placement import Placement
 
 _MANY_GAMES = 10
 _EXAMPLES = {
@@ -55,8 +54,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    from rainbow.runs.request import refuse_stored_code
-    from rainbow.settings.resolve import merge
+    from rainbow.runs.config_files import refuse_stored_code
+    from rainbow.settings.layers import merge
     from rainbow.study.sweeps.grid import Grid, read_sweep_file
     from rainbow.study.sweeps.sweep import sweep
 
@@ -88,6 +87,7 @@ def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]]
     from rainbow.evaluation.protocol import run_protocol
     from rainbow.runs.advice import length_is_settled
     from rainbow.runs.folder import RunFolder
+    from rainbow.runs.machine import Limits, limited_to
     from rainbow.runs.progress import Progress
     from rainbow.settings.parts import load_parts
     from rainbow.training.planning.minutes import fitted_to
@@ -97,10 +97,11 @@ def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]]
         frames = begun.request.leaves_evaluation_open and run_protocol(begun.config, is_last=True).frame_budget
         return {"steps": begun.config.steps} | ({"eval_frames": frames} if frames else {})
     first, lengths = jobs[0].config, []
-    for job, config in zip(jobs, place([job.config for job in jobs]).configs, strict=True):
-        if job.request.minutes and (config.task, config.seed) == (first.task, first.seed):
-            source = job.request.source.with_settings(config.only(EnvSettings))
-            lengths.append(fitted_to(minutes, config, source, load_parts(config), job.request.leaves_evaluation_open))
+    with limited_to(place([job.config for job in jobs]).limits or Limits(cores=1)):
+        for config, request in ((job.config, job.request) for job in jobs):
+            if request.minutes and (config.task, config.seed) == (first.task, first.seed):
+                source = request.source.with_settings(config.only(EnvSettings))
+                lengths.append(fitted_to(minutes, config, source, load_parts(config), request.leaves_evaluation_open))
     return min(lengths, key=lambda layer: layer["steps"], default={"steps": first.steps})
 
 
@@ -110,18 +111,13 @@ def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) 
     from rainbow.interop.trackers import check_installed
     from rainbow.runs import machine
     from rainbow.runs.progress import Progress
-    from rainbow.study.sweeps.sweep import Placement
+    from rainbow.study.sweeps.placement import Placement
     from rainbow.training.planning.footprint import gigabytes
     from rainbow.training.planning.sizing import rehearse_variants, share_machine
 
     if scheduler:
         rehearse_variants(configs)
-        # A job has one core, unless its settings ask for more.
-        configs = [
-            replace(config, threads=config.threads or 1, eval_processes=max(0, config.eval_processes))
-            for config in configs
-        ]
-        return Placement(configs, most_jobs, 0, f"the cluster at {scheduler}, one job to a worker thread")
+        return Placement(None, most_jobs, 0, f"the cluster at {scheduler}, one job to a worker thread")
     for config in configs:
         check_installed(config)
     warn_of_an_idle_gpu(configs[0].device, Progress().warn)
@@ -129,6 +125,6 @@ def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) 
         Progress().say("Sizing the jobs. For compressed replays, that means playing each game for about a second.")
     share = share_machine(configs, most_jobs)
     description = f"this machine, {share.jobs} job(s) at once" + (f" on {share.gpus} GPU(s)" if share.gpus else "")
-    cores = min(share.cores, machine.available_cores() / share.jobs)
+    cores = min(share.limits.cores, machine.available_cores() / share.jobs)
     description += f"; each gets {cores:.3g} core(s) and needs about {gigabytes(share.ram_bytes)} of RAM"
-    return Placement([share.applied_to(config) for config in configs], share.jobs, share.gpus, description)
+    return Placement(share.limits, share.jobs, share.gpus, description)

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     from rainbow.runs.request import resolve
     from rainbow.runs.signals import JOB_FILE
-    from rainbow.settings.resolve import merge
+    from rainbow.settings.layers import merge
     from rainbow.training.launch import OwnCode, launch
 
     layers = given_layers(options)

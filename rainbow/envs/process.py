@@ -10,11 +10,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing import Pipe
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ import cloudpickle
 from rainbow.envs.faults import pack_error
 from rainbow.errors import BadInput, EnvFault, EnvRaised, RunFailure
 
-_CLOSE_SECONDS, _POLL_SECONDS = 2, 1
+_CLOSE_SECONDS = 2
 
 
 def child_environment() -> dict[str, str]:
@@ -84,40 +83,6 @@ class Child:
     def _death(self) -> RunFailure:
         self.close()
         return RunFailure(f"{self._name} (process {self._process.pid}) died with code {self._process.poll()}")
-
-
-def in_processes(
-    tasks: list[Callable[[], Any]], count: int, while_waiting: Callable[[], None] = lambda: None
-) -> Iterator[tuple[int, Any]]:
-    """Each task's index and result, as it ends. With a `count` of 1, they run here. `while_waiting` may raise."""
-    if count <= 1 or os.name != "posix":
-        yield from ((index, task()) for index, task in enumerate(tasks))
-        return
-    waiting = deque(enumerate(tasks))
-    busy: dict[Any, tuple[Child, int]] = {}  # by connection
-    with ExitStack() as children:
-        idle = [children.enter_context(closing(Child("a worker process", _serve_tasks))) for _ in range(count)]
-        for child in idle:  # closing would wait for each task in turn
-            children.callback(child.kill)
-        while waiting or busy:
-            while waiting and idle:
-                (index, task), child = waiting.popleft(), idle.pop()
-                child.send(pickle_code(task))
-                busy[child.connection] = child, index
-            while_waiting()
-            for connection in wait(busy, _POLL_SECONDS):
-                child, index = busy.pop(connection)
-                idle.append(child)
-                yield index, child.receive()
-
-
-def _serve_tasks(connection: Connection) -> None:
-    while True:
-        (task,) = connection.recv()
-        try:
-            connection.send(cloudpickle.loads(task)())
-        except BadInput as error:
-            connection.send(error)
 
 
 def _main(connection: Connection, name: str) -> None:

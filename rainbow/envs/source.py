@@ -119,12 +119,16 @@ class EnvSource:
                     return step, terminated or truncated
         return self.settings.max_episode_frames, False
 
+    def copies(self, wanted: int) -> int:
+        """How many of those can be open at once, in all processes together."""
+        return 1 if self.settings.env and self._own_spaces.one_copy else wanted
+
     @property
     def task(self) -> Task:
         """Of a game, this is known without loading it."""
         if self.settings.game:
             return Task()
-        return Task(self._own_spaces.layout.kinds, self._own_spaces.one_copy)
+        return Task(self._own_spaces.layout.kinds, self.copies(2) > 1)
 
     def _make_game(self, render: bool = False) -> AtariEnv:
         try:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rainbow.envs.process import in_processes
+from rainbow.envs.process_pool import in_processes
 from rainbow.envs.source import EnvSource
 from rainbow.evaluation.episodes import play_episode
 
@@ -42,7 +42,7 @@ def measure_baselines(
     """
     names = source.spaces.action_names
     actions = range(len(names) if len(names) <= _MOST_ACTIONS else 0)
-    play = partial(_play_all, source, epsilon, seed, check, 1 if source.task.one_copy else processes)
+    play = partial(_play_all, source, epsilon, seed, check, source.copies(processes))
     scores = play([*product(actions, [0]), *product([None], range(episodes))])
     finalists = sorted(actions, key=lambda action: -scores[action, 0])[:_FINALISTS]
     scores |= play([*product(finalists, range(1, episodes))])

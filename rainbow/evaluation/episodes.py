@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from rainbow.digests import derive_seed
 from rainbow.envs.inspection import Spaces
 from rainbow.envs.source import Env
-from rainbow.seeds import derive_seed
 
 
 class Episode(NamedTuple):

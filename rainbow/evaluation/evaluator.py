@@ -11,13 +11,13 @@ from rainbow.agent.loops import LoopBreaker
 from rainbow.agent.policy import Policy
 from rainbow.agent.seeding import Seeding
 from rainbow.backends.cuda.playing import acting_graph
+from rainbow.digests import derive_seed
 from rainbow.envs.group import IDLE
 from rainbow.envs.source import EnvSource
 from rainbow.envs.stacks import StackedPool
 from rainbow.evaluation.episodes import Episode, episode_start
 from rainbow.evaluation.protocol import Protocol
 from rainbow.runs.records import Record
-from rainbow.seeds import derive_seed
 
 _MOST_EPISODES_AT_ONCE, _MOST_EPISODES_ON_A_GPU = 16, 128
 _MOST_COPIES_OF_AN_ENV = 4  # a user's simulator may be heavy
@@ -35,13 +35,11 @@ def acts_on_a_gpu(device: torch.device) -> bool:
 
 
 def episodes_at_once(source: EnvSource, protocol: Protocol, device: torch.device) -> int:
-    if source.spaces.one_copy:
-        return 1
     # Under a budget, few enough that the episodes still in play when it runs out cannot much more than double it.
     wanted = protocol.frame_budget // source.settings.max_episode_frames
     most_episodes = _MOST_EPISODES_ON_A_GPU if acts_on_a_gpu(device) else _MOST_EPISODES_AT_ONCE
     most = most_episodes if source.settings.game else _MOST_COPIES_OF_AN_ENV
-    return max(1, min(most, wanted if protocol.frame_budget else protocol.episodes))
+    return source.copies(max(1, min(most, wanted if protocol.frame_budget else protocol.episodes)))
 
 
 class _GreedyPlay:

@@ -3,11 +3,11 @@
 from dataclasses import asdict, dataclass
 from statistics import fmean, stdev
 
+from rainbow.digests import derive_seed
 from rainbow.envs.published import human_normalized, published_scores
 from rainbow.evaluation.episodes import Episode
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import BARE_REWARDS
-from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.keywords import with_texts_hidden
 from rainbow.settings.resolve import as_preset

@@ -4,12 +4,12 @@ import json
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from rainbow.agent.policy_file import read_policy_file
 from rainbow.archive import write_atomically
-from rainbow.envs.process import in_processes
+from rainbow.envs.process_pool import in_processes
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.evaluation.playing import Asked, other_wrappers, play, play_baselines, run_of
@@ -51,7 +51,7 @@ def rescore(
 ) -> Record:
     """Whatever is stored under `save` already is not played again, and each result is stored as it comes."""
     runs, left_out = _plan(root, asked, step, save)
-    has_one_copy = _check_environments(runs, asked, save)
+    sources = _checked_sources(runs, asked, save)
     tasks = [
         (partial(_keep_evaluation, run, save, say), partial(_play, file, run.protocol))
         for run in runs
@@ -61,7 +61,7 @@ def rescore(
     for group in _lacking_baselines(runs) if baselines else []:
         file = next(iter(group[0].files.values()))
         tasks.append((partial(_keep_baselines, group, save), partial(_play_baselines, file, group[0].protocol)))
-    processes = 1 if has_one_copy else _count_processes(asked, len(tasks))
+    processes = _count_processes(asked, len(tasks), sources)
     if processes > 1:  # or each of them would take a share of the GPU
         asked = replace(asked, settings={"device": "cpu"} | asked.settings)
     say(f"{len(runs)} run(s): {len(tasks)} evaluation(s) to play, in {max(1, processes)} process(es).")
@@ -106,20 +106,19 @@ def _plan(root: Path, asked: Asked, step: int | str | None, save: str | None) ->
     return runs, left_out
 
 
-def _check_environments(runs: list[_Run], asked: Asked, save: str | None) -> bool:
-    """No score from an edited environment is stored. Returns whether any can be open only once."""
-    make_source, warnings, has_one_copy = cache(partial(EnvSource, factory=asked.factory)), [], False
+def _checked_sources(runs: list[_Run], asked: Asked, save: str | None) -> list[EnvSource]:
+    """No score from an edited environment is stored."""
+    sources, warnings = {run.env: EnvSource(run.env, asked.factory) for run in runs}, []
     for run in (each for each in runs if each.env.env):
-        source = make_source(run.env)
+        source = sources[run.env]
         if save:
             check_environment(run.folder, source, "leave out --save to play it all the same")
         elif mismatch := environment_difference(run.folder, source):
             warnings.append(f"{run.name} was trained on another environment ({mismatch})")
         warnings.append(other_wrappers(run.folder.read_config(), run.env))
-        has_one_copy |= source.spaces.one_copy
     for warning in filter(None, dict.fromkeys(warnings)):
         Progress().warn(warning)
-    return has_one_copy
+    return list(sources.values())
 
 
 def _stored(run: _Run, save: str) -> dict[int, Record]:
@@ -160,10 +159,11 @@ def _lacking_baselines(runs: list[_Run]) -> list[list[_Run]]:
     return list(groups.values())
 
 
-def _count_processes(asked: Asked, tasks: int) -> int:
+def _count_processes(asked: Asked, tasks: int, sources: list[EnvSource]) -> int:
     has_functions = asked.factory or any(map(callable, asked.parts.values()))  # which may lean on this process
     most = min(machine.available_cores(), machine.available_ram() // _PROCESS_BYTES)
-    return min(tasks, asked.settings.get("threads") or (1 if has_functions else most))
+    wanted = min(tasks, asked.settings.get("threads") or (1 if has_functions else most))
+    return min(source.copies(wanted) for source in sources)
 
 
 def _source(file: Path, asked: Asked) -> EnvSource:

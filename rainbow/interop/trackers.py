@@ -13,7 +13,7 @@ from filelock import FileLock
 
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
-from rainbow.runs.request import run_name
+from rainbow.runs.naming import run_name
 from rainbow.settings.config import Config
 from rainbow.settings.keywords import HIDDEN, with_texts_hidden
 from rainbow.settings.variants import variant_name

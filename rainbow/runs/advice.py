@@ -15,7 +15,6 @@ from rainbow.runs.request import Request
 from rainbow.settings.config import FIELDS, Config
 from rainbow.settings.field import flag_name
 from rainbow.settings.parts import named_code, part_flag
-from rainbow.settings.resolve import merge
 
 _OF_THE_LAST_EVALUATION = (
     "eval_episodes", "eval_frames", "final_eval_episodes", "eval_epsilon", "eval_noise", "eval_sticky_actions"
@@ -84,7 +83,7 @@ def extension(stored: Config, config: Config) -> str:
 
 def unused_evaluation_settings(request: Request, path: Path) -> list[str]:
     """For a finished run: the new settings that come too late, and the command on `path` that would do instead."""
-    config, stored, given = request.config, RunFolder(request.run_dir).read_config(), merge(*request.layers)
+    config, stored, given = request.config, RunFolder(request.run_dir).read_config(), request.given
     changed = {name for name in given if name in FIELDS and getattr(config, name) != getattr(stored, name)}
     warnings = []
     if config.eval_episodes and changed.intersection(_OF_THE_LAST_EVALUATION):

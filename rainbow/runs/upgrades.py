@@ -3,7 +3,6 @@
 Each function is called where its file is read. Policy files and config.toml are upgraded by their own readers.
 """
 
-import hashlib
 import re
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 
 from rainbow.agent.policy_file import EARLIER_DIGEST, upgraded_weights
 from rainbow.archive import State
+from rainbow.digests import digest
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import OTHER_TEXTS
 from rainbow.settings.config import EnvSettings
@@ -38,12 +38,9 @@ def upgraded_protocol(protocol: Record, trained_with: Callable[[], str], saved_a
 
 def earlier_digests(env_kwargs: str) -> str:
     """Version 2 stored these in the place of the texts, also in the names of a sweep's folders."""
-
-    def digest(_: str, text: str) -> str:
-        hashed = hashlib.sha256(text.encode(errors="replace")).hexdigest()
-        return text if EARLIER_DIGEST.fullmatch(text) else f"sha256:{hashed[:16]}"
-
-    return replace_texts(env_kwargs, digest)
+    return replace_texts(
+        env_kwargs, lambda _, text: text if EARLIER_DIGEST.fullmatch(text) else f"sha256:{digest(text)[:16]}"
+    )
 
 
 def upgraded_fingerprint(stored: Fingerprint) -> Fingerprint:

@@ -5,7 +5,6 @@ import math
 import os
 import platform
 import re
-import time
 import zlib
 from argparse import Namespace
 from collections.abc import Callable, Mapping
@@ -17,8 +16,7 @@ from typing import Any
 Fingerprint = dict[str, str | float]  # by names that can stand in a message
 _LONGEST_ENTRY = 80  # characters
 _MOST_ITEMS = 10_000
-_SHORTEST_TOKEN = 8  # characters
-_DAY = 86_400  # seconds
+_WORDS = re.compile(r"[A-Za-z_-]{0,16}\d{0,2}|\d+x\d+")
 
 
 def fingerprint_of(owner: str, values: Mapping[str, Any], exact: bool = False) -> Fingerprint:
@@ -56,9 +54,7 @@ def function_fingerprint(owner: str, function: Callable[..., Any]) -> Fingerprin
 
 
 def _as_data(value: Any) -> Any:
-    """A function or class stands for its name, and an object of settings for its fields."""
-    if inspect.isroutine(value) or inspect.isclass(value):
-        return value.__qualname__
+    """An object of settings stands for its fields."""
     is_settings = is_dataclass(value) or isinstance(value, Namespace | SimpleNamespace)
     return getattr(value, "__dict__", None) if is_settings else value
 
@@ -70,6 +66,8 @@ def as_entry(text: str) -> str:
 
 def _as_text(value: Any, float_format: str, depth: int = 3) -> str | None:
     """None for anything but plain data that will be the same in the next process."""
+    if inspect.isroutine(value) or inspect.isclass(value):
+        return repr(getattr(value, "__qualname__", None))
     if type(value).__module__ == "numpy" and getattr(value, "size", math.inf) <= _MOST_ITEMS:
         value = value.tolist()
     if isinstance(value, int | float | str) and _is_of_this_process(value):
@@ -87,14 +85,6 @@ def _as_text(value: Any, float_format: str, depth: int = 3) -> str | None:
 
 
 def _is_of_this_process(value: float | str) -> bool:
-    """A process id, the time, a path, the machine's name, or a token from the environment variables."""
-    if not isinstance(value, str):
-        now = time.time()
-        return value == os.getpid() or any((now - _DAY) * unit < value < (now + _DAY) * unit for unit in (1, 1e3, 1e9))
-    if "/" in value or "\\" in value or value == platform.node():
-        return True
-    if len(value) >= _SHORTEST_TOKEN:
-        is_dated = time.strftime("%Y%m%d") in value.replace("-", "") or re.search(r"\d\d:\d\d:\d\d", value)
-        if is_dated or any(len(each) >= _SHORTEST_TOKEN and each in value for each in os.environ.values()):
-            return True
-    return any(_is_of_this_process(int(digits)) for digits in re.findall(r"\d{2,19}", value))
+    """Of texts, only words are settings: the rest are mostly paths, dates and tokens. About 2e9 is a clock."""
+    is_passing = not _WORDS.fullmatch(value) if isinstance(value, str) else 1.5e9 < value < 2.5e9
+    return is_passing or value in (os.getpid(), platform.node())

@@ -8,7 +8,7 @@ class Task(NamedTuple):
     """What only the environment can tell. The defaults are an Atari game's."""
 
     kinds: Collection[str] = ("image",)  # of its observations
-    one_copy: bool = False
+    has_copies: bool = True
 
 
 class Need(NamedTuple):
@@ -28,7 +28,7 @@ BUILT_IN_VECTORS = Need(
     lambda config, task: ("vector" in task.kinds or config.memory != "none") and ":" not in config.torso,
     "observations that hold a vector, and a built-in torso",
 )
-COPIES = Need(lambda config, task: config.num_envs == 1 or not task.one_copy, "an environment that can be open twice")
+COPIES = Need(lambda config, task: config.num_envs == 1 or task.has_copies, "an environment that can be open twice")
 PLAIN_CONVOLUTIONS = Need(
     lambda config, _: not config.is_residual and ":" not in config.torso, "a built-in torso other than impala"
 )

@@ -1,6 +1,5 @@
 """A user's own parts of the agent: the names that stand for them in settings, and the functions behind the names."""
 
-import hashlib
 import importlib
 import re
 import sys
@@ -12,6 +11,7 @@ from functools import partial, reduce
 from pathlib import Path
 from typing import Any
 
+from rainbow.digests import shortened
 from rainbow.errors import BadInput
 from rainbow.settings.config import FIELDS, PARTS, Config
 from rainbow.settings.field import flag_name
@@ -47,12 +47,6 @@ def name_of(function: Callable[..., Any]) -> str:
         main = sys.modules[module]
         module = main.__spec__.name if main.__spec__ else Path(getattr(main, "__file__", module)).stem
     return f"{module}:{named.__qualname__}"
-
-
-def shortened(text: str, most: int) -> str:
-    """At most `most` characters, which still tell different texts apart."""
-    digest = hashlib.sha256(text.encode()).hexdigest()[:8]
-    return text if len(text) <= most else f"{text[: most - len(digest) - 1]}-{digest}"
 
 
 def load_parts(config: Config, functions: Mapping[str, Callable[..., Any]] | None = None) -> Parts:
@@ -110,6 +104,11 @@ def how_to_name(names: Mapping[str, str]) -> str:
     if names.get("env", "").startswith(FACTORY_PREFIX):
         return f"a stored file never imports code, so call it from Python, with {', '.join(keywords)}"
     return f"a stored file never imports code, so add {' '.join(flags)} (in Python: {', '.join(keywords)})"
+
+
+def unnamed_parts(policy: Path | str, names: Mapping[str, str]) -> BadInput:
+    made_with = " and ".join(f"the {setting} {name}" for setting, name in names.items())
+    return BadInput(f"{policy} was made with {made_with}; {how_to_name(names)}")
 
 
 def import_function(name: str) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """The presets that ship with the package."""
 
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from pathlib import Path
 
 from rainbow.settings.files import Layer, read_config_file
@@ -33,11 +34,11 @@ def changes_by_kind(name: str) -> dict[str, Layer]:
     return _read_folder(presets_folder() / name) if name in presets() else {}
 
 
-def preset_settings(name: str, kind: str = "", memory: str = "none", version: int = 0) -> Layer:
-    """Of the latest version, for 0. Nothing for an unknown name, as a stored run may come from a later release."""
-    values = earlier_presets().get(f"{name}-{version}", presets().get(name, {}))
-    changes = changes_by_kind(name)
-    return values | changes.get(kind, {}) | (changes.get("memory", {}) if memory != "none" else {})
+def preset_settings(name: str, given: Layer) -> Layer:
+    """In the version, and for the task, that `given` has. Nothing for an unknown name."""
+    values = earlier_presets().get(f"{name}-{given.get('preset_version')}", presets().get(name, {}))
+    kinds = [given.get("preset_kind", ""), "memory" if given.get("memory", "none") != "none" else ""]
+    return reduce(or_, (changes_by_kind(name).get(kind, {}) for kind in kinds), values)
 
 
 def _read_folder(folder: Path) -> dict[str, Layer]:

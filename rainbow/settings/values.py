@@ -1,4 +1,8 @@
-"""Reading one setting, however a person wrote its name and value."""
+"""Reading one setting, however a person wrote its name and value.
+
+Most of this is people's spellings, such as 100k, which a validation library would also need. Pydantic would replace
+only the limits, and more than double the time of `rainbow --help`.
+"""
 
 import json
 import math

@@ -1,9 +1,10 @@
 """A variant's name: the components in which a run differs from its preset."""
 
+from rainbow.digests import shortened
 from rainbow.settings.config import PARTS, SWITCHES, Config
 from rainbow.settings.field import flag_name
 from rainbow.settings.ingredients import ingredients
-from rainbow.settings.parts import is_code, shortened
+from rainbow.settings.parts import is_code
 from rainbow.settings.resolve import as_preset
 
 LONGEST_NAME = 160  # characters, to fit in the name of a folder

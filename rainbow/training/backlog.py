@@ -7,11 +7,13 @@ whatever was under way is played again on resuming.
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 
 from rainbow.agent.policy_file import PolicyFile
 from rainbow.backends.devices import torch_set_up
+from rainbow.envs.process_pool import ProcessPool
 from rainbow.evaluation.evaluator import Evaluator
-from rainbow.evaluation.processes import EvaluationProcesses, pack_code
+from rainbow.evaluation.processes import evaluating, pack_code
 from rainbow.evaluation.protocol import Protocol, evaluation_seed, run_protocol
 from rainbow.evaluation.snapshots import to_policy
 from rainbow.runs.records import Record
@@ -30,11 +32,12 @@ class Backlog:
         self._config, self._say = plan.config, say
         self._device, self._parts = plan.hardware.device, plan.parts
         self._evaluator = resources.enter_context(closing(Evaluator(plan.eval_source, say, plan.eval_workers)))
-        self._processes: EvaluationProcesses | None = None
+        self._processes: ProcessPool | None = None
         if count := plan.evaluation.processes:
-            code = pack_code(plan.eval_source, self._parts)
-            processes = EvaluationProcesses(count, code, plan.evaluation.device, plan.config)
-            self._processes = resources.enter_context(closing(processes))
+            worker = partial(
+                evaluating, pack_code(plan.eval_source, self._parts), self._device, plan.config.deterministic
+            )
+            self._processes = resources.enter_context(closing(ProcessPool("an evaluation process", count, worker)))
         self.snapshots: list[PolicyFile] = []  # oldest first
         self._results: dict[int, Record] = {}  # by step, until they are taken
         self._looked_at = 0.0
@@ -46,7 +49,7 @@ class Backlog:
         if self._processes and time.monotonic() - self._looked_at >= _SECONDS_BETWEEN_LOOKS:
             self._results |= self._processes.collect()
             unplayed = [snapshot for snapshot in self.snapshots if snapshot.header.step not in self._results]
-            self._processes.hand_out([(snapshot, self._protocol(snapshot)) for snapshot in unplayed])
+            self._processes.hand_out({each.header.step: (each, self._protocol(each)) for each in unplayed})
             self._looked_at = time.monotonic()
         result = self._results.pop(self.snapshots[0].header.step, None)
         return (self.snapshots.pop(0), result) if result else None

@@ -32,13 +32,13 @@ from rainbow.backends.devices import torch_set_up
 from rainbow.backends.plain import PlainBackend
 from rainbow.backends.protocol import Backend
 from rainbow.backends.torch_compile import compile_learner
+from rainbow.digests import derive_seed
 from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.replay import ReplayMemory
 from rainbow.runs import machine
-from rainbow.seeds import derive_seed
 from rainbow.settings.algorithm import LearnerSettings, NetworkSettings
 from rainbow.settings.config import Config
 from rainbow.settings.parts import Parts

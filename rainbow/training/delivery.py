@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from rainbow.agent.policy_file import PolicyFile, read_policy_file, write_policy_file
+from rainbow.digests import derive_seed
 from rainbow.evaluation.protocol import Protocol, evaluation_seed, run_protocol
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.records import Record
-from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 
 _MOST_CHOOSING_EPISODES = 50

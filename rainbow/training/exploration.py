@@ -3,8 +3,8 @@
 import numpy as np
 
 from rainbow.archive import State
+from rainbow.digests import derive_seed
 from rainbow.envs.inspection import Spaces
-from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 
 _MOST_STEPS = 64  # lengths are log-uniform, as no time scale is known. The paper's 1 / n² finds far goals less often

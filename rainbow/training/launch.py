@@ -15,6 +15,7 @@ from rainbow.runs import advice
 from rainbow.runs.checkpoints import Checkpoints
 from rainbow.runs.code_checks import check_parts, checked_source, part_fingerprint
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.idle_settings import idle_settings
 from rainbow.runs.progress import Progress, duration
 from rainbow.runs.records import Record
 from rainbow.runs.request import Request
@@ -68,7 +69,7 @@ def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainR
     with catching_signals() as stop, closing(Progress(quiet)) as progress:
         state = run_state(config, folder)
         source = checked_source(request, state, "--run-dir")
-        if idle := request.idle(source.task):
+        if idle := idle_settings(request, source.task):
             raise BadInput("; ".join(idle.values()))
         if state is not RunState.NEW:
             check_parts(folder, own.parts)

@@ -1,6 +1,5 @@
 """The loop of one run: rounds of training, and the logs, evaluations and checkpoints that fall due between them."""
 
-import hashlib
 import platform
 import time
 from contextlib import ExitStack
@@ -14,6 +13,7 @@ from rainbow.agent.loops import Loops
 from rainbow.agent.policy import Policy, probe
 from rainbow.agent.policy_file import PolicyFile, PolicyHeader, write_policy_file
 from rainbow.backends.devices import describe_device
+from rainbow.digests import digest
 from rainbow.errors import BadInput, Diverged, EnvFault, EnvRaised, Interrupted, RunFailure
 from rainbow.evaluation.snapshots import to_snapshot
 from rainbow.interop.trackers import Tracker
@@ -325,7 +325,7 @@ class Run:
             compiled=self._trainer.learner.is_compiled,
             replay_storage=hardware.storage,
             versions=versions | {name: metadata.version(name) for name in _RECORDED_PACKAGES},
-            rom_sha256=hashlib.sha256(rom_path(config.game).read_bytes()).hexdigest() if config.game else None,
+            rom_sha256=digest(rom_path(config.game).read_bytes()) if config.game else None,
             **origin,
         )
         self._folder.write_config(self._plan.requested)

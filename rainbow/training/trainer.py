@@ -10,12 +10,12 @@ from contextlib import contextmanager
 import numpy as np
 
 from rainbow.archive import State
+from rainbow.digests import derive_seed
 from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.stacks import have_ended
 from rainbow.errors import EnvFault, EnvRaised
 from rainbow.runs.machine import resident_ram
-from rainbow.seeds import derive_seed
 from rainbow.settings.config import Config
 from rainbow.training.engines.protocol import Engine
 from rainbow.training.exploration import Exploration

@@ -63,14 +63,12 @@ class LicensedWalk(SharedWalk):
 
 
 class StampedWalk(Walk):
-    """Holds and reads what belongs to its process, and has a note that it never reads."""
-
-    note = 0
+    """Holds and reads what belongs to its process."""
 
     def __init__(self, key=""):
         super().__init__(key)
         self.owner, self.born, self.day = os.getpid(), int(time.time()), time.strftime("%Y-%m-%d")
-        self.token, self.log, self.remark = os.environ.get("WALK_TOKEN", ""), f"walk-{os.getpid()}.log", type(self).note
+        self.token, self.log = os.environ.get("WALK_TOKEN", ""), f"walk-{os.getpid()}.log"
 
     def step(self, action):
         *outcome, _ = super().step(action)

@@ -148,7 +148,6 @@ def test_what_belongs_to_a_process_strands_no_run(tmp_path, command, monkeypatch
         patch.setattr(os, "getpid", lambda: pid)  # of another process that exists
         patch.setattr(time, "time", lambda: later)
         patch.setattr(time, "strftime", lambda text, *_: strftime(text, time.localtime(later)))
-        patch.setattr(StampedWalk, "note", 5)
         assert train(tmp_path / "1", StampedWalk, steps=24).steps == 24
         train(tmp_path / "2", StampedWalk, seed=2)
     command("compare", tmp_path)

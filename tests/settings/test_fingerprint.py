@@ -1,3 +1,5 @@
+import os
+import time
 from argparse import Namespace
 
 import gymnasium
@@ -35,20 +37,10 @@ def test_so_do_two_lambdas():
     assert difference(function_fingerprint("torso", lambda x: x + 1), function_fingerprint("torso", lambda x: x + 2))
 
 
-def test_only_attributes_that_an_environments_code_reads_are_facts():
-    class Options(dict):
-        __getattr__ = dict.__getitem__
-
-    class Shelf(gymnasium.Env):
-        options = Options()
-        action_space = observation_space = gymnasium.spaces.Discrete(2)
-
-        def __init__(self):
-            self.width, self.depth, self.colour = 1, 2, 3
-
-        @property
-        def area(self):
-            return sum(self.width for _ in range(self.depth))
-
-    env = Shelf()
-    assert {name for name in describe(env, env) if "." in name} == {"Shelf.width", "Shelf.depth"}
+def test_an_environments_settings_count_and_what_belongs_to_its_process_does_not():
+    env = gymnasium.Env()
+    env.action_space = env.observation_space = gymnasium.spaces.Discrete(2)
+    vars(env).update(
+        width=1, level="hard", sizes=[1.5, 2], owner=os.getpid(), born=time.time(), key="k3y-77", log="a/b"
+    )
+    assert {name for name in describe(env, env) if "." in name} == {"Env.width", "Env.level", "Env.sizes"}

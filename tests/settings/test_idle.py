@@ -5,6 +5,7 @@ import pytest
 import rainbow
 from rainbow.replay.memory import Horizon
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.idle_settings import idle_settings
 from rainbow.runs.request import resolve
 from rainbow.settings.config import FIELDS
 from rainbow.settings.idle import why_idle
@@ -14,6 +15,7 @@ from tests.other_values import OTHER_VALUES
 from tests.runs import TINY, VECTORS, flags, weights
 
 EVERYTHING_OFF = {"priority": False, "multi_step": False, "distributional": False, "dueling": False}
+EVERYTHING_OFF["fast_path"] = False  # as an idle setting may still rule a backend out
 
 
 @pytest.mark.slow
@@ -90,7 +92,7 @@ def test_a_sweep_compares_no_identical_runs(tmp_path, command, refusal):
 def test_a_value_that_is_given_holds_from_the_first_update(preset):
     request = resolve({"game": "pong", "preset": preset, "learning_rate": 1e-4, "n_step": 3, "discount": 0.9})
     assert (lr_boost_at(request.config, 0), horizon_at(request.config, 0)) == (1, Horizon(3, 0.9))
-    assert request.run_dir.name == f"{preset}-full-seed1" and not request.idle(Task())
+    assert request.run_dir.name == f"{preset}-full-seed1" and not idle_settings(request, Task())
 
 
 @pytest.mark.parametrize("exponent", [0.0, 0.7])

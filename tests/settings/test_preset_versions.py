@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import rainbow
+from rainbow.runs.config_files import with_config_file
 from rainbow.runs.folder import RunFolder
-from rainbow.runs.request import resolve, with_config_file
+from rainbow.runs.request import resolve
 from rainbow.settings.presets import earlier_presets, latest_version, preset_settings, presets
 from rainbow.settings.variants import variant_name
 from rainbow.study.sweeps.grid import Grid
@@ -42,7 +43,7 @@ def test_a_version_that_does_not_exist_is_refused(refusal, preset, latest):
 
 
 def test_a_run_that_records_no_version_is_of_the_first():
-    config, first = RunFolder(UNVERSIONED_RUN).read_config(), preset_settings("fast", version=1)
+    config, first = RunFolder(UNVERSIONED_RUN).read_config(), preset_settings("fast", {"preset_version": 1})
     assert "preset_version" not in (UNVERSIONED_RUN / "config.toml").read_text()
     assert variant_name(config) == "full"
     assert (

@@ -4,7 +4,7 @@ import json
 from dataclasses import replace
 
 from rainbow.runs.folder import RunFolder
-from rainbow.runs.request import run_name
+from rainbow.runs.naming import run_name
 from rainbow.settings.resolve import to_config
 from rainbow.study.sweeps.grid import VARIANTS
 

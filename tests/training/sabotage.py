@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from rainbow.cli.main import main
 from rainbow.envs.pool import EnvPool
-from rainbow.evaluation.processes import EvaluationProcesses
+from rainbow.envs.process_pool import ProcessPool
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.logs import Logs
 from rainbow.training import run
@@ -24,9 +24,9 @@ MOMENTS = {
     "step": (EnvPool, "collect", lambda _: sys._getframe(3).f_code.co_name == "play_round"),
     "evaluation": (EnvPool, "collect", lambda _: sys._getframe(3).f_code.co_name == "evaluate"),
     "backlog-full": (  # training waits, and a process is at work
-        EvaluationProcesses,
+        ProcessPool,
         "collect",
-        lambda processes: processes._playing and sys._getframe(4).f_code.co_name == "shorten_to",
+        lambda processes: processes._busy and sys._getframe(4).f_code.co_name == "shorten_to",
     ),
     "between-logs": (Logs, "_write_scalars", lambda *_: True),
     "chunk": (Path, "replace", lambda _, target: target.name.startswith("frames")),

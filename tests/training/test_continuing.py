@@ -180,7 +180,7 @@ def test_a_killed_emulator_worker_loses_no_step(tmp_path, monkeypatch, moment):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("settings", [VECTORS, TINY], ids=["plain", "fast-cpu"])
+@pytest.mark.parametrize("settings", [VECTORS | {"fast_path": False}, TINY], ids=["plain", "fast-cpu"])
 def test_a_finished_run_frees_its_replay_and_learner_at_once(tmp_path, monkeypatch, settings):
     held, start = [], Trainer._start_episodes
     monkeypatch.setattr(

@@ -70,11 +70,11 @@ def laggards(monkeypatch):
     waits = []
 
     class Laggards:
-        def __init__(self, most, code, device, config):
-            self.source, self.device, self.unplayed = pickle.loads(code)[0], device, []
+        def __init__(self, name, most, worker):
+            self.source, self.device, self.unplayed = pickle.loads(worker.args[0])[0], worker.args[1], []
 
         def hand_out(self, snapshots):
-            self.unplayed = snapshots
+            self.unplayed = list(snapshots.values())
 
         def collect(self):
             if not (waits and self.unplayed):
@@ -87,7 +87,7 @@ def laggards(monkeypatch):
         def close(self):
             waits.clear()
 
-    monkeypatch.setattr(backlog, "EvaluationProcesses", Laggards)
+    monkeypatch.setattr(backlog, "ProcessPool", Laggards)
     monkeypatch.setattr(backlog, "time", SimpleNamespace(sleep=waits.append, monotonic=lambda: 0))
     monkeypatch.setattr(backlog, "_SECONDS_BETWEEN_LOOKS", 0)
 
@@ -241,7 +241,7 @@ def test_a_dead_process_is_one_error_and_loses_nothing(in_line, tmp_path, monkey
             process.kill()
 
     with monkeypatch.context() as patch:
-        before(patch, backlog.EvaluationProcesses, "collect", kill)
+        before(patch, backlog.ProcessPool, "collect", kill)
         line = refusal("train", *flags(OFTEN), "--eval-processes", 1, "--run-dir", tmp_path, code=1)
     step, snapshots = saved_backlog(tmp_path)
     assert "an evaluation process (process " in line and "died with code -9" in line and snapshots[0] == 30

@@ -50,7 +50,7 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(limits, command, tmp_path):
     [
         ("", "fast-cpu, as it implements every setting in use"),
         ("--no-fast-path", "plain, as --no-fast-path asks for it"),
-        ("--no-noisy --history 2 --no-priority", "plain, as fast-cpu does not implement --history 2, --no-noisy"),
+        ("--layer-norm --history 2 --no-noisy", "plain, as fast-cpu does not implement --history 2, --layer-norm"),
     ],
 )
 def test_the_plan_says_which_path_runs_and_why(limits, command, words, path):
@@ -68,12 +68,10 @@ def test_the_settings_that_leave_each_fast_path():
     own = {"auxiliary_loss", "optimizer", "augmentation", "reward_bonus", "fast_path"}
     assert leaving("cuda", "cuda-graphs") == own
     assert leaving("cpu", "fast-cpu") == own | {
-        "noisy", "dueling", "distributional", "double", "pal", "history", "first_padding", "compile", "torso_width",
-        "pooled_size", "layer_norm", "spectral_norm", "min_max_features", "shared_hidden", "quantiles",
-        "munchausen", "munchausen_scale", "munchausen_temperature", "spr_steps", "spr_weight",
-        "spr_batch_norm", "head", "precision",
+        "history", "first_padding", "compile", "torso_width", "pooled_size", "layer_norm", "spectral_norm",
+        "min_max_features", "shared_hidden", "quantiles", "precision", "spr_steps", "spr_weight", "spr_batch_norm",
     }  # fmt: skip
-    assert path_for(Config(augmentation="shift"), "cpu") == "fast-cpu"
+    assert path_for(Config(augmentation="shift"), "cpu") == path_for(Config(head="a:b"), "cpu") == "fast-cpu"
     torsos = [{"torso": "padded"}, {"torso": "impala"}]
     for built_in in (*torsos, {"auxiliary_loss": "spr"}, {"augmentation": "shift-intensity"}):
         assert [path_for(Config(**built_in), device) for device in ("cpu", "cuda")] == ["plain", "cuda-graphs"]

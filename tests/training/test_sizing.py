@@ -5,6 +5,7 @@ import torch
 
 from rainbow.runs.request import resolve
 from rainbow.training.planning import sizing
+from rainbow.training.planning.cores import allot
 
 
 @pytest.fixture
@@ -18,20 +19,21 @@ def share(monkeypatch):
         monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: properties)
         config = resolve({"game": "pong", "num_envs": 1} | settings)[0]
         shared = sizing.share_machine([config] * runs, jobs)
-        config = shared.applied_to(config)
-        return shared.jobs, config.threads, config.workers, config.eval_processes, config.replay_storage
+        (size,) = sizing.rehearse_variants([config]).values()
+        each = allot(config, sizing._source(config), size, sizing.find_device(""), shared.limits)
+        return shared.jobs, each.threads, each.workers, each.evaluation.processes, each.footprint.storage
 
     return on
 
 
 @pytest.mark.slow
 def test_the_cluster_is_sized_to_the_machine(share):
-    assert share(cores=8, gigabytes=500) == (8, 1, -1, 0, "raw")
-    assert share(cores=8, gigabytes=500, threads=4) == (2, 4, -1, 0, "raw")
-    assert share(cores=8, gigabytes=500, runs=4) == (4, 2, -1, 0, "raw")
-    assert share(cores=8, gigabytes=32) == (8, 1, -1, 0, "compressed")
-    assert share(cores=8, gigabytes=32, replay_storage="raw") == (3, 2, -1, 0, "raw")
-    assert share(cores=32, gigabytes=500, gpus=2, num_envs=16, eval_every=0) == (4, 1, 7, 0, "raw")
+    assert share(cores=8, gigabytes=500) == (8, 1, 0, 0, "raw")
+    assert share(cores=8, gigabytes=500, threads=4) == (2, 4, 0, 0, "raw")
+    assert share(cores=8, gigabytes=500, runs=4) == (4, 2, 0, 0, "raw")
+    assert share(cores=8, gigabytes=32) == (8, 1, 0, 0, "compressed")
+    assert share(cores=8, gigabytes=32, replay_storage="raw") == (3, 2, 0, 0, "raw")
+    assert share(cores=32, gigabytes=500, gpus=2, num_envs=16, eval_every=0) == (4, 4, 7, 0, "raw")
     with pytest.raises(ValueError, match="use --jobs 3"):
         share(cores=8, gigabytes=32, jobs=8, replay_storage="raw")
 
@@ -46,7 +48,7 @@ def test_frames_go_on_the_gpu_only_if_those_of_all_its_jobs_fit(share):
 
 @pytest.mark.slow
 def test_evaluation_processes_come_out_of_a_jobs_share(share):
-    assert share(cores=32, gigabytes=500, gpus=2, num_envs=16) == (4, 1, 5, 2, "raw")
-    assert share(cores=8, gigabytes=500, eval_processes=3) == (2, 1, -1, 3, "raw")
-    assert share(cores=32, gigabytes=50, gpus=2, num_envs=16, replay_storage="raw") == (4, 1, 7, 0, "raw")
+    assert share(cores=32, gigabytes=500, gpus=2, num_envs=16) == (4, 4, 5, 2, "raw")
+    assert share(cores=8, gigabytes=500, eval_processes=3) == (2, 4, 0, 3, "raw")
+    assert share(cores=32, gigabytes=50, gpus=2, num_envs=16, replay_storage="raw") == (4, 4, 7, 0, "raw")
     assert share(cores=32, gigabytes=45, gpus=2, num_envs=16, replay_storage="raw", eval_processes=2)[0] == 2

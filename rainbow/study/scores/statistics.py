@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import stats
 
-from rainbow.seeds import derive_seed
+from rainbow.digests import derive_seed
 
 SIGNIFICANCE = 0.05
 RESAMPLES = 10_000

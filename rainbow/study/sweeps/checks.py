@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from rainbow.errors import BadInput
 from rainbow.runs.code_checks import checked_source
+from rainbow.runs.fitting import check_origin
 from rainbow.runs.folder import RunFolder
-from rainbow.runs.request import Request, check_origin
+from rainbow.runs.idle_settings import idle_settings, typed_settings
+from rainbow.runs.request import Request
 from rainbow.runs.resuming import RunState, run_state
 from rainbow.settings.config import Config
 from rainbow.settings.idle import without_idle
@@ -37,8 +39,8 @@ def check_jobs(requests: list[Request]) -> list[Checked]:
 
 def _refuse_idle_settings(jobs: list[Checked]) -> None:
     """A setting may be idle in some of the jobs that have it, but not in all."""
-    typed_in = Counter(name for job in jobs for name in job.request.typed_settings())
-    idle = [each for job in jobs for each in job.request.idle(job.task).items()]
+    typed_in = Counter(name for job in jobs for name in typed_settings(job.request))
+    idle = [each for job in jobs for each in idle_settings(job.request, job.task).items()]
     idle_in = Counter(name for name, _ in idle)
     if reasons := {name: reason for name, reason in idle if idle_in[name] == typed_in[name]}:
         raise BadInput("; ".join(reasons.values()))

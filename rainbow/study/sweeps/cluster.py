@@ -19,6 +19,7 @@ from rainbow.settings.stored import to_toml
 from rainbow.study.sweeps import job as job_module
 from rainbow.study.sweeps.grid import Job
 from rainbow.study.sweeps.job import Outcome, run_job
+from rainbow.study.sweeps.placement import Placement
 
 _POLL_SECONDS = 1
 _CONNECT_SECONDS = 10
@@ -65,8 +66,8 @@ def connect(scheduler: str | None, local_workers: int) -> Iterator[Client]:
 class Dispatcher:
     """Dask gets only as many jobs as it has threads, since it would not keep a longer queue in order."""
 
-    def __init__(self, client: Client, out: Path, gpus: int, most_jobs: int | None, say: Callable[[str], None]):
-        self._client, self._out, self._gpus, self._most_jobs, self._say = client, out.absolute(), gpus, most_jobs, say
+    def __init__(self, client: Client, out: Path, placement: Placement, say: Callable[[str], None]):
+        self._client, self._out, self._placement, self._say = client, out.absolute(), placement, say
         self._stop = Event(f"rainbow-stop-{uuid.uuid4().hex}", client)
         self._under_way: dict[Future, Job] = {}
         self._attempts: Counter[Job] = Counter()
@@ -84,7 +85,7 @@ class Dispatcher:
                 threads = self._count_threads()
                 if had_workers and not threads:
                     self._say("Waiting for a Dask worker.")
-                had_workers, at_once = bool(threads), min(threads, self._most_jobs or threads)
+                had_workers, at_once = bool(threads), min(threads, self._placement.jobs_at_once or threads)
                 while waiting and len(self._under_way) < at_once:
                     self._submit(waiting.popleft())
                 time.sleep(_POLL_SECONDS)
@@ -102,7 +103,7 @@ class Dispatcher:
         raise RunFailure("lost the Dask scheduler; the jobs save themselves, and the same command continues them")
 
     def _submit(self, job: Job) -> None:
-        arguments = to_toml(job.config), self._out, job.path, Path.cwd(), self._gpus, self._stop.name
+        arguments = to_toml(job.config), self._out, job.path, Path.cwd(), self._placement, self._stop.name
         self._under_way[self._client.submit(run_job, *arguments, pure=False)] = job
         self._attempts[job] += 1
         self._say(f"started  {job.path}")

@@ -8,20 +8,22 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from rainbow.digests import shortened
 from rainbow.envs.published import published_scores
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
-from rainbow.runs.request import Request, begun_version, new_config, run_name, safe_name, settle
+from rainbow.runs.naming import run_name, safe_name
+from rainbow.runs.request import Request, begun_version, new_config, settle
 from rainbow.runs.upgrades import earlier_digests
 from rainbow.settings.config import SWITCHES, Config, EnvSettings
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer, TomlFile, read_layer
 from rainbow.settings.ingredients import WITHOUT
 from rainbow.settings.keywords import hidden
+from rainbow.settings.layers import merge
 from rainbow.settings.names import among, name_key, variant_key
-from rainbow.settings.parts import shortened
 from rainbow.settings.presets import presets_folder
-from rainbow.settings.resolve import merge, preset_name
+from rainbow.settings.resolve import preset_name
 from rainbow.settings.values import field_name, read_count, read_setting
 from rainbow.settings.variants import LONGEST_NAME, variant_name
 from rainbow.study.sweeps.axes import point_name
@@ -43,7 +45,7 @@ _ONE_FOR_ALL = "minutes are for the whole sweep, whose runs must have one length
 class Job:
     config: Config
     path: Path  # of its run folder, within the sweep's
-    request: Request = field(compare=False)  # before the job was given its share of a machine
+    request: Request = field(compare=False)
 
 
 @dataclass

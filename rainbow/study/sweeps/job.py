@@ -4,6 +4,7 @@ A worker can neither handle signals nor be trusted to stay alive, so the child w
 When the worker dies, or removes the file because the sweep is stopping, the child saves and exits.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -19,10 +20,12 @@ from rainbow.envs.process import child_environment
 from rainbow.errors import BadInput
 from rainbow.runs.finding import MANIFEST
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.machine import JOB_LIMITS, Limits, available_cores
 from rainbow.runs.progress import WARNING
 from rainbow.runs.records import last_lines
 from rainbow.runs.signals import JOB_FILE, JOB_PARENT
 from rainbow.study.sweeps.folders import LOG_OPENING
+from rainbow.study.sweeps.placement import Placement
 
 _POLL_SECONDS = 1
 _WARNING_LINE = re.compile(rf"(?:{WARNING}|.*?:\d+: \w*Warning: )(.*)")  # ours, or one of Python's
@@ -45,7 +48,7 @@ def dask_setup(worker: Any) -> None:
         os.setsid()
 
 
-def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, stop_name: str) -> Outcome:
+def run_job(settings: str, out: Path, path: Path, working_dir: Path, placement: Placement, stop_name: str) -> Outcome:
     """`settings` is TOML, and `stop_name` names the Dask event that stops the sweep."""
     if not (out / MANIFEST).exists():
         return Outcome(1, f"worker {get_worker().address} cannot see {out}: --out must be a folder that all share")
@@ -62,7 +65,7 @@ def run_job(settings: str, out: Path, path: Path, working_dir: Path, gpus: int, 
         settings_file, running = Path(scratch, "job.toml"), Path(scratch, "running")
         settings_file.write_text(settings, encoding="utf-8")
         running.touch()
-        with _start(settings_file, running, folder, working_dir, gpus) as child:  # leaving waits for it
+        with _start(settings_file, running, folder, working_dir, placement) as child:  # leaving waits for it
             try:
                 while child.poll() is None and not stop.wait(_POLL_SECONDS):
                     pass
@@ -77,8 +80,12 @@ def _warnings(log: Path, start: int) -> tuple[str, ...]:
         return tuple(match[1].strip() for match in map(_WARNING_LINE.match, file) if match)
 
 
-def _start(settings_file: Path, running: Path, folder: RunFolder, working_dir: Path, gpus: int) -> subprocess.Popen:
-    environment = child_environment() | {JOB_PARENT: str(os.getpid()), JOB_FILE: str(running)} | _own_gpu(gpus)
+def _start(
+    settings_file: Path, running: Path, folder: RunFolder, working_dir: Path, placement: Placement
+) -> subprocess.Popen:
+    environment = child_environment() | {JOB_PARENT: str(os.getpid()), JOB_FILE: str(running)}
+    limits = placement.limits or Limits(cores=max(1, available_cores() // get_worker().state.nthreads))
+    environment |= {JOB_LIMITS: json.dumps(limits)} | _own_gpu(placement.gpus)
     # Dask sets this for its workers. It makes every large array a fresh mapping, and training much slower.
     environment.pop("MALLOC_TRIM_THRESHOLD_", None)
     with folder.job_log.open("ab", buffering=0) as output:

@@ -3,9 +3,7 @@
 import shlex
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
 
 from rainbow.errors import BadInput, Interrupted, RunFailure
 from rainbow.runs.advice import unused_evaluation_settings
@@ -21,21 +19,13 @@ from rainbow.study.status import summary
 from rainbow.study.sweeps.checks import check_jobs
 from rainbow.study.sweeps.folders import check_destinations, write_manifest
 from rainbow.study.sweeps.grid import Job
+from rainbow.study.sweeps.placement import Placement
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_NAMES = 8
 
 
-class Placement(NamedTuple):
-    """Where and how the unfinished jobs run."""
-
-    configs: list[Config]  # with each job's share of a machine settled
-    jobs_at_once: int | None  # None: as many as the cluster takes
-    gpus: int  # to deal the jobs out among
-    description: str
-
-
-_NOTHING_LEFT = Placement([], 0, 0, "nothing left to run")
+_NOTHING_LEFT = Placement(None, 0, 0, "nothing left to run")
 
 
 def sweep(
@@ -59,10 +49,9 @@ def sweep(
         finished = [each.request for each in checked if each.state is RunState.FINISHED]
         for warning in dict.fromkeys(each for request in finished for each in unused_evaluation_settings(request, out)):
             progress.warn(warning)
-        if most_jobs is None and any(each.task.one_copy for each in checked):
+        if most_jobs is None and not all(each.task.has_copies for each in checked):
             most_jobs = 1  # what one job holds, such as a port, another could not open
         placement = place([job.config for job in unfinished], most_jobs) if unfinished else _NOTHING_LEFT
-        unfinished = [replace(job, config=config) for job, config in zip(unfinished, placement.configs, strict=True)]
         say(_describe_plan(jobs, states, placement.description, out))
         if dry_run:
             return
@@ -98,7 +87,7 @@ def _run(
 
     stop.deferred = True
     with connect(scheduler, placement.jobs_at_once or 0) as client:
-        dispatcher = Dispatcher(client, out, placement.gpus, placement.jobs_at_once, say)
+        dispatcher = Dispatcher(client, out, placement, say)
         dispatcher.run(unfinished, keep_going)
     return dispatcher.failures
 

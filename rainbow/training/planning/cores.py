@@ -1,4 +1,4 @@
-"""How a run shares its cores out among emulator workers and evaluation processes."""
+"""How a run shares its part of a machine out: among the network's threads, emulator workers and evaluation."""
 
 import math
 import os
@@ -6,9 +6,12 @@ from typing import NamedTuple
 
 import torch
 
+from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
+from rainbow.runs import machine
+from rainbow.runs.machine import Limits
 from rainbow.settings.config import Config
-from rainbow.training.planning.footprint import COMFORTABLE_SHARE, unused_cuda_bytes
+from rainbow.training.planning.footprint import COMFORTABLE_SHARE, Footprint, LearnerSize, estimate, unused_cuda_bytes
 
 _STEPS_WORTH_A_PROCESS = 20_000  # one takes seconds to start
 _SNAPSHOTS_PER_PROCESS = 2  # so that a long evaluation, which holds back the later results, leaves no process idle
@@ -44,6 +47,34 @@ class EvaluationPlan(NamedTuple):
         return f"in line, as {self.why_in_line}"
 
 
+class Allotment(NamedTuple):
+    threads: int
+    workers: int  # emulator processes of training
+    eval_workers: int  # and of an evaluation in line
+    evaluation: EvaluationPlan
+    footprint: Footprint  # of them all
+
+
+def allot(
+    config: Config, source: EnvSource, size: LearnerSize, device: torch.device, limits: Limits, in_line_as: str = ""
+) -> Allotment:
+    """`in_line_as` is any reason, beyond the settings and the limits, why no other process can evaluate."""
+    cores, has_images = limits.cores, "image" in source.spaces.layout.kinds
+    threads = config.threads or (machine.default_threads(cores) if has_images else 1)
+    most_workers = max(_count_workers(config, cores, threads))
+    footprint = estimate(config, source, size, device.type, most_workers, limits.ram, limits.gpu_memory)
+    spare_ram, spare_on_gpu = limits.ram - footprint.ram_bytes, limits.gpu_memory - footprint.device_bytes
+    evaluation = plan_evaluation(config, device, cores, threads, spare_ram, size.weights, spare_on_gpu)
+    evaluation = EvaluationPlan(0, device, in_line_as) if in_line_as else evaluation
+    footprint = footprint._replace(
+        ram_bytes=footprint.ram_bytes + evaluation.ram_bytes(size.weights),
+        disk_bytes=footprint.disk_bytes + evaluation.disk_bytes(size.weights),
+        device_bytes=footprint.device_bytes + evaluation.device_bytes,
+    )
+    workers, eval_workers = _count_workers(config, max(1, cores - evaluation.processes), threads)
+    return Allotment(threads, workers, eval_workers, evaluation, footprint)
+
+
 def plan_evaluation(
     config: Config,
     device: torch.device,
@@ -60,7 +91,7 @@ def plan_evaluation(
     if config.eval_processes > 0:
         return EvaluationPlan(min(config.eval_processes, due_before_the_end), device)
 
-    workers, _ = count_workers(config, cores, threads)
+    workers, _ = _count_workers(config, cores, threads)
     if device.type == "cpu":
         free_cores, most = cores - threads - workers, 2  # training is slow here, so few evaluations overlap
     else:
@@ -94,7 +125,7 @@ def _why_in_line(config: Config) -> str:
     return ""
 
 
-def count_workers(config: Config, cores: int, threads: int) -> tuple[int, int]:
+def _count_workers(config: Config, cores: int, threads: int) -> tuple[int, int]:
     """For training, and for evaluation, during which the network's threads have little to do."""
     if config.workers > 0 and os.name != "posix":
         raise BadInput("worker processes need Linux or macOS; use --workers 0")

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import lz4.block
@@ -18,7 +19,7 @@ from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput, RunFailure
 from rainbow.replay.frames import CLIP_FRAMES, CompressedFrames, RawFrames
 from rainbow.runs import machine
-from rainbow.settings.config import Config
+from rainbow.settings.config import Config, EnvSettings
 from rainbow.training.build import staged_frames
 
 MOST_UNSAVED_STEPS = 250_000  # a checkpoint comes at least this often, so that the last one is always quick
@@ -75,7 +76,8 @@ def estimate(
     raw = frame_values * source.spaces.frame_dtype.itemsize
     packed = on_disk = float(raw)
     if held * raw > _WORTH_PROBING:
-        packed, on_disk = (min(1.02 * raw, _PROBE_MARGIN * each) for each in _compressed_frame_bytes(source))
+        probed = _frame_bytes_of_a_game(source.settings) if config.game else _compressed_frame_bytes(source)
+        packed, on_disk = (min(1.02 * raw, _PROBE_MARGIN * each) for each in probed)
     frames = {
         "raw": RawFrames(config.replay_capacity, raw).room_for(held) * raw,
         "compressed": held * packed + CLIP_FRAMES * config.num_envs * raw,  # the clips being filled are raw
@@ -182,6 +184,11 @@ def _device_memory_remedy(storage: str) -> str:
 
 def gigabytes(size: float) -> str:
     return f"{size / 1e9:,.2f} GB"
+
+
+@lru_cache(maxsize=128)  # a sweep asks several times
+def _frame_bytes_of_a_game(settings: EnvSettings) -> tuple[float, float]:
+    return _compressed_frame_bytes(EnvSource(settings))
 
 
 def _compressed_frame_bytes(source: EnvSource) -> tuple[float, float]:

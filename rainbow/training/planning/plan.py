@@ -18,6 +18,7 @@ from rainbow.errors import BadInput
 from rainbow.evaluation.processes import pack_code
 from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.machine import Limits, job_limits
 from rainbow.settings.config import Config, off_default
 from rainbow.settings.parts import Parts, is_code
 from rainbow.settings.presets import latest_version
@@ -25,8 +26,8 @@ from rainbow.settings.resolve import as_preset
 from rainbow.settings.values import as_flag
 from rainbow.settings.variants import variant_name
 from rainbow.training.build import Hardware
-from rainbow.training.planning.cores import EvaluationPlan, count_workers, plan_evaluation
-from rainbow.training.planning.footprint import Footprint, check_fits, estimate, gigabytes
+from rainbow.training.planning.cores import EvaluationPlan, allot
+from rainbow.training.planning.footprint import Footprint, check_fits, gigabytes
 from rainbow.training.planning.rehearsal import rehearse, rehearse_device, rehearse_graphs
 
 _DAYS_OF_UPDATES_ON_A_CPU = 3_000_000
@@ -132,37 +133,26 @@ class Plan:
 
 
 def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts) -> Plan:
-    requested = config
-    if one_copy := source.spaces.one_copy:
-        config = replace(config, num_envs=1, workers=0, eval_every=0, eval_processes=0)
-    device, cores = find_device(config.device), machine.available_cores()
+    requested, device, in_line_as = config, find_device(config.device), ""
+    if source.copies(2) < 2:
+        config = replace(config, num_envs=1, workers=0, eval_every=0)
+        in_line_as = "only one copy can be open, and so only at the end"
     config = on_device(config, device)
     if not folder.has_begun():  # a run under way must go on wherever it is moved to
         check_precision(config.precision, device)
-    reads_images = "image" in source.spaces.layout.kinds
-    threads = config.threads or (machine.default_threads() if reads_images else 1)
-    ram_limit = machine.available_ram()
     size = rehearse(config, source.spaces, parts, device)
-    device_limit, most_workers = free_device_memory(device), max(count_workers(config, cores, threads))
-    footprint = estimate(config, source, size, device.type, most_workers, ram_limit, device_limit)
-
-    spare_ram, spare_on_gpu = ram_limit - footprint.ram_bytes, device_limit - footprint.device_bytes
-    evaluation = plan_evaluation(config, device, cores, threads, spare_ram, size.weights, spare_on_gpu)
-    if one_copy:
-        evaluation = EvaluationPlan(0, device, "only one copy can be open, and so only at the end")
-    if evaluation.processes and (obstacle := _why_code_cannot_travel(source, parts)):
-        evaluation = EvaluationPlan(0, device, obstacle)
-    workers, eval_workers = count_workers(config, max(1, cores - evaluation.processes), threads)
+    # A sweep's jobs take memory as their replays fill, so none can tell from what is free what the others will need.
+    free_on_gpu = free_device_memory(device)
+    limits = Limits(machine.available_cores(), machine.available_ram(), min(free_on_gpu, job_limits().gpu_memory))
+    share = allot(config, source, size, device, limits, in_line_as)
+    if share.evaluation.processes and (obstacle := _why_code_cannot_travel(source, parts)):
+        share = allot(config, source, size, device, limits, obstacle)
+    threads, workers, eval_workers, evaluation, footprint = share
     if (workers or eval_workers) and (obstacle := _why_code_cannot_travel(source, {})):
         raise BadInput(f"{obstacle}; use --workers 0")
-    footprint = footprint._replace(
-        ram_bytes=footprint.ram_bytes + evaluation.ram_bytes(size.weights),
-        disk_bytes=footprint.disk_bytes + evaluation.disk_bytes(size.weights),
-        device_bytes=footprint.device_bytes + evaluation.device_bytes,
-    )
 
     already_saved = sum(path.stat().st_size for path in folder.resume.glob("*.safetensors"))
-    check_fits(footprint, ram_limit, machine.available_disk(folder.path) + already_saved, device_limit)
+    check_fits(footprint, limits.ram, machine.available_disk(folder.path) + already_saved, free_on_gpu)
     if device.type == "mps":
         rehearse_device(config, source.spaces, device)
     hazard = partial(rehearse_graphs, config, source.spaces, parts, device)
