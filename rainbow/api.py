@@ -29,6 +29,7 @@ def train(
     *,
     game: str | None = None,
     env: str | EnvFactory | None = None,
+    data: str | os.PathLike | None = None,
     preset: str | None = None,
     config: str | os.PathLike | None = None,
     run_dir: str | os.PathLike | None = None,
@@ -48,7 +49,7 @@ def train(
         callbacks=Callbacks(callbacks or ()),
     )
     given = {"game": game, "env": factory_name(own.env) if own.env else env, "preset": preset, "run_dir": run_dir}
-    given |= settings | {name: name_of(function) for name, function in own.parts.items()}
+    given |= {"data": data} | settings | {name: name_of(function) for name, function in own.parts.items()}
     keywords = read_layer({name: value for name, value in given.items() if value is not None})
     request = resolve(*with_config_file(Path(config) if config else None, keywords), factory=own.env)
     return launch(request, own, dry_run, quiet)

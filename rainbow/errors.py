@@ -33,6 +33,10 @@ class EnvFault(RunFailure):
     """A user's environment returned something that cannot be used."""
 
 
+class Misfit(Exception):
+    """What is wrong with something that an environment returned, and the remedy. Whoever catches it adds where."""
+
+
 class EnvRaised(Exception):
     """Carries an environment's own exception past the handlers that are meant for ours."""
 

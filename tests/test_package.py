@@ -25,6 +25,7 @@ LAYERS = [
     "backends",
     "agent",
     "replay",
+    "data",
     "envs",
     "settings",
 ]
@@ -34,6 +35,7 @@ BANNED = {
     "backends": {"envs", "ale_py", "gymnasium"},
     "agent": {"envs", "ale_py", "gymnasium"},
     "replay": {"envs", "settings", "torch", "ale_py", "gymnasium"},
+    "data": {"torch"},
     "envs": {"torch"},
     "settings": {"torch"},
 }

@@ -44,13 +44,15 @@ def rainbow_loss(networks: Networks, batch: TensorBatch, extras: Extras, rule: T
     both = torch.cat([features, *next_features]) if double else features
     outputs = online.head(both, networks.online_noise, in_update=True)  # Z(s, ·), and below them any Z(s′, ·)
 
-    loss = td_loss(networks, batch, rule, outputs, next_outputs)
+    loss = td_loss(networks, batch, extras, rule, outputs, next_outputs)
     loss = extras.add_losses(loss, networks, batch._replace(features=features))
     online.torso.eval()
     return loss
 
 
-def td_loss(networks: Networks, batch: TensorBatch, rule: TargetRule, outputs: Tensor, next_outputs: Tensor) -> Loss:
+def td_loss(
+    networks: Networks, batch: TensorBatch, extras: Extras, rule: TargetRule, outputs: Tensor, next_outputs: Tensor
+) -> Loss:
     """From the online network's outputs for s, with any for s′ below them, and the target network's for s′."""
     online, size = networks.online, len(batch.actions)
     # Double Q-learning: the online network chooses a*, and the target network values it.
@@ -60,6 +62,8 @@ def td_loss(networks: Networks, batch: TensorBatch, rule: TargetRule, outputs: T
     td_target = rule(online, rescaled, outputs[:size].detach(), choosing, next_outputs)  # R + γⁿ Z′(s′, a*)
     taken = for_actions(outputs, batch.actions)  # Z(s, a)
     per_sample, priorities = online.q_head.loss(taken, *td_target)
+    if extras.conservative:
+        per_sample = per_sample + extras.conservative(online, batch, outputs[:size])
 
     metrics = online.q_head.metrics(taken.detach())
     return Loss(per_sample, priorities.detach(), metrics | {"q_mean": online.as_returns(metrics["q_mean"])})

@@ -46,6 +46,8 @@ class PolicyHeader:
         if not self.env.env:
             return np.arange(len(self.action_names))
         actions = [json.loads(name) for name in self.action_names]
+        if isinstance(actions[0], str):  # a log's words
+            return np.array(actions)
         try:
             return np.array(actions, np.int64)
         except ValueError:

@@ -1,4 +1,4 @@
-"""Play whole episodes with a saved policy, or with every run of a study, and report the scores."""
+"""Play whole episodes with a policy, a rule, or every run of a study, and report the scores."""
 
 import argparse
 import json
@@ -13,10 +13,18 @@ from rainbow.settings.field import flag_name
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "policy", type=Path, metavar="AGENT|RUN_DIR|POLICY_FILE|SWEEP", help="a run folder means its policy"
+        "policy",
+        type=Path,
+        metavar="AGENT|RUN_DIR|POLICY_FILE|SWEEP|RULE",
+        help="a rule is a MODULE:FUNCTION from an observation to an action",
+    )
+    parser.add_argument(
+        "--against", metavar="RULE|RUN_DIR|POLICY_FILE", help="play it too, on the same episodes, and judge"
     )
     length = parser.add_mutually_exclusive_group()
-    length.add_argument("--episodes", metavar="N", help="episodes to play (default: 10; 1 with --video)")
+    length.add_argument(
+        "--episodes", metavar="N", help="episodes to play (default: 10; 30 with --against; 1 with --video)"
+    )
     length.add_argument("--frames", metavar="N", help="start episodes until this many frames are played")
     parser.add_argument("--step", metavar="N|all", help="play the policy from this step, or every snapshot")
     parser.add_argument("--save", metavar="NAME", help="store the results in each run, for compare --evaluation NAME")
@@ -31,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", metavar="ID", help="the Gymnasium environment; needed if its id names a module")
     parser.add_argument("--env-kwargs", metavar="JSON", help="the environment's arguments (default: as trained)")
     parser.add_argument("--wrappers", nargs="+", metavar="MODULE:NAME", help="its wrappers, if it was trained with any")
+    parser.add_argument("--action-names", nargs="+", metavar="WORD", help="a log's words for its actions, in order")
     parser.add_argument("--torso", metavar="MODULE:FUNCTION", help="your own torso, if the policy has one")
     parser.add_argument("--head", metavar="MODULE:FUNCTION", help="your own head, likewise")
     parser.add_argument("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps")
@@ -76,14 +85,18 @@ def _against_baselines(evaluation: dict) -> list[str]:
 
 
 def _describe(evaluation: dict, video: Path | None) -> str:
+    from rainbow.evaluation.verdict import describe_verdict
     from rainbow.runs.progress import summarize
 
     unused = "episodes" if evaluation["protocol"]["frame_budget"] else "frame_budget"
     protocol = {name: value for name, value in evaluation["protocol"].items() if name != unused}
+    trained = f", after {evaluation['step']:,} steps" if evaluation["step"] else ""
     lines = [
-        f"{evaluation['game']}, after {evaluation['step']:,} steps: {summarize(evaluation)}",
+        f"{evaluation['game']}{trained}: {summarize(evaluation)}",
         "scores: " + ", ".join(f"{score:g}" for score in evaluation["scores"]),
         "protocol: " + ", ".join(f"{flag_name(name)} {str(value).lower()}" for name, value in protocol.items()),
         *_against_baselines(evaluation),
     ]
+    lines += [f"simulator: {evaluation['simulator_steps']:,} steps in all"] if "simulator_steps" in evaluation else []
+    lines += [describe_verdict(evaluation["against"])] if "against" in evaluation else []
     return "\n".join(lines + ([f"video: {video}"] if video else []))

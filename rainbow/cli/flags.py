@@ -53,7 +53,7 @@ def add_flag(section: "argparse._ActionsContainer", field: Field) -> argparse.Ac
         )
     shown = "" if default == "" else f" [{default}]"
     metavar = about["unit"] or "|".join(about["choices"])
-    options |= {"nargs": "+"} if field.name in ("wrappers", "log_info") else {}
+    options |= {"nargs": "+"} if field.name in ("wrappers", "log_info", "columns", "action_names") else {}
     return section.add_argument(f"--{name}", metavar=metavar, help=explanation + shown, **options)
 
 

@@ -17,6 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--env", metavar="ID", help="the Gymnasium environment; needed if its id names a module")
     parser.add_argument("--env-kwargs", metavar="JSON", help="the environment's arguments (default: as trained)")
     parser.add_argument("--wrappers", nargs="+", metavar="MODULE:NAME", help="its wrappers, if it was trained with any")
+    parser.add_argument("--action-names", nargs="+", metavar="WORD", help="a log's words for its actions, in order")
     parser.add_argument("--torso", metavar="MODULE:FUNCTION", help="your own torso, if the policy has one")
     parser.add_argument("--head", metavar="MODULE:FUNCTION", help="your own head, likewise")
 
@@ -34,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
         print(_list_agents())
         return
     episodes = read_count("episodes", options.episodes, least=1) if "episodes" in given else int("video" in given)
-    names = ("seed", "max_episode_frames", "env", "env_kwargs", "wrappers")
+    names = ("seed", "max_episode_frames", "env", "env_kwargs", "wrappers", "action_names")
     settings = read_layer({name: given[name] for name in names if name in given})
     asked = Asked(settings, episodes, 0, None, {"torso": options.torso, "head": options.head})
 

@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 from rainbow.cli.flags import add_setting_flags, given_layers
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from rainbow.study.sweeps.grid import Job
     from rainbow.study.sweeps.placement import Placement
 
-_MANY_GAMES = 10
+_MANY_GAMES, _MOST_REHEARSALS = 10, 3
+_START_SECONDS = 5  # of a job's process
 _EXAMPLES = {
     "pong-priorities --out study": "a shipped sweep",
     "--games pong boxing --seeds 3 --out study": "six runs",
@@ -79,7 +81,7 @@ def run(options: argparse.Namespace) -> None:
     if minutes := merge(*grid.settings).get("minutes"):
         grid.settings.append(_fitted_to(minutes, jobs, partial(place, most_jobs=most_jobs)))
         jobs = grid.jobs(out)
-    sweep(jobs, out, place, most_jobs, options.scheduler, options.dry_run, options.baselines)
+    sweep(jobs, out, place, _seconds_for, most_jobs, options.scheduler, options.dry_run, options.baselines)
 
 
 def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]], "Placement"]) -> Layer:
@@ -103,6 +105,29 @@ def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]]
                 source = request.source.with_settings(config.only(EnvSettings))
                 lengths.append(fitted_to(minutes, config, source, load_parts(config), request.leaves_evaluation_open))
     return min(lengths, key=lambda layer: layer["steps"], default={"steps": first.steps})
+
+
+def _seconds_for(jobs: list["Job"], placement: "Placement") -> float:
+    """From rehearsals of a few jobs on this machine. On a cluster, that is with one job at a time, unless told."""
+    from rainbow.data.loading import source_of
+    from rainbow.runs.finding import run_status
+    from rainbow.runs.folder import RunFolder
+    from rainbow.runs.machine import Limits, limited_to
+    from rainbow.settings.parts import load_parts
+    from rainbow.settings.variants import variant_name
+    from rainbow.training.planning.plan import make_plan
+    from rainbow.training.planning.timing import expected_seconds
+
+    kinds = list({(job.config.task, variant_name(job.config)): job for job in jobs}.values())
+    timed = []
+    with limited_to(placement.limits or Limits(cores=1)):
+        for job in kinds[:: -(-len(kinds) // _MOST_REHEARSALS)]:
+            source = source_of(job.config, job.request.source)
+            plan = make_plan(job.config, RunFolder(job.request.run_dir), source, load_parts(job.config))
+            timed.append(expected_seconds(plan) / job.config.steps)
+    steps = sum(job.config.steps - run_status(job.request.run_dir).step for job in jobs)
+    turns = -(-len(jobs) // (placement.jobs_at_once or 1))
+    return turns * (fmean(timed) * steps / len(jobs) + _START_SECONDS)
 
 
 def _place(configs: list[Config], most_jobs: int | None, scheduler: str | None) -> "Placement":

@@ -31,8 +31,8 @@ class _WithoutTexts:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "rainbow train --game GAME | --env ID | --run-dir RUN [options]"
-    add_setting_flags(parser, usual=("game", "env", "preset", "memory", "seed", "device", "num_envs", "steps"))
+    parser.usage = "rainbow train --game GAME | --env ID | --data LOG | --run-dir RUN ..."
+    add_setting_flags(parser, usual=("game", "env", "data", "preset", "memory", "seed", "device", "num_envs", "steps"))
     parser.add_argument("--dry-run", action="store_true", help="show the plan and stop")
     add_layered_help(parser, _EXAMPLES)
 

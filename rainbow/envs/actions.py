@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from rainbow.envs.observations import MASK, Misfit
+from rainbow.envs.observations import MASK
 from rainbow.envs.reading import brief
-from rainbow.errors import BadInput
+from rainbow.errors import BadInput, Misfit
 
 MOST_COMBINATIONS = 1024  # each has outputs of its own, and must be tried to be learned
 _MOST_PARTS = 1024
@@ -33,6 +33,11 @@ class Actions:
         """As the environment takes it. It is a copy, which the environment may change."""
         return self._all[index] if self._is_plain else copy.deepcopy(self._all[index])
 
+    def index(self, own: Any) -> int:
+        if self._is_plain:
+            return self._all.index(own)
+        return [as_numbers(each) for each in self._all].index(as_numbers(own))
+
     def names(self) -> list[str]:
         """Each action as JSON, such as 2 or [0, 3]."""
         return [json.dumps(each, default=np.ndarray.tolist) for each in self._all]
@@ -49,17 +54,32 @@ class Actions:
         if mask is None:
             raise Misfit(f"no {MASK}, though it gave one at first; give one from every reset and step")
         array = np.concatenate([np.ravel(each) for each in mask]) if _is_ragged(mask) else np.asarray(mask)
-        if len(self._sizes) > 1 and array.ndim == 2 and set(self._sizes) == {array.shape[1]}:
-            array = array.reshape(-1)
-        if array.shape not in ((self.count,), (sum(self._sizes),)) or not ((array == 0) | (array == 1)).all():
+        return self.to_masks(array[None])[0]
+
+    def to_masks(self, masks: Any) -> np.ndarray:
+        """The same for a batch, which may be a tuple with an array for each part."""
+        array = np.concatenate(masks, 1) if isinstance(masks, tuple) else masks
+        if array.dtype == np.object_ and array.ndim == 1 and all(map(_is_ragged, array)):
+            return np.array([self.to_mask(each) for each in array])
+        if len(self._sizes) > 1 and array.ndim == 3 and set(self._sizes) == {array.shape[2]}:
+            array = array.reshape(len(array), -1)
+        if array.shape[1:] not in ((self.count,), (sum(self._sizes),)) or not ((array == 0) | (array == 1)).all():
             sizes = " or ".join(map(str, dict.fromkeys([sum(self._sizes), self.count])))
             raise Misfit(f"an {MASK} that is not {sizes} values of 0 or 1; give 1 for each action that is allowed")
-        if len(self._sizes) == 1 or len(array) != sum(self._sizes):
+        if len(self._sizes) == 1 or array.shape[1] != sum(self._sizes):
             return array.astype(bool)
-        allowed = np.ones(1, bool)
-        for part in np.split(array.astype(bool), np.cumsum(self._sizes[:-1])):
-            allowed = np.outer(allowed, part).reshape(-1)
+        allowed = np.ones((len(array), 1), bool)
+        for part in np.split(array.astype(bool), np.cumsum(self._sizes[:-1]), 1):
+            allowed = (allowed[:, :, None] & part[:, None]).reshape(len(array), -1)
         return allowed
+
+
+def as_numbers(action: Any) -> tuple:
+    """Flat, so that True finds the action 1, and a list finds an array."""
+    if isinstance(action, list | tuple):
+        return tuple(number for part in action for number in as_numbers(part))
+    array = np.asarray(action)
+    return tuple(array.ravel().tolist()) if array.dtype.kind in "buif" else ()
 
 
 def _is_ragged(mask: Any) -> bool:

@@ -1,64 +1,20 @@
 """Any Gymnasium environment with discrete actions, made to look like the Atari one."""
 
 import zlib
-from collections.abc import Callable, Mapping
 from typing import Any
 
-import gymnasium
 import numpy as np
-from gymnasium import spaces
 
+from rainbow.envs import meter
 from rainbow.envs.actions import Actions
 from rainbow.envs.bare import Made, RewardTally
 from rainbow.envs.faults import users_code
-from rainbow.envs.observations import MASK, FrameMaker, Misfit, to_reward
-from rainbow.errors import EnvFault
+from rainbow.envs.masks import allowed_actions, mask_finder, mask_method
+from rainbow.envs.observations import MASK, FrameMaker, to_reward, unpack
+from rainbow.envs.vector import FirstCopy
+from rainbow.errors import EnvFault, Misfit
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings
-
-OLD_INTERFACE = (
-    "as the old Gym interface does; reset(seed=...) must give (observation, info), and step "
-    "(observation, reward, terminated, truncated, info); Shimmy converts an old environment"
-)
-
-
-def unpack(result: Any, length: int) -> tuple:
-    """What `reset` or `step` returned."""
-    if not (isinstance(result, tuple | list) and len(result) == length and isinstance(result[-1], dict)):
-        raise Misfit(f"something other than {length} values that end in a dict, {OLD_INTERFACE}")
-    return tuple(result)
-
-
-def allowed_actions(actions: Actions, given: Any) -> np.ndarray:
-    mask = actions.to_mask(given)
-    if not mask.any():
-        raise Misfit(f"an {MASK} that allows nothing; allow an action, or end the episode")
-    return mask
-
-
-def mask_finder(
-    space: spaces.Space, env: gymnasium.Env | None, actions: Actions, settings: EnvSettings
-) -> Callable[[Any, Mapping[str, Any]], Any]:
-    """A function from an observation of `space` and its info to the action mask, or to None if there is none."""
-    keys, method = [MASK], None
-    if settings.all_masks:
-        if isinstance(space, spaces.Dict) and "mask" in space.spaces and actions.fits_as_mask(space["mask"]):
-            keys.append("mask")
-        if env is not None and env.has_wrapper_attr("action_masks"):
-            method = env.get_wrapper_attr("action_masks")
-
-    def find(observation: Any, info: Mapping[str, Any]) -> Any:
-        if MASK in info:
-            return info[MASK]
-        for key in keys if isinstance(space, spaces.Dict) and isinstance(observation, Mapping) else []:
-            if key in observation:
-                return observation[key]
-        if not callable(method):
-            return None
-        with users_code():
-            return method()
-
-    return find
 
 
 class GymnasiumAdapter:
@@ -76,7 +32,7 @@ class GymnasiumAdapter:
         self._settings, self._layout, self._actions = settings, layout, Actions(env.action_space)
         self.action_count = self._actions.count
         self._to_frame = FrameMaker(layout, env.observation_space)
-        self._find_mask = mask_finder(env.observation_space, env, self._actions, settings)
+        self._find_mask = mask_finder(env.observation_space, mask_method(env), self._actions, settings)
         self._generator = np.random.default_rng(0)
         self._reward_checksum: int
         self._start_episode_record(0)
@@ -88,9 +44,10 @@ class GymnasiumAdapter:
 
     def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         self._played.append(action)
-        with users_code():
-            result = self.env.step(self._actions.own(action))
+        meter.add(not isinstance(self.env, FirstCopy))  # which counts all its copies
         try:
+            with users_code():
+                result = self.env.step(self._actions.own(action))
             observation, reward, terminated, truncated, info = unpack(result, 5)
             truncated = not terminated and (truncated or len(self._played) >= self._settings.max_episode_frames)
             frame, reward = self._observe(observation, info, has_ended=terminated or truncated), to_reward(reward)
@@ -139,9 +96,9 @@ class GymnasiumAdapter:
         self._start_episode_record(episode_seed)
         if self._tally:
             self._tally.take(0.0)  # left by a step that failed
-        with users_code():
-            result = self.env.reset(seed=episode_seed)
         try:
+            with users_code():
+                result = self.env.reset(seed=episode_seed)
             return self._observe(*unpack(result, 2))
         except Misfit as misfit:
             raise self._fault("the reset", misfit) from None

@@ -4,7 +4,8 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from rainbow.envs.observations import Misfit, to_reward
+from rainbow.envs.observations import to_reward
+from rainbow.errors import Misfit
 
 
 class Made(NamedTuple):

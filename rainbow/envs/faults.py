@@ -7,13 +7,15 @@ from contextlib import contextmanager
 
 import cloudpickle
 
-from rainbow.errors import EnvRaised
+from rainbow.errors import EnvRaised, Misfit
 
 
 @contextmanager
 def users_code() -> Iterator[None]:
     try:
         yield
+    except (EnvRaised, Misfit):  # from our own code within it
+        raise
     except Exception as error:
         raise EnvRaised(error) from None
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from rainbow.envs.inspection import Spaces
 from rainbow.envs.source import EnvSource
+from rainbow.envs.spaces import Spaces
 
 IDLE = -1  # the action of an environment that sits a step out
 
@@ -26,6 +26,8 @@ def table_dtype(spaces: Spaces, info_names: tuple[str, ...] = ()) -> np.dtype:
             ("info", np.float64, (len(info_names),)),  # NaN where the step's info has no such number
             ("frame", *frame),
             ("final_frame", *frame),
+            ("void", np.bool_),  # the step only reset its environment, so it is no transition. It is `truncated`
+            ("unfinished", np.bool_),  # the episode was stopped, so its score does not count
         ],
         align=True,
     )
@@ -38,7 +40,7 @@ class EnvGroup:
         self.envs = {row: source.make(render) for row in rows}
         self._scores = dict.fromkeys(rows, 0.0)
         self._table, self._info_names = table, info_names
-        self._figures = table[list(table.dtype.names or ())[:-3]]  # a view of all but the info and the frames
+        self._figures = table[list(table.dtype.names or ())[:8]]  # a view of those before the info
 
     def reset(self, seeds: dict[int, int]) -> None:
         for row in self.envs.keys() & seeds.keys():

@@ -4,6 +4,7 @@ import copy
 import inspect
 import math
 import random
+import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from functools import partial
@@ -14,47 +15,27 @@ import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
 from rainbow.envs.actions import Actions
-from rainbow.envs.adapter import OLD_INTERFACE, GymnasiumAdapter, mask_finder, unpack
+from rainbow.envs.adapter import GymnasiumAdapter
 from rainbow.envs.bare import Made
 from rainbow.envs.faults import users_code
 from rainbow.envs.identity import describe
 from rainbow.envs.limits import check_spaces
-from rainbow.envs.observations import Misfit
+from rainbow.envs.masks import mask_finder, mask_method
+from rainbow.envs.observations import OLD_INTERFACE, unpack
 from rainbow.envs.reading import Seen, choose_layout, is_text, layers, leaves
+from rainbow.envs.spaces import Spaces
 from rainbow.envs.stored_spaces import store_spaces
-from rainbow.errors import BadInput, EnvFault, EnvRaised
+from rainbow.envs.vector import FirstCopy
+from rainbow.errors import BadInput, EnvFault, EnvRaised, Misfit
 from rainbow.layout import Layout
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.fingerprint import Fingerprint
 
 TRIAL_STEPS, _TRIAL_EPISODES = 64, 16  # at most
 _STEPS_BETWEEN_DISTURBANCES = 4
+_SLOW_STEP_SECONDS = 0.002
+_MOST_RANGES = 200
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
-
-
-class Spaces(NamedTuple):
-    layout: Layout
-    action_names: list[str]
-    identity: Fingerprint | None = None  # a game's name is enough
-    left_out: tuple[str, ...] = ()  # keys of the observations
-    warnings: tuple[str, ...] = ()
-    one_copy: bool = False  # no other can be open beside it
-    shares_state: bool = False  # another can be open, but changes how it plays
-    time_limit: float = 0  # in steps: 0 if it has none, and infinite if it does not say how long
-    ends_soon: bool = False  # an episode ended within a trial
-    stored: str = ""  # Gymnasium's own spaces, for a policy file
-
-    @property
-    def action_count(self) -> int:
-        return len(self.action_names)
-
-    @property
-    def frame_shape(self) -> tuple[int, ...]:
-        return self.layout.frame_shape
-
-    @property
-    def frame_dtype(self) -> np.dtype:
-        return self.layout.frame_dtype
 
 
 class _Trial(NamedTuple):
@@ -116,6 +97,8 @@ def inspect_env(make: Callable[[], Made], settings: EnvSettings, layout: Layout 
         except EnvFault as fault:
             raise BadInput(str(fault)) from None
         except (EnvRaised, Misfit) as error:
+            if isinstance(error, Misfit) and isinstance(copies.open[0], FirstCopy):
+                raise BadInput(f"{settings.env} gave {error}") from None
             if isinstance(error, Misfit) or (copies.open and _has_old_interface(copies.open[0].unwrapped)):
                 raise BadInput(f"{settings.env} answers {OLD_INTERFACE}") from None
             raise
@@ -124,14 +107,23 @@ def inspect_env(make: Callable[[], Made], settings: EnvSettings, layout: Layout 
 def _inspect(copies: _Copies, settings: EnvSettings, given: Layout | None) -> Spaces:
     made, fingerprint, exact, opening = copies.add()
     actions, space = Actions(made.env.action_space), made.env.observation_space
-    has_mask = mask_finder(space, made.env, actions, settings)(*unpack(opening, 2)) is not None
+    has_mask = mask_finder(space, mask_method(made.env), actions, settings)(*unpack(opening, 2)) is not None
     layout = given or choose_layout(made.env, settings, actions.count if has_mask else 0)
     limited = [each.spec for each in layers(made.env) if isinstance(each, gymnasium.wrappers.TimeLimit)]
     limits = [(spec and spec.max_episode_steps) or math.inf for spec in limited]
     adapt = partial(GymnasiumAdapter, settings=settings, layout=layout)
     play = partial(_play, layout=layout)
-    env, values = adapt(made), []
-    first = play(env, seed=0, disturb=lambda: values.append(env.values()))
+    env, values, times = adapt(made), [], []
+
+    def note() -> None:
+        values.append(env.values())
+        times.append(time.perf_counter())
+
+    first = play(env, seed=0, disturb=note)
+    vector = made.env.copies if isinstance(made.env, FirstCopy) else None
+    seconds = min(np.diff(times), default=0) / _STEPS_BETWEEN_DISTURBANCES / (vector.count if vector else 1)
+    says_actions = made.env.has_wrapper_attr("get_action_meanings")
+    words = tuple(map(str, made.env.get_wrapper_attr("get_action_meanings")())) if says_actions else ()
     draws_globally = _global_generators_moved()
     seen: Seen = {key: np.stack([each[key] for each in values]) for key in values[0]}
     if not given and (informed := choose_layout(made.env, settings, layout.mask_size, seen)) != layout:
@@ -180,7 +172,18 @@ def _inspect(copies: _Copies, settings: EnvSettings, given: Layout | None) -> Sp
         min(limits, default=0),
         first.episodes > 0,
         store_spaces(made.env),
+        words,
+        trial_ranges=_ranges(space, seen),
+        is_slow=bool(seconds >= _SLOW_STEP_SECONDS),
+        vector_copies=vector.count if vector else None,
+        is_a_loop=bool(vector and vector.is_a_loop),
     )
+
+
+def _ranges(space: gymnasium.Space, seen: Seen) -> tuple[tuple[float, float], ...]:
+    if not (isinstance(space, gymnasium.spaces.Box) and None in seen and seen[None].shape[1] <= _MOST_RANGES):
+        return ()
+    return tuple(zip(seen[None].min(0).tolist(), seen[None].max(0).tolist(), strict=True))
 
 
 def _plays_alike_in_company(env: GymnasiumAdapter, alone: _Trial, company: GymnasiumAdapter, layout: Layout) -> bool:
@@ -230,6 +233,8 @@ def _wrapper_with_statistics(env: gymnasium.Env, repeats: bool) -> str:
     for wrapper in layers(env)[:-1]:
         if vars(wrapper).keys() & {"obs_rms", "return_rms"} and getattr(wrapper, "update_running_mean", True):
             return type(wrapper).__name__
+    if isinstance(env, FirstCopy) and env.copies.keeps_statistics():
+        return "a wrapper of each copy"
     for layer in reversed(layers(env)) if repeats and env is not env.unwrapped else []:
         observations = []
         for seed in (0, 1, 2, 0):

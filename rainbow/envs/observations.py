@@ -9,15 +9,24 @@ import numpy as np
 from gymnasium import spaces
 
 from rainbow.envs.reading import Leaf, has_channels_last, leaves
+from rainbow.errors import Misfit
 from rainbow.layout import Input, Layout
 
+Batch = tuple[int, ...]  # (count,) where each array holds many observations, as a vector environment's do
 MASK = "action_mask"
+OLD_INTERFACE = (
+    "as the old Gym interface does; reset(seed=...) must give (observation, info), and step "
+    "(observation, reward, terminated, truncated, info); Shimmy converts an old environment"
+)
 _MOST_SUMMED_IN_PYTHON = 100
 _LARGEST = np.finfo(np.float32).max
 
 
-class Misfit(Exception):
-    """The message is the fault and its remedy. The adapter adds where it happened."""
+def unpack(result: Any, length: int) -> tuple:
+    """What `reset` or `step` returned."""
+    if not (isinstance(result, tuple | list) and len(result) == length and isinstance(result[-1], dict)):
+        raise Misfit(f"something other than {length} values that end in a dict, {OLD_INTERFACE}")
+    return tuple(result)
 
 
 class FrameMaker:
@@ -25,8 +34,8 @@ class FrameMaker:
         by_key = {each.key: each for each in (leaves(space) if layout.is_dict else [Leaf((), space)])}
         self._layout, self._inputs = layout, [(each, by_key[each.key]) for each in layout.inputs]
 
-    def __call__(self, observation: Any, mask: np.ndarray | bool) -> np.ndarray:
-        arrays = [_to_input(each, leaf.space, _part_at(leaf, observation)) for each, leaf in self._inputs]
+    def __call__(self, observation: Any, mask: np.ndarray | bool, batch: Batch = ()) -> np.ndarray:
+        arrays = [_to_input(each, leaf.space, _part_at(leaf, observation), batch) for each, leaf in self._inputs]
         return self._layout.pack(arrays, mask)
 
     def values(self, observation: Any) -> dict[str | None, np.ndarray]:
@@ -56,15 +65,17 @@ def to_reward(reward: Any) -> float:
     return number
 
 
-def _to_input(target: Input, space: spaces.Space, value: Any) -> np.ndarray:
+def _to_input(target: Input, space: spaces.Space, value: Any, batch: Batch) -> np.ndarray:
     if target.origins:
-        return target.from_origins(_flattened(space, value, np.float64))
-    if target.kind == "vector" and _is_plain_vector(value, target.shape, space):
+        return target.from_origins(_flattened(space, value, np.float64, batch))
+    if target.kind == "vector" and not batch and _is_plain_vector(value, target.shape, space):
         return value
     if target.kind == "vector" and not isinstance(space, spaces.Box):
-        return _flattened(space, value)
-    array = _as_declared(space, value, any_shape=target.kind == "vector")
-    return _to_image(target, array) if target.kind == "image" else array.reshape(target.shape)
+        return _flattened(space, value, np.float32, batch)
+    array = _as_declared(space, value, target.kind == "vector", np.float32, batch)
+    if target.kind != "image" or (space.shape == target.shape and not target.pixel_range):
+        return array.reshape(batch + target.shape)
+    return np.array([_to_image(target, each) for each in array]) if batch else _to_image(target, array)
 
 
 def _is_plain_vector(value: Any, shape: tuple[int, ...], space: spaces.Space) -> bool:
@@ -73,7 +84,7 @@ def _is_plain_vector(value: Any, shape: tuple[int, ...], space: spaces.Space) ->
     return is_plain and len(value) <= _MOST_SUMMED_IN_PYTHON and math.isfinite(sum(value.tolist()))
 
 
-def _as_declared(space: spaces.Space, value: Any, any_shape: bool, floats: type = np.float32) -> np.ndarray:
+def _as_declared(space: spaces.Space, value: Any, any_shape: bool, floats: type, batch: Batch) -> np.ndarray:
     """Another type is taken where it loses nothing, as MinAtar's booleans under uint8 do. Floats become `floats`."""
     try:
         array = np.asarray(value)
@@ -81,8 +92,11 @@ def _as_declared(space: spaces.Space, value: Any, any_shape: bool, floats: type 
         array = np.empty(0, object)
     if array.dtype.kind not in "buif":
         raise Misfit(f"a {type(value).__name__} as an observation; give an array of numbers")
-    if array.shape != space.shape and not (any_shape and array.size == np.prod(space.shape or ())):
-        raise Misfit(f"an observation of shape {array.shape} where its space has {space.shape}; make them agree")
+    shape = batch + (space.shape or ())
+    if array.shape != shape and not (
+        any_shape and array.size == math.prod(shape) and array.shape[: len(batch)] == batch
+    ):
+        raise Misfit(f"an observation of shape {array.shape} where its space has {shape}; make them agree")
     dtype = np.dtype(floats if np.dtype(space.dtype).kind == "f" else space.dtype)
     converted = array
     if array.dtype != dtype:
@@ -95,12 +109,12 @@ def _as_declared(space: spaces.Space, value: Any, any_shape: bool, floats: type 
     return converted
 
 
-def _flattened(space: spaces.Space, value: Any, floats: type = np.float32) -> np.ndarray:
+def _flattened(space: spaces.Space, value: Any, floats: type, batch: Batch = ()) -> np.ndarray:
     """As `spaces.flatten`, which would take a code outside its space for another."""
     if isinstance(space, spaces.Tuple | spaces.Dict):
         keys: Any = space.keys() if isinstance(space, spaces.Dict) else range(len(space))
         try:
-            return np.concatenate([_flattened(space[key], value[key], floats) for key in keys])
+            return np.concatenate([_flattened(space[key], value[key], floats, batch) for key in keys], -1)
         except (LookupError, TypeError):
             raise Misfit(f"an observation that lacks a part of its {type(space).__name__}; make them agree") from None
     if (
@@ -111,12 +125,16 @@ def _flattened(space: spaces.Space, value: Any, floats: type = np.float32) -> np
         one_hot: np.ndarray = np.zeros(space.n, floats)
         one_hot[value - space.start] = 1
         return one_hot
-    array = _as_declared(space, value, any_shape=True, floats=floats).reshape(space.shape or ())
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        if not space.contains(array):
-            raise Misfit(f"the observation {value}, which is outside {space}; make them agree")
-        array = np.asarray(spaces.flatten(space, array))
-    return array.astype(floats).reshape(-1)
+    array = _as_declared(space, value, True, floats, batch).reshape(*batch, -1)
+    if not isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        return array.astype(floats)
+    sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).astype(np.int64)
+    codes = array.astype(np.int64) - np.ravel(space.start)
+    if (outside := ((codes < 0) | (codes >= sizes)).any(-1)).any():
+        raise Misfit(f"the observation {array[outside][0].squeeze()}, which is outside {space}; make them agree")
+    one_hot = np.zeros((*batch, sizes.sum()), floats)
+    np.put_along_axis(one_hot, codes + sizes.cumsum() - sizes, 1, -1)
+    return one_hot
 
 
 def _to_image(target: Input, array: np.ndarray) -> np.ndarray:

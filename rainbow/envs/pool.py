@@ -17,6 +17,8 @@ from rainbow.envs.worker import Worker
 class EnvPool:
     """Each environment has its own generator, so the number of workers changes nothing but the speed."""
 
+    resets_together = False
+
     def __init__(
         self, source: EnvSource, count: int, workers: int = 0, render: bool = False, info_names: tuple[str, ...] = ()
     ) -> None:
@@ -65,11 +67,10 @@ class EnvPool:
             worker.receive()
         return self._table
 
-    def score_so_far(self) -> float | None:
-        """Of the first environment's episode, or None before its first step. For pools that play episodes out."""
-        outcome = self._table[0]
-        is_new = outcome["terminated"] or outcome["truncated"] or not outcome["episode_frames"]
-        return None if is_new else outcome["score"].item()
+    def observation(self, row: int) -> Any:
+        """The newest, as the environment gave it, in a pool with no workers. A game's is its frame."""
+        assert self._local
+        return getattr(self._local.envs[row], "observation", self.frames[row])
 
     def render(self) -> np.ndarray:
         """The first environment's screen, in a pool made with `render` and no workers."""

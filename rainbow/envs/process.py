@@ -19,6 +19,7 @@ from typing import Any
 
 import cloudpickle
 
+from rainbow.envs import meter
 from rainbow.envs.faults import pack_error
 from rainbow.errors import BadInput, EnvFault, EnvRaised, RunFailure
 
@@ -67,7 +68,8 @@ class Child:
             raise self._death() from None
         if isinstance(reply, BadInput | RunFailure | EnvRaised):
             raise reply
-        return reply
+        meter.add(reply[1])
+        return reply[0]
 
     def kill(self) -> None:
         self._process.kill()
@@ -83,6 +85,11 @@ class Child:
     def _death(self) -> RunFailure:
         self.close()
         return RunFailure(f"{self._name} (process {self._process.pid}) died with code {self._process.poll()}")
+
+
+def answer(connection: Connection, value: Any) -> None:
+    """In a child: what its parent's `receive` returns."""
+    connection.send((value, meter.take()))
 
 
 def _main(connection: Connection, name: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 import cloudpickle
 
-from rainbow.envs.process import Child, pickle_code
+from rainbow.envs.process import Child, answer, pickle_code
 from rainbow.errors import BadInput
 
 Worker = Callable[[], AbstractContextManager[Callable[..., Any]]]  # it gives the function that a task's arguments go to
@@ -75,9 +75,9 @@ def in_processes(
 
 def _serve(worker: Worker, connection: Connection) -> None:
     with worker() as work:
-        connection.send("ready")
+        answer(connection, "ready")
         while True:
             try:
-                connection.send(work(*cloudpickle.loads(*connection.recv())))
+                answer(connection, work(*cloudpickle.loads(*connection.recv())))
             except BadInput as error:
                 connection.send(error)

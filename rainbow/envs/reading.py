@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 from gymnasium.wrappers import FrameStackObservation
 
 from rainbow.errors import BadInput
@@ -23,9 +24,12 @@ _LARGEST_CODE, _NO_BOUND = 255, 2**31 - 1
 Seen = dict[str | None, np.ndarray]  # by key: float64 [observations, size], for all but images
 
 
-def layers(env: gymnasium.Env) -> list[gymnasium.Env]:
-    """The outermost wrapper first, and the bare environment last."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+def layers(env: Any) -> list[Any]:
+    """The outermost wrapper first, and the bare environment last. They go on through a vector environment."""
+    if isinstance(env, SyncVectorEnv):
+        return [env, *layers(env.envs[0])]
+    has_inner = isinstance(env, gymnasium.Wrapper) or isinstance(getattr(env, "env", None), VectorEnv)
+    return [env, *layers(env.env)] if has_inner else [env]
 
 
 class Leaf(NamedTuple):

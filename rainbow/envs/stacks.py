@@ -4,6 +4,7 @@ import numpy as np
 
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
+from rainbow.envs.vector_pool import VectorPool
 
 
 def have_ended(outcomes: np.ndarray) -> np.ndarray:
@@ -25,17 +26,27 @@ def push(stacks: np.ndarray, outcomes: np.ndarray) -> None:
     stacks[:, -1] = outcomes["frame"]
 
 
-class StackedPool(EnvPool):
-    """A pool that keeps its `stacks`, for playing a policy."""
+class StackedPool:
+    """A pool that keeps its `stacks`, for playing. Episodes are started in its first `rows`."""
 
     def __init__(self, source: EnvSource, count: int, history: int, workers: int = 0, render: bool = False) -> None:
-        super().__init__(source, count, workers, render)
-        self.stacks = first_stacks(self.frames, history)
+        is_vector = source.spaces.vector_copies is not None and not render
+        self._pool = pool = VectorPool(source, count) if is_vector else EnvPool(source, count, workers, render)
+        self.spaces, self.rows, self.resets_together = source.spaces, len(pool.frames), pool.resets_together
+        self.send, self.observation, self.close = pool.send, pool.observation, pool.close
+        self.stacks = first_stacks(pool.frames, history)
+        self.score_so_far: float | None = None  # of the first row's episode; None before its first step
 
     def reset(self, seeds: dict[int, int]) -> None:
-        super().reset(seeds)
-        self.stacks[list(seeds)] = first_stacks(self.frames[list(seeds)], self.stacks.shape[1])
+        self._pool.reset(seeds)
+        rows = slice(None) if self.resets_together else list(seeds)
+        self.stacks[rows] = first_stacks(self._pool.frames[rows], self.stacks.shape[1])
 
     def collect(self) -> np.ndarray:
-        push(self.stacks, outcomes := super().collect())
+        push(self.stacks, outcomes := self._pool.collect())
+        self.score_so_far = None if have_ended(outcomes[:1]).item() else outcomes["score"][0].item()
         return outcomes
+
+    def render(self) -> np.ndarray:
+        assert isinstance(self._pool, EnvPool)
+        return self._pool.render()

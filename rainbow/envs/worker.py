@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from rainbow.envs.group import EnvGroup, table_dtype
-from rainbow.envs.process import Child
+from rainbow.envs.process import Child, answer
 from rainbow.envs.source import EnvSource
 from rainbow.errors import EnvFault, EnvRaised, RunFailure
 
@@ -47,5 +47,6 @@ def _serve(
             except (EnvFault, EnvRaised):
                 raise
             except Exception as error:
-                reply = RunFailure(f"an environment failed in {command}: {type(error).__name__}: {error}")
-            connection.send(reply)
+                connection.send(RunFailure(f"an environment failed in {command}: {type(error).__name__}: {error}"))
+            else:
+                answer(connection, reply)

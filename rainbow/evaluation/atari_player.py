@@ -10,8 +10,8 @@ import numpy as np
 
 from rainbow.agent.policy_file import PolicyHeader
 from rainbow.envs.atari import AtariEnv
-from rainbow.envs.observations import Misfit
 from rainbow.envs.screens import FRAME_SHAPE, Preprocessor, to_grey
+from rainbow.errors import Misfit
 from rainbow.settings.config import ATARI_ACTION_REPEAT
 
 _COLOURS_LOSE_THE_GREYS = ("air_raid",)  # several of ALE's greys share one colour there

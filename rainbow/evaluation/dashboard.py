@@ -56,7 +56,7 @@ class Dashboard:
         outputs = self._policy.outputs(stack)[0]
         q_values, allowed = network.q_values(outputs).detach().cpu().numpy(), network.layout.allowed(stack[0])
         q_values = q_values if allowed is None else np.where(allowed, q_values, -np.inf)
-        if (score := pool.score_so_far()) is None:
+        if (score := pool.score_so_far) is None:
             self._values.clear()
             self._extremes.clear()
         self._values.append(q_values.max().item())

@@ -1,5 +1,6 @@
 """A policy that takes an environment's own observations one at a time, and gives its own actions."""
 
+import json
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,12 +16,12 @@ from rainbow.agent.policy import Policy, read_policy
 from rainbow.agent.policy_file import PolicyHeader
 from rainbow.backends.devices import find_device
 from rainbow.envs.actions import Actions
-from rainbow.envs.adapter import allowed_actions, mask_finder
-from rainbow.envs.observations import MASK, FrameMaker, Misfit, to_reward
-from rainbow.envs.previous import with_previous
+from rainbow.envs.masks import allowed_actions, mask_finder, mask_method
+from rainbow.envs.observations import MASK, FrameMaker, to_reward
+from rainbow.envs.previous import NO_ACTION, with_previous
 from rainbow.envs.reading import leaves
 from rainbow.envs.stored_spaces import read_spaces, space_of_arrays
-from rainbow.errors import BadInput
+from rainbow.errors import BadInput, Misfit
 from rainbow.evaluation.atari_player import Screens
 from rainbow.evaluation.playing import run_of
 from rainbow.runs.folder import RunFolder
@@ -74,7 +75,8 @@ class Player:
         frame, paid = self._reader.read(observation, info, paid)
         if frame is not None:
             if self._has_memory:
-                frame = with_previous(frame, self._action, paid, self._policy.network.action_count)
+                previous = NO_ACTION if self._action is None else self._action
+                frame = with_previous(frame[None], [previous], [paid], self._policy.network.action_count)[0]
             self._stack = np.concatenate([self._stack[1:], frame[None]])
             if self._breaker:
                 self._action = self._policy.choose_in_episodes(self._stack[None], [self._breaker]).item()
@@ -94,7 +96,7 @@ class _Observations:
             observation_space, action_space = read_spaces(header.spaces)
             self._layout = header.layout.without_previous(is_dict=next(leaves(observation_space)).key is not None)
             self._to_frame, self._actions = FrameMaker(self._layout, observation_space), Actions(action_space)
-        self._find_mask = mask_finder(observation_space, env, self._actions, header.env)
+        self._find_mask = mask_finder(observation_space, mask_method(env), self._actions, header.env)
 
     def reset(self) -> None:
         pass
@@ -105,6 +107,8 @@ class _Observations:
         ), reward
 
     def own_action(self, index: int) -> Any:
+        if self._header.env.is_a_log:
+            return json.loads(self._header.action_names[index])
         return self._actions.own(index) if self._header.spaces else self._header.own_actions[index]
 
     def _mask(self, observation: Any, info: Mapping[str, Any]) -> np.ndarray | bool:

@@ -11,6 +11,7 @@ from rainbow.agent.policy_file import PolicyHeader, find_policy
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput
 from rainbow.evaluation.baselines import baseline_episodes, measure_baselines
+from rainbow.evaluation.logged_actions import action_indices
 from rainbow.evaluation.protocol import Protocol
 from rainbow.layout import Layout
 from rainbow.runs.code_checks import environment_difference
@@ -20,6 +21,7 @@ from rainbow.runs.records import Record
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.files import Layer
 from rainbow.settings.keywords import has_hidden_texts, hidden
+from rainbow.settings.names import action_words
 from rainbow.settings.parts import GivenPart, how_to_name, is_code, load_given_parts
 
 if TYPE_CHECKING:
@@ -59,8 +61,14 @@ class Asked:
         return settings
 
     def source(self, header: PolicyHeader, run: RunFolder | None) -> EnvSource:
-        source = EnvSource(self.env(_with_texts(header.env, run)), self.factory).as_read_by(header)
-        trained_on = _describe(header.layout, len(header.action_names))
+        if header.env.is_a_log and "env" not in self.settings:
+            raise BadInput("this policy was learned from a log alone; say where it is to play, with --env ID")
+        words = action_words(self.settings.get("action_names", ""))
+        source = EnvSource(self.env(_with_texts(header.env, run)), self.factory, action_words=words).as_read_by(header)
+        action_indices(header, source)  # which refuses a log's action that the environment lacks
+        trained_on = _describe(
+            header.layout, source.spaces.action_count if header.env.is_a_log else len(header.action_names)
+        )
         given_now = _describe(source.spaces.layout, source.spaces.action_count)
         if trained_on != given_now:
             raise BadInput(f"the policy takes {trained_on}; {source.settings.task} has {given_now}")
@@ -86,7 +94,7 @@ def warned_source(asked: Asked, header: PolicyHeader, run: RunFolder | None) -> 
 
 def other_wrappers(trained: EnvSettings, played: EnvSettings) -> str:
     """A warning, or nothing."""
-    if trained.wrappers == played.wrappers:
+    if trained.wrappers == played.wrappers or trained.is_a_log:
         return ""
     return f"trained with the wrappers {trained.wrappers or 'none'}, the policy plays with {played.wrappers or 'none'}"
 
@@ -133,7 +141,7 @@ def play_baselines(source: EnvSource, protocol: Protocol, say: Callable[[str], N
             say("measuring random play and the held actions; --no-baselines skips that")
             said_at = time.monotonic()
 
-    episodes = baseline_episodes(protocol.episodes)
+    episodes = baseline_episodes(protocol.episodes, source)
     return measure_baselines(source, protocol.epsilon, episodes, protocol.seed, say_if_slow, processes)
 
 

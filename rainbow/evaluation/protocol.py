@@ -5,6 +5,7 @@ from statistics import fmean, stdev
 
 from rainbow.digests import derive_seed
 from rainbow.envs.published import human_normalized, published_scores
+from rainbow.envs.source import EnvSource
 from rainbow.evaluation.episodes import Episode
 from rainbow.runs.records import Record
 from rainbow.runs.scoring import BARE_REWARDS
@@ -13,6 +14,7 @@ from rainbow.settings.keywords import with_texts_hidden
 from rainbow.settings.resolve import as_preset
 
 _LONG_EPISODE_FRAMES = 10_000
+_MOST_COPIES_OF_AN_ENV, _MOST_CHEAP_COPIES = 4, 100  # a user's simulator may be heavy
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,14 @@ class Protocol:
         if self.frame_budget:
             return frames < self.frame_budget
         return episodes < self.episodes and not 0 < self.most_frames <= frames
+
+    def episodes_at_once(self, source: EnvSource, most_games: int = 1) -> int:
+        spaces = source.spaces
+        is_cheap = (spaces.has_vector_form or spaces.vector_copies == 0) and not (spaces.is_a_loop or spaces.is_slow)
+        most = most_games if source.settings.game else _MOST_CHEAP_COPIES if is_cheap else _MOST_COPIES_OF_AN_ENV
+        # Under a budget, few enough that the episodes still in play when it runs out cannot much more than double it.
+        wanted = self.frame_budget // source.settings.max_episode_frames if self.frame_budget else self.episodes
+        return source.copies(max(1, min(spaces.vector_copies or most, wanted)))
 
     def as_recorded(self, env: EnvSettings) -> Record:
         own = {name: value for name, value in asdict(self).items() if name != "most_frames"}

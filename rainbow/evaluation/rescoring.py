@@ -87,7 +87,7 @@ def _plan(root: Path, asked: Asked, step: int | str | None, save: str | None) ->
             left_out.append(f"{name}: {status.state}")
         elif not folder.policy.exists():
             left_out.append(f"{name}: {folder.policy.name} is missing")
-        elif asked.settings.get("env", config.env) != config.env:
+        elif asked.settings.get("env", config.env) != config.env and not config.is_a_log:
             left_out.append(f"{name}: it was trained on {config.task}")
         else:
             env = asked.env(config.only(EnvSettings))

@@ -6,12 +6,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rainbow.agent.policy_file import read_policy_file
+from rainbow.envs import meter
 from rainbow.envs.source import EnvFactory, EnvSource, factory_name
 from rainbow.errors import BadInput
-from rainbow.evaluation.playing import Asked, play, play_baselines, run_of, warned_source
+from rainbow.evaluation.contestants import Contestant, contestants, find_player
+from rainbow.evaluation.playing import Asked, play, play_baselines
 from rainbow.evaluation.protocol import Protocol
 from rainbow.evaluation.rescoring import ALL, not_kept, rescore, with_baselines
-from rainbow.evaluation.rules import Rule, play_rule, rule_source
+from rainbow.evaluation.rules import Rule, play_rule
+from rainbow.evaluation.verdict import judge
 from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder, evaluation_name
 from rainbow.runs.progress import Progress
@@ -24,12 +27,13 @@ from rainbow.settings.values import read_count
 if TYPE_CHECKING:
     from rainbow.evaluation.player import LoadedPolicy
 
-_DEFAULT_EPISODES = 10
+_DEFAULT_EPISODES, _EPISODES_FOR_A_VERDICT = 10, 30
 
 
 def evaluate(
     path: "str | os.PathLike | LoadedPolicy | Rule",
     *,
+    against: "str | os.PathLike | LoadedPolicy | Rule | None" = None,
     episodes: int | str | None = None,
     frames: int | str | None = None,
     step: int | str | None = None,
@@ -39,6 +43,7 @@ def evaluate(
     env: str | EnvFactory | None = None,
     env_kwargs: str | Mapping[str, Any] | None = None,
     wrappers: str | Sequence[str] | None = None,
+    action_names: str | Sequence[str] | None = None,
     torso: GivenPart = None,
     head: GivenPart = None,
     epsilon: float | None = None,
@@ -54,6 +59,7 @@ def evaluate(
     """Play whole episodes with a policy file, a run or a folder of runs. Keywords mirror `rainbow evaluate`.
 
     In place of a path it takes a loaded policy or, with `env`, a function from an observation to an action.
+    So does `against`, which plays the same episodes.
     Returns what `--json` prints. `env`, `torso` and `head` may also be functions. Raises `BadInput` before any episode.
     """
     say = Progress(quiet).say
@@ -62,6 +68,7 @@ def evaluate(
         "env": factory_name(factory) if factory else env,
         "env_kwargs": env_kwargs,
         "wrappers": wrappers,
+        "action_names": action_names,
         "seed": seed,
         "eval_epsilon": epsilon,
         "eval_noise": noise,
@@ -72,39 +79,48 @@ def evaluate(
     }
     given = read_layer({name: value for name, value in settings.items() if value is not None})
     parts = {"torso": torso, "head": head}
-    asked = Asked(given, *_length(episodes, frames, default=1 if video else _DEFAULT_EPISODES), factory, parts)
+    usual_episodes = _EPISODES_FOR_A_VERDICT if against is not None else 1 if video else _DEFAULT_EPISODES
+    asked = Asked(given, *_length(episodes, frames, usual_episodes), factory, parts)
     if distributions and not video:
         raise BadInput("--distributions draws into a video, so it needs --video FILE")
     save = None if save is None else evaluation_name(save)
     step = _read_step(step, default=ALL if save else None)
     for_files = {"save": save, "step": step, "torso": torso, "head": head, "device": settings["device"]}
-    policy: Path | LoadedPolicy
-    if isinstance(path, str | os.PathLike):
-        root = Path(path)
-        if save or step == ALL or _holds_several_runs(root):
-            if video:
-                raise BadInput(
-                    "--video records one policy, so it cannot go with --save, --step all or a folder of runs"
-                )
-            return rescore(root, asked, step, save, baselines, say)
-        policy = root if step is None else _policy_at(root, int(step))
-        header, run = read_policy_file(policy).header, run_of(policy)
-    elif callable(path):
-        _refuse_idle("a function", **for_files, video=video, noise=noise)
-        source, protocol = rule_source(asked), asked.protocol(epsilon=0.0, noise=False)
-        return _beside_baselines(play_rule(path, source, protocol), source, protocol, say, int(baselines))
-    elif hasattr(path, "player"):
-        _refuse_idle("a loaded policy", **for_files)
-        policy, header, run = path, path.header, path.run
-    else:
-        raise BadInput(f"evaluate takes a path, a policy from load_policy or a function, not {path!r:.100}")
+    player, steps_before = find_player(path), meter.steps
+    if not isinstance(player, Path):
+        if against is None:
+            _refuse_idle("a function" if callable(player) else "a loaded policy", **for_files)
+        _refuse_idle("a function" if callable(player) else "a loaded policy", save=save, step=step)
+        _refuse_idle("a function", **({"video": video, "noise": noise} if callable(player) else {}))
+    elif save or step == ALL or _holds_several_runs(player):
+        if video or against is not None:
+            flag = "--video records" if video else "--against judges"
+            raise BadInput(f"{flag} one policy, so it cannot go with --save, --step all or a folder of runs")
+        return rescore(player, asked, step, save, baselines, say)
+    elif step is not None:
+        player = _policy_at(player, int(step))
+    if against is not None and (frames is not None or video):
+        raise BadInput("--against plays a number of --episodes, so it cannot go with --frames or --video")
 
-    source, protocol = warned_source(asked, header, run), asked.protocol(header.eval_epsilon, header.eval_noise)
+    ours, *rivals = contestants([player] if against is None else [player, find_player(against)], asked)
     cores = given.get("threads") or machine.default_threads()
-    workers = cores if cores > 1 and source.settings.game and not video and os.name == "posix" else 0
-    emulators = workers and (given.get("threads") or machine.available_cores())  # there is one for each episode at most
-    evaluation = play(policy, source, protocol, asked, say, emulators, Path(video) if video else None, distributions)
-    return _beside_baselines(evaluation, source, protocol, say, max(1, workers) if baselines else 0)
+    processes = cores if ours.source.settings.game and not video and os.name == "posix" else 1
+    evaluation = _play(ours, processes, say, Path(video) if video else None, distributions)
+    for rival in rivals:
+        evaluation["against"] = judge(ours.name, evaluation["scores"], rival.name, _play(rival, processes, say))
+    evaluation = _beside_baselines(evaluation, ours.source, ours.protocol, say, processes if baselines else 0)
+    return evaluation | ({"simulator_steps": meter.steps - steps_before} if ours.source.settings.env else {})
+
+
+def _play(
+    who: Contestant, processes: int, say: Callable[[str], None], video: Path | None = None, distributions: bool = False
+) -> Record:
+    if callable(who.player):
+        return play_rule(who.player, who.source, who.protocol)
+    emulators = who.asked.settings.get("threads") or machine.available_cores()  # there is one for each episode at most
+    return play(
+        who.player, who.source, who.protocol, who.asked, say, emulators if processes > 1 else 0, video, distributions
+    )
 
 
 def _beside_baselines(

@@ -3,6 +3,7 @@
 import math
 import operator
 import os
+from collections import OrderedDict
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,7 +80,8 @@ class ReplayMemory:
         self.frames: FrameStore = (
             RawFrames(capacity, frame_bytes) if storage == "raw" else CompressedFrames(capacity, frame_bytes, num_envs)
         )
-        self._final_frames: dict[int, np.ndarray] = {}  # by the id of a transition that was cut short
+        self._final_frames: OrderedDict[int, np.ndarray] = OrderedDict()  # by the id of a step that was cut short
+        self._none_void = np.zeros(num_envs, bool)
         self._transitions = np.zeros(capacity, windows.TRANSITION)
         self._streams = np.zeros(num_envs, windows.STREAM)
         self._tree = tree.new_tree(capacity)
@@ -105,11 +107,13 @@ class ReplayMemory:
         truncated: ArrayLike,
         final_frames: ArrayLike | None = None,
         life_lost: ArrayLike | None = None,
+        void: ArrayLike | None = None,
     ) -> None:
         """Store one step of every environment. Each argument has a leading `num_envs` axis.
 
         `frames` are the newest frames that `actions` were chosen on. After `terminated` or `truncated`, that
         environment's next frame starts a new game. `final_frames` is read only where `truncated` is set.
+        A `void` step follows an episode's last, only resets its environment, and is never sampled.
         """
         frames = self._checked("frames", frames, self._frame_dtype, self._frame_shape)
         actions = self._checked("actions", actions, np.int64)
@@ -117,11 +121,12 @@ class ReplayMemory:
         terminated = self._checked("terminated", terminated, np.bool_)
         truncated = self._checked("truncated", truncated, np.bool_)
         life_lost = terminated if life_lost is None else self._checked("life_lost", life_lost, np.bool_)
+        void = self._none_void if void is None else self._checked("void", void, np.bool_)
         if not np.isfinite(rewards).all():
             raise ValueError(f"rewards must be finite, not {rewards}")
         if actions.min() < 0 or actions.max() >= 2**31:
             raise ValueError(f"actions must be from 0 to 2**31 − 1, not {actions}")
-        if cut_short := np.flatnonzero(truncated & ~terminated & ~life_lost).tolist():
+        if cut_short := np.flatnonzero(truncated & ~(terminated | life_lost | void)).tolist():
             if final_frames is None:
                 raise ValueError("a truncated game needs final_frames, the frame to bootstrap from")
             final_frames = self._checked("final_frames", final_frames, self._frame_dtype, self._frame_shape)
@@ -129,12 +134,12 @@ class ReplayMemory:
 
         windows.append(
             self._transitions, self._streams, self._tree, self._added,
-            actions, rewards, terminated, truncated, life_lost, self._history, self._n_step,
+            actions, rewards, terminated, truncated, life_lost, void, self._history, self._n_step,
         )  # fmt: skip
         self.frames.write(self._added, frames.reshape(self._num_envs, -1).view(np.uint8))
-        for overwritten in range(self._added - self._capacity, self._added + self._num_envs - self._capacity):
-            self._final_frames.pop(overwritten, None)
         self._added += self._num_envs
+        while self._final_frames and next(iter(self._final_frames)) < self._added - self._capacity:
+            self._final_frames.popitem(last=False)
 
     def sample(self, batch_size: int, beta: float = 0.4) -> Batch:
         """Draw in proportion to priority, one transition from each of `batch_size` equal shares."""
@@ -168,6 +173,22 @@ class ReplayMemory:
         return replay
 
     # The rest is for the trainer, and is not public.
+
+    def fill(
+        self,
+        frames: np.ndarray,
+        actions: np.ndarray,
+        rewards: np.ndarray,
+        terminated: np.ndarray,
+        truncated: np.ndarray,
+        final_frames: np.ndarray,
+    ) -> None:
+        """As `add` for each step in turn, into an empty replay of one environment. Only a cut has a final frame."""
+        steps = actions, rewards, terminated, truncated
+        windows.append_in_turn(self._transitions, self._streams, self._tree, *steps, self._history, self._n_step)
+        self.frames.write(0, frames.reshape(len(frames), -1).view(np.uint8))
+        self._final_frames.update(zip(np.flatnonzero(truncated).tolist(), final_frames, strict=True))
+        self._added = len(actions)
 
     def keep_frames_in(self, store: RemoteFrames) -> None:
         """Only for an empty replay. Its stacks are from now on int64 [..., history]: row numbers in `store`."""
@@ -289,7 +310,7 @@ class ReplayMemory:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Only for a replay that is still empty."""
+        """Only for a replay that is still empty, or holds the same transitions."""
         self._added = state["added"]
         self._exponent = state.get("exponent", self._exponent)  # in earlier releases it never changed
         for name, column in state["transitions"].items():
@@ -300,7 +321,7 @@ class ReplayMemory:
         leaves[:, tree.SUM] = state["priorities"]
         leaves[:, tree.MEASURED] = state["priorities"] * state["measured"]
         tree.rebuild(self._tree)
-        self._final_frames = dict(zip(state["final_ids"], map(np.array, state["final_frames"]), strict=True))
+        self._final_frames = OrderedDict(zip(state["final_ids"], map(np.array, state["final_frames"]), strict=True))
         self._generator.bit_generator.state = state["generator"]
 
     def _stacks(self, frame_ids: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:

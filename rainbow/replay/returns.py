@@ -3,7 +3,7 @@
 import numpy as np
 
 from rainbow.jit import compiled
-from rainbow.replay.windows import CUT_SHORT, ENDS_RETURN
+from rainbow.replay.windows import CUT_SHORT, ENDS_RETURN, VOID
 
 SPANS = 32
 RECENT_STEPS = 20_000
@@ -40,17 +40,22 @@ def return_range(
     held = min(added, capacity)
     least, most = usual_rewards(transitions["reward"][:held])
     recent = min(held, RECENT_STEPS)
-    total, terminals = 0.0, 0
+    total, terminals, count = 0.0, 0, 0
     for step in range(added - recent, added):
+        if transitions[step % capacity].ending == VOID:
+            continue
+        count += 1
         total += min(max(transitions[step % capacity].reward, least), most) - offset
         terminals += transitions[step % capacity].ending == ENDS_RETURN
-    horizon = 1 / max(1 - discount * (1 - terminals / recent), 1 / RECENT_STEPS)
-    rest = total / recent * horizon
+    horizon = 1 / max(1 - discount * (1 - terminals / count), 1 / RECENT_STEPS)
+    rest = total / count * horizon
 
     low, high = min(0.0, least - offset), max(0.0, most - offset)
     to_go = np.full(num_envs, rest)
     for step in range(added - 1, added - recent - 1, -1):
         transition, env = transitions[step % capacity], step % num_envs
+        if transition.ending == VOID:
+            continue
         ahead = 0.0 if transition.ending == ENDS_RETURN else rest if transition.ending == CUT_SHORT else to_go[env]
         to_go[env] = min(max(transition.reward, least), most) - offset + discount * ahead
         low, high = min(low, to_go[env]), max(high, to_go[env])

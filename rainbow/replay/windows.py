@@ -11,6 +11,7 @@ from rainbow.jit import compiled
 from rainbow.replay.tree import SUM, entry_priority, find_stratified, set_priority
 
 GOES_ON, ENDS_RETURN, CUT_SHORT = 0, 1, 2
+VOID = 3  # a step between two episodes, which only keeps its environment in time with the others
 NO_FRAME = -1  # stands for a frame of zeros
 LEAST_LOSS = 1e-8  # keeps a perfectly predicted transition sampleable
 ROUNDING = 1e-4  # a loss further below zero than this is a fault
@@ -32,6 +33,7 @@ def append(
     terminated: np.ndarray,
     truncated: np.ndarray,
     life_lost: np.ndarray,
+    void: np.ndarray,
     history: int,
     n_step: int,
 ) -> None:
@@ -47,6 +49,9 @@ def append(
         new_id, stream = first_id + env, streams[env]
         new = transitions[new_id % capacity]
         new.action, new.reward, new.earlier_frames = actions[env], rewards[env], stream.earlier_frames
+        if void[env]:  # with the reward before it, so that it is no outlier among the rewards
+            new.ending, new.reward = VOID, transitions[(new_id - num_envs) % capacity].reward
+            continue
         new.ending = ENDS_RETURN if terminated[env] or life_lost[env] else CUT_SHORT if truncated[env] else GOES_ON
         game_over = terminated[env] or truncated[env]
         stream.earlier_frames = 0 if game_over else min(stream.earlier_frames + 1, history - 1)
@@ -55,6 +60,26 @@ def append(
         while stream.open_windows > (n_step if new.ending == GOES_ON else 0):
             stream.open_windows -= 1
             set_priority(tree, (new_id - stream.open_windows * num_envs) % capacity, priority, False)
+
+
+@compiled()
+def append_in_turn(
+    transitions: np.ndarray,
+    streams: np.ndarray,
+    tree: np.ndarray,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    history: int,
+    n_step: int,
+) -> None:
+    """The first steps of a single environment."""
+    never = np.zeros(1, np.bool_)
+    for step in range(len(actions)):
+        one = slice(step, step + 1)
+        ends = terminated[one], truncated[one], never, never
+        append(transitions, streams, tree, step, actions[one], rewards[one], *ends, history, n_step)
 
 
 @compiled()

@@ -22,8 +22,15 @@ _OF_THE_LAST_EVALUATION = (
 
 
 def what_next(config: Config, folder: RunFolder) -> str:
+    if config.is_a_log:
+        return _after_a_log(config, folder)
     is_decayed = config.learning_rate_decay > 0
     lines = [each] if (each := which_policy(folder)) else []
+    if steps := (folder.read_record() or {}).get("simulator_steps"):
+        lines.append(
+            f"The simulator took {steps:,} steps in all: {config.steps:,} to train, "
+            "and the rest to try it out and to evaluate."
+        )
     network = "it" if folder.delivered.exists() else "the final network"
     lines.append(f"Done. To play {network}: {_evaluate_command(config, folder.path)}")
     if earlier := _outgrown(evaluations := folder.read_evaluations()):
@@ -44,6 +51,17 @@ def what_next(config: Config, folder: RunFolder) -> str:
     else:
         lines.append("The replay was dropped, so a larger --steps would first refill it.")
     return "\n".join(lines)
+
+
+def _after_a_log(config: Config, folder: RunFolder) -> str:
+    lines = ["No score was measured, as there is no simulator."]
+    if held_out := (folder.read_record() or {}).get("agreement"):
+        lines.append(
+            f"On {held_out['episodes']:,} held-out episode(s) of the log, the policy takes the logged action in "
+            f"{held_out['share']:.1%} of {held_out['steps']:,} steps; their commonest action alone has "
+            f"{held_out['share_of_the_commonest_action']:.1%}. That shows how near it stays, and not how good it is."
+        )
+    return "\n".join([*lines, f"Done. To score it: {_evaluate_command(config, folder.path)} --env ID"])
 
 
 def which_policy(folder: RunFolder) -> str:

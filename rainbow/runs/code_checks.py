@@ -6,13 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from rainbow.agent.policy_file import find_policy, read_policy_file
+from rainbow.data.loading import load_transitions, source_of
 from rainbow.envs.identity import beneath_wrappers
 from rainbow.envs.source import EnvSource
+from rainbow.envs.spaces import Spaces
 from rainbow.errors import BadInput
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.request import Request
 from rainbow.runs.resuming import RunState
-from rainbow.settings.config import EnvSettings
+from rainbow.settings.config import Config, EnvSettings
 from rainbow.settings.fingerprint import Fingerprint, difference, function_fingerprint
 from rainbow.settings.keywords import without_secrets
 
@@ -22,7 +24,7 @@ Functions = Mapping[str, Callable[..., Any]]  # a user's parts, by setting
 def checked_source(request: Request, state: RunState, folder_flag: str) -> EnvSource:
     """The environments to train on."""
     config, folder = request.config, RunFolder(request.run_dir)
-    source = request.source.with_settings(config.only(EnvSettings))
+    source = source_of(config, request.source)
     if config.game:
         return source
     if state is RunState.NEW and config.init_from and find_policy(Path(config.init_from)).exists():
@@ -36,7 +38,29 @@ def checked_source(request: Request, state: RunState, folder_flag: str) -> EnvSo
             f"copies of {config.env} share one simulator or other state: an episode changes when a second copy plays, "
             "as in evaluation; give each copy its own, or raise an error on making one while another is open"
         )
+    _check_copies(config, source.spaces)
+    stored = folder.stored_fingerprint("parts") if state is not RunState.NEW else {}
+    if difference(stored, log_fingerprint(config, source)):
+        raise BadInput(
+            f"{config.data} is not the log that {folder.path} began with, or is read otherwise; "
+            f"give that one, or choose another {folder_flag}"
+        )
     return source
+
+
+def _check_copies(config: Config, spaces: Spaces) -> None:
+    if config.vector and spaces.vector_copies is None and not spaces.has_vector_form:
+        raise BadInput(f"{config.env} has no vector form with these settings; leave out --vector")
+    if config.vector and spaces.vector_copies and config.num_envs != spaces.vector_copies:
+        raise BadInput(
+            f"{config.env} has {spaces.vector_copies} copies, and num-envs is {config.num_envs}; "
+            "leave that out, or let the factory take num_envs"
+        )
+
+
+def log_fingerprint(config: Config, source: EnvSource) -> Fingerprint:
+    """It stands among those of the parts. Whatever is wrong with the log is found here."""
+    return {"log": f"checksum {load_transitions(config, source).checksum}"} if config.data else {}
 
 
 def environment_difference(folder: RunFolder, source: EnvSource) -> str:

@@ -1,41 +1,87 @@
 """The settings of a new run that follow from its environment, or from the policy that it starts from."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from rainbow.agent.policy_file import find_policy, missing_policy, read_policy_file
+from rainbow.data.loading import source_of
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
-from rainbow.settings.config import READING, Config, EnvSettings
+from rainbow.runs.naming import safe_name
+from rainbow.settings.config import LOG_PREFIX, READING, Config, EnvSettings
 from rainbow.settings.field import flag_name
-from rainbow.settings.files import Layer
+from rainbow.settings.files import Layer, read_layer
 from rainbow.settings.parts import is_code, unnamed_parts
 from rainbow.settings.presets import changes_by_kind
+from rainbow.settings.resolve import as_preset
 
-FITTED = ("preset_kind", "history", "num_envs", "max_episode_frames")
+FITTED = {
+    "preset_kind", "history", "num_envs", "vector", "max_episode_frames", "learning_starts", "replay_capacity",
+    "eval_every", "eval_frames", "final_eval_episodes",
+}  # fmt: skip
 _KINDS = ("image", "grid", "vector")  # the first that the observations hold decides
 _CAP_OF_ENDLESS_EPISODES = 1_000  # steps
 _LEAST_ENDLESS_STEPS = 40_000  # more than a year in quarters of an hour
+_MANY_COPIES, _CHEAP_COPIES, _LEAST_STEPS_FOR_THOSE = 64, 256, 100_000
+_LEAST_REPLAY_ROUNDS = 200
+_DEAR_EVALUATION_SHARE = 0.2  # of the run's steps
 
 
-def fitted_settings(config: Config, source: EnvSource) -> Layer:
-    """A layer to go over the preset, and under all that the user gave."""
+def task_of_a_log(given: Layer) -> Layer:
+    """A log alone stands in for an environment."""
+    if not given.get("data") or given.get("env") or given.get("game"):
+        return {}
+    return {"env": LOG_PREFIX + safe_name(Path(given["data"]).stem)}
+
+
+def fitted_settings(config: Config, source: EnvSource, given: Layer) -> Layer:
+    """A layer to go over the preset, and under all that is `given`."""
     config.check_environment()
-    source = source.with_settings(config.only(EnvSettings))
+    source = source_of(config, source)
     layer: Layer = {}
     if changes_by_kind(config.preset):
         layer["preset_kind"] = next(kind for kind in _KINDS if kind in source.task.kinds)
     if config.env and source.spaces.layout.stacked and config.memory == "none":
         layer["history"] = 1
-    if config.most_envs < config.num_envs:  # the preset's count gives way to a short warm-up or a small replay
+    if config.is_a_log:
+        return layer
+    if config.env:
+        layer |= _for_its_copies(config, source, given, layer.get("preset_kind"))
+    if config.env and config.preset == "auto" and (source.spaces.is_slow or config.data):
+        steps = round(_DEAR_EVALUATION_SHARE * config.steps)
+        layer |= {"eval_every": 0, "eval_frames": max(1, steps), "final_eval_episodes": 0}
+    if config.most_envs < config.num_envs and "num_envs" not in layer:  # for a short warm-up or a small replay
         layer["num_envs"] = max(1, config.most_envs)
     return layer
+
+
+def _for_its_copies(config: Config, source: EnvSource, given: Layer, kind: str | None) -> Layer:
+    spaces = source.spaces
+    suits_many = kind == "vector" and config.memory == "none" and not (config.data or spaces.is_slow)
+    is_native = spaces.vector_copies == 0 and not spaces.is_a_loop
+    usual = _CHEAP_COPIES if suits_many and is_native and config.steps >= _LEAST_STEPS_FOR_THOSE else config.num_envs
+    count = given.get("num_envs") or spaces.vector_copies or source.usual_copies() or usual
+    is_vector = spaces.vector_copies is not None or (spaces.has_vector_form and count >= _MANY_COPIES)
+    is_many = suits_many and count >= _MANY_COPIES
+    if not (is_vector or is_many):
+        return {}
+    layer = read_layer({"num_envs": count, "vector": is_vector} | ({"preset_kind": "many"} if is_many else {}))
+    preset = as_preset(replace(config, **layer))
+    learning_starts = max(preset.learning_starts, 2 * (config.window_steps + 1) * count)  # a void step counts too
+    capacity = max(preset.replay_capacity, _LEAST_REPLAY_ROUNDS * count)
+    return layer | {"learning_starts": learning_starts, "replay_capacity": capacity}
 
 
 def episode_cap(config: Config, source: EnvSource) -> int:
     """For `auto`, it is short if random play shows that episodes never end."""
     source = source.with_settings(config.only(EnvSettings))
-    if not config.env or config.preset != "auto" or source.spaces.time_limit or source.spaces.ends_soon:
+    if (
+        not config.env
+        or config.is_a_log
+        or config.preset != "auto"
+        or source.spaces.time_limit
+        or source.spaces.ends_soon
+    ):
         return config.max_episode_frames
     steps, has_ended = source.random_episode(least_steps=config.steps // 10)
     if not has_ended and steps < _LEAST_ENDLESS_STEPS:

@@ -88,7 +88,7 @@ class Progress:
             speed = (step - self._shown_step) / max(elapsed, 1e-9)
             self.say(
                 f"step {step:,} of {self._total:,} ({step / self._total:.0%}), {speed:,.0f} steps/s, "
-                f"{duration((self._total - step) / speed)} left, {self._recent_score()}"
+                f"{duration((self._total - step) / speed)} left{self._recent_score(', ')}"
             )
             self._shown_step, self._shown_at = step, time.monotonic()
 
@@ -97,5 +97,5 @@ class Progress:
             self._bar.close()
             self._bar = None
 
-    def _recent_score(self) -> str:
-        return f"recent score {score_text(fmean(self._scores))}" if self._scores else "no episode finished yet"
+    def _recent_score(self, opening: str = "") -> str:
+        return f"{opening}recent score {score_text(fmean(self._scores))}" if self._scores else ""

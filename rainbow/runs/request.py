@@ -9,9 +9,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from rainbow.envs import meter
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.runs.config_files import refuse_stored_code
-from rainbow.runs.fitting import FITTED, episode_cap, fitted_settings, inherited_settings
+from rainbow.runs.fitting import FITTED, episode_cap, fitted_settings, inherited_settings, task_of_a_log
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.naming import DEFAULT_RUNS, checked_path, run_name
 from rainbow.settings.config import FIELDS, Config, EnvSettings
@@ -31,6 +32,7 @@ class Request(NamedTuple):
     source: EnvSource  # for its factory, and for what it has found out; its settings may be any
     layers: tuple[Layer, ...] = ()  # what the user gave
     chosen: frozenset[str] = frozenset()  # the settings that are the user's choice, and not the preset's
+    metered_from: int = 0  # the meter of simulator steps, before any was taken for this request
 
     @property
     def given(self) -> Layer:
@@ -47,7 +49,12 @@ class Request(NamedTuple):
 
 
 def resolve(*layers: Layer, factory: EnvFactory | None = None) -> Request:
-    given, source = merge(*layers), EnvSource(EnvSettings(), factory)
+    metered_from = meter.steps
+    return _resolve(layers, EnvSource(EnvSettings(), factory))._replace(metered_from=metered_from)
+
+
+def _resolve(layers: tuple[Layer, ...], source: EnvSource) -> Request:
+    given = merge(*layers)
     if not given.get("run_dir"):
         run_dir = DEFAULT_RUNS / run_name(new_config(source, *layers))
     elif _only_points_at(folder := RunFolder(run_dir := checked_path(Path(given["run_dir"]).expanduser())), given):
@@ -60,8 +67,9 @@ def resolve(*layers: Layer, factory: EnvFactory | None = None) -> Request:
 
 def new_config(source: EnvSource, *layers: Layer) -> Config:
     """What the layers ask of a new run."""
-    layers = inherited_settings(merge(*layers)), *layers
-    return to_config(fitted_settings(to_config(*layers), source), *layers)
+    given = merge(*layers)
+    layers = task_of_a_log(given), inherited_settings(given), *layers
+    return to_config(fitted_settings(to_config(*layers), source, given), *layers)
 
 
 def begun_version(folders: Iterable[Path], given: Layer) -> Layer:
@@ -83,7 +91,7 @@ def _new(request: Request) -> Request:
     config, given = request.config, request.given.keys()
     if "max_episode_frames" not in given:  # only now, as this may play thousands of steps
         config = replace(config, max_episode_frames=episode_cap(config, request.source))
-    chosen = (chosen_settings(config) - (set(FITTED) - given)) | ({"preset", "preset_version"} & given)
+    chosen = (chosen_settings(config) - (FITTED - given)) | ({"preset", "preset_version"} & given)
     return request._replace(config=config, chosen=frozenset(chosen))
 
 

@@ -1,5 +1,6 @@
 """The settings of the algorithm: its network, its update, its replay and its schedules."""
 
+import math
 from dataclasses import dataclass
 
 from rainbow.settings import needs as need
@@ -178,6 +179,23 @@ class LearnerSettings:
     munchausen_temperature: float = setting(
         0.03, "temperature of Munchausen's policy", "X", least=1e-6, needs=[need.flag("munchausen")], fast=BOTH
     )
+    log_share: float = setting(
+        0.0,
+        "share of each batch that comes from the log; 0.5 with --data",
+        "P",
+        least=0,
+        most=1,
+        needs=[need.DATA],
+        fast=BOTH,
+    )
+    cql_weight: float = setting(
+        0.0,
+        "α of CQL, which holds the policy near the log's actions; 0.2 with no --env",
+        "X",
+        least=0,
+        needs=[need.DATA],
+        fast=BOTH,
+    )
     auxiliary_loss: str = part(("none", "spr"), "a second loss, added to Rainbow's", fast=GRAPHS)
     spr_steps: int = setting(
         5, "how far ahead spr predicts", "STEPS", least=1, most=MOST_FUTURE_STEPS, needs=[need.SPR], fast=GRAPHS
@@ -205,6 +223,11 @@ class LearnerSettings:
     )
 
     @property
+    def logged_samples(self) -> int:
+        """In each batch."""
+        return math.ceil(self.log_share * self.batch_size)
+
+    @property
     def rate_varies(self) -> bool:
         return bool(self.learning_rate_decay or self.first_learning_rate)
 
@@ -213,7 +236,14 @@ class LearnerSettings:
 class ReplaySettings:
     """Replay"""
 
-    replay_capacity: int = setting(1_000_000, "size of the replay", "TRANSITIONS", least=1)
+    data: str = setting(
+        "", "logged decisions to learn from: a table, an .npz or a Minari dataset", "LOG", resumable=True
+    )
+    columns: str = setting("", "which column of the log is which", "NAME=COLUMN", resumable=True, needs=[need.DATA])
+    action_names: str = setting(
+        "", "the log's words for the actions, in the environment's order", "WORD", resumable=True, needs=[need.DATA]
+    )
+    replay_capacity: int = setting(1_000_000, "size of the replay", "TRANSITIONS", least=1, needs=[need.PLAYING])
     replay_storage: str = setting(
         "auto",
         "auto and compact take a GPU's memory if it has room; in RAM, auto compresses only if that is short",
@@ -277,15 +307,20 @@ class ScheduleSettings:
     preset_version: int = setting(1, "which version of the preset; a new run takes the latest", "N", least=1)
     preset_kind: str = setting(
         "any",
-        "the observations that auto chooses its settings for; found from the task",
-        choices=("any", "vector", "grid", "image"),
+        "the kind of task that auto chooses its settings for; found from the task",
+        choices=("any", "vector", "grid", "image", "many"),
     )
     seed: int = setting(1, "seed of every generator", "N", least=0)
     steps: int = setting(50_000_000, "length of the run, all environments together", "STEPS", least=1, resumable=True)
     schedule_steps: int = setting(
         0, "if not 0, schedules end here and then hold; extending a run sets it", "STEPS", least=0
     )
-    num_envs: int = setting(1, "environments played at once", "N", least=1, most=4096, needs=[need.COPIES])
+    num_envs: int = setting(
+        1, "environments played at once", "N", least=1, most=16_384, needs=[need.COPIES, need.PLAYING]
+    )
+    vector: bool = setting(
+        False, "train on the environment's vector form; on if it has no other, or from 64 copies", needs=[need.ENV]
+    )
     learning_starts: int = setting(20_000, "steps played before the first update", "STEPS", least=0)
     update_period_steps: int = setting(4, "time between updates", "STEPS", least=1)
     updates_per_period: int = setting(1, "updates made each time", "N", least=1, most=10**6)

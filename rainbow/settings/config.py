@@ -15,6 +15,7 @@ from rainbow.settings.fast import GRAPHS
 from rainbow.settings.field import flag_name, setting
 
 ATARI_ACTION_REPEAT = 4
+LOG_PREFIX = "log/"  # opens the `env` setting of a run that has only a log
 SWITCHES = ("priority", "double", "dueling", "multi_step", "distributional", "noisy")
 
 Group = TypeVar("Group")
@@ -73,6 +74,10 @@ class EnvSettings:
     @property
     def task(self) -> str:
         return self.game or self.env
+
+    @property
+    def is_a_log(self) -> bool:
+        return self.env.startswith(LOG_PREFIX)
 
     @property
     def flavour(self) -> str:
@@ -136,7 +141,9 @@ class MachineSettings:
 
     device: str = setting("auto", "auto, cpu, cuda, cuda:N or mps", "DEVICE", resumable=True)
     threads: int = setting(0, "CPU threads for the network; 0: up to 4", "N", least=0, most=1024, resumable=True)
-    workers: int = setting(-1, "emulator processes; 0: none; -1: by the cores free", "N", least=-1, resumable=True)
+    workers: int = setting(
+        -1, "emulator processes; 0: none; -1: by the cores free", "N", least=-1, resumable=True, needs=[need.SCALAR]
+    )
     fast_path: bool = setting(True, "the tuned CPU update or CUDA graphs; off: plain PyTorch", resumable=True)
     compile: bool = setting(
         False, "torch.compile the update and acting; starting takes a minute", resumable=True, fast=GRAPHS
@@ -213,6 +220,12 @@ class Config(
                 f"the run would end at step {self.steps:,}, before its first update "
                 f"(learning-starts is {self.learning_starts:,}); raise --steps or lower --learning-starts"
             )
+        if bool(self.data) != bool(self.log_share) or (self.data and self.game):
+            raise BadInput("--data and a log-share above 0 go together, and are not for --game")
+        if self.is_a_log and (self.log_share < 1 or self.eval_episodes or not self.data):
+            raise BadInput("from --data alone, log-share is 1 and eval-episodes 0; to play episodes too, add --env")
+        if self.is_a_log:
+            return
         windows = f"n = {self.window_steps} and {self.num_envs} environment(s)"
         if self.learning_starts < (least := (self.window_steps + 1) * self.num_envs):
             raise BadInput(f"learning-starts must be at least {least} with {windows}, or no return is complete by then")

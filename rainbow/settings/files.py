@@ -90,7 +90,7 @@ def read_layer(values: Mapping[str, object], locate: Callable[[str], str] | None
     layer: Layer = {}
     for key, raw in values.items():
         try:
-            if isinstance(raw, dict) and field_name(key) != "env_kwargs":
+            if isinstance(raw, dict) and field_name(key) not in ("env_kwargs", "columns"):
                 raise BadInput(f"[{key}] starts a table, but settings are flat: remove that line")
             name, value = read_setting(key, raw)
             if layer.setdefault(name, value) != value:

@@ -19,6 +19,11 @@ def name_key(name: str) -> str:
     return " ".join("".join(characters).split())
 
 
+def action_words(action_names: str) -> tuple[str, ...]:
+    """Of the setting."""
+    return tuple(map(name_key, filter(None, action_names.split(","))))
+
+
 def variant_key(name: str) -> str:
     """For finding a variant that a flag or a list names: no_priority finds no-priority."""
     return field_name(name_key(name))

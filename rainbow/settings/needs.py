@@ -21,6 +21,10 @@ def flag(name: str) -> Need:
     return Need(lambda config, _: getattr(config, name), f"--{name.replace('_', '-')}")
 
 
+DATA = Need(lambda config, _: config.data, "--data")
+PLAYING = Need(lambda config, _: not config.is_a_log, "an environment to play")
+SCALAR = Need(lambda config, _: config.workers <= 0 or not config.vector, "scalar environments, as with --no-vector")
+ENV = Need(lambda config, _: config.env and not config.is_a_log, "--env")
 GAME = Need(lambda config, _: config.game, "an Atari game")
 IMAGES = Need(lambda _, task: "image" in task.kinds, "observations that are images")
 IMAGES_OR_OWN = Need(lambda config, task: "image" in task.kinds or ":" in config.torso, IMAGES.words)
@@ -35,7 +39,7 @@ PLAIN_CONVOLUTIONS = Need(
 ATOMS = Need(lambda config, _: config.is_categorical, "a head with atoms: categorical or hl-gauss")
 QUANTILE_HEAD = Need(lambda config, _: config.has_quantiles, "--distributional, with iqn or qr-dqn")
 HEAD_IN_USE = Need(lambda config, _: config.head == config.head_kind, "--distributional")
-EPSILON = Need(lambda config, _: config.uses_epsilon, "--epsilon-greedy or --no-noisy")
+EPSILON = Need(lambda config, _: config.uses_epsilon and not config.is_a_log, "--epsilon-greedy or --no-noisy")
 NO_DECAY_SHARE = Need(lambda config, _: not config.epsilon_decay_share, "--epsilon-decay-share 0")
 FIRST_VALUE = Need(
     lambda config, _: (

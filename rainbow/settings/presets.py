@@ -4,6 +4,7 @@ from functools import cache, reduce
 from operator import or_
 from pathlib import Path
 
+from rainbow.settings.config import LOG_PREFIX
 from rainbow.settings.files import Layer, read_config_file
 
 
@@ -30,7 +31,7 @@ def latest_version(name: str) -> int:
 
 @cache
 def changes_by_kind(name: str) -> dict[str, Layer]:
-    """What a preset changes for a kind of observation, or for memory. They are in a folder of the preset's name."""
+    """What a preset changes for a kind of task, for memory, or for a log. They are in a folder of the preset's name."""
     return _read_folder(presets_folder() / name) if name in presets() else {}
 
 
@@ -38,6 +39,7 @@ def preset_settings(name: str, given: Layer) -> Layer:
     """In the version, and for the task, that `given` has. Nothing for an unknown name."""
     values = earlier_presets().get(f"{name}-{given.get('preset_version')}", presets().get(name, {}))
     kinds = [given.get("preset_kind", ""), "memory" if given.get("memory", "none") != "none" else ""]
+    kinds += [("log-alone" if given.get("env", "").startswith(LOG_PREFIX) else "log") if given.get("data") else ""]
     return reduce(or_, (changes_by_kind(name).get(kind, {}) for kind in kinds), values)
 
 

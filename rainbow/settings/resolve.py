@@ -3,7 +3,7 @@
 from dataclasses import asdict
 
 from rainbow.errors import BadInput
-from rainbow.settings.config import Config
+from rainbow.settings.config import LOG_PREFIX, Config
 from rainbow.settings.field import flag_name
 from rainbow.settings.files import Layer
 from rainbow.settings.layers import is_whole, merge
@@ -13,6 +13,10 @@ from rainbow.settings.presets import latest_version, preset_settings, presets
 _EPSILON_OF_A_TRAINED_START = 0.05
 # Over every preset. Clipping is part of the Atari protocol, and changes which action is best.
 ENV_DEFAULTS = {"clip_rewards": False, "adaptive_range": True, "standardise": True, "all_masks": True}
+_LOG_DEFAULTS = {"log_share": 0.5}
+# With no simulator, a step is one period of updates.
+_LOG_ALONE_DEFAULTS = {"log_share": 1.0, "cql_weight": 0.2, "eval_episodes": 0, "final_eval_episodes": 0}
+_LOG_ALONE_DEFAULTS |= {"num_envs": 1, "learning_starts": 0, "update_period_steps": 1, "replay_capacity": 1000}
 _ANNEALED = ("n_step", "discount", "learning_rate", "priority_exponent")
 
 
@@ -32,7 +36,7 @@ def to_config(*layers: Layer) -> Config:
 
 
 def preset_name(given: Layer) -> str:
-    return flag_name(given.get("preset", "auto" if given.get("env") else Config.preset).lower())
+    return flag_name(given.get("preset", "auto" if given.get("env") or given.get("data") else Config.preset).lower())
 
 
 def as_preset(config: Config) -> Config:
@@ -62,6 +66,8 @@ def _check_preset(name: str, typed: Layer) -> None:
 
 def _preset_for(given: Layer) -> Layer:
     values = preset_settings(given["preset"], given) | (ENV_DEFAULTS if given.get("env") else {})
+    if given.get("data"):
+        values |= _LOG_ALONE_DEFAULTS if given.get("env", "").startswith(LOG_PREFIX) else _LOG_DEFAULTS
     if given.get("init_from"):
         epsilon_end = (values | given).get("epsilon_end", Config.epsilon_end)
         values["epsilon_start"] = max(_EPSILON_OF_A_TRAINED_START, epsilon_end)

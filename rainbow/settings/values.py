@@ -9,9 +9,10 @@ import math
 import operator
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import Field, dataclass, fields
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 from rainbow.errors import BadInput, suggestion
@@ -20,6 +21,11 @@ from rainbow.settings.field import flag_name, setting
 from rainbow.settings.keywords import for_its_owner, hidden, without_secrets
 from rainbow.settings.parts import is_code
 
+SEVERAL_AGENTS = (
+    "a PettingZoo environment has several agents, and Rainbow trains one; wrap one seat as a gymnasium.Env whose step "
+    "also plays the other seats, as in examples/one_seat.py"
+)
+LOG_COLUMNS = ("episode", "action", "reward", "terminated", "truncated", "observation")
 ALIASES = {"prior": "priority", "color": "colour"}
 
 
@@ -36,10 +42,10 @@ _READABLE = FIELDS | {each.name: each for each in fields(_NotStored)}
 
 _COUNT = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d{1,2})?) ?([km]?)")
 _LONGEST_KEYWORDS = 100_000  # characters
-_MOST_INFO_NAMES = 1000
+_MOST_NAMES = 1000
 _THOUSANDS = re.compile(r"\d{1,3}(,\d{3})+")
 _SCALES = {"": 1, "k": 10**3, "m": 10**6}
-_BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _LIMITS = {
     "least": (operator.ge, "at least"),
     "above": (operator.gt, "above"),
@@ -50,6 +56,14 @@ _LIMITS = {
 
 def field_name(key: str) -> str:
     return re.sub(r"[-\s]", "_", key.strip().lstrip("-").lower())
+
+
+def packages_of(value: object) -> set[str]:
+    """That its class and the bases come from. A module's is its own."""
+    return {
+        name.split(".")[0]
+        for name in (getattr(value, "__name__", ""), *(each.__module__ for each in type(value).__mro__))
+    }
 
 
 def as_flag(name: str, value: object) -> str:
@@ -111,11 +125,38 @@ def read_count(name: str, value: object, least: int | None = None) -> int:
     return int(count)
 
 
+def read_pairs(flag: str, words: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for word in words:
+        name, _, value = (part.strip() for part in word.partition("="))
+        if name.lower() not in known or not value or found.setdefault(name.lower(), value) != value:
+            raise BadInput(f"{flag} takes NAME=VALUE, once for each of {', '.join(known)}; not {word!r:.100}")
+    return found
+
+
+def named_columns(columns: str) -> dict[str, list[str]]:
+    """Of the setting. Only the observation has several."""
+    pairs = read_pairs("--columns", re.split(r"\s+(?=\w+\s*=)", columns) if columns else [], LOG_COLUMNS)
+    return {
+        name: [*map(str.strip, text.split(","))] if name == "observation" else [text] for name, text in pairs.items()
+    }
+
+
+def _read_columns(value: object) -> str:
+    if isinstance(value, Mapping):
+        value = [
+            f"{name}={','.join(map(str, each)) if isinstance(each, list | tuple) else each}"
+            for name, each in value.items()
+        ]
+    text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value).strip()
+    return " ".join(f"{name}={','.join(titles)}" for name, titles in sorted(named_columns(text).items()))
+
+
 def _read_value(name: str, field: Field, value: object) -> Any:
     if field.type is bool:
-        if (word := str(value).strip().lower()) not in _BOOLEANS:
+        if (word := str(value).strip().lower()) not in BOOLEANS:
             raise BadInput(f"{name} must be true or false, not {value!r}")
-        return _BOOLEANS[word]
+        return BOOLEANS[word]
     if field.type is str:
         return _read_text(name, field, value)
     number = read_count(name, value) if field.type is int else _read_number(name, value)
@@ -140,8 +181,14 @@ def _read_text(name: str, field: Field, value: object) -> str:
         return _read_keywords(value)
     if field.name == "wrappers":
         return _read_wrappers(value)
-    if field.name == "log_info":
-        return _read_info_names(value)
+    if field.name in ("log_info", "action_names"):
+        return _read_names(name, value)
+    if field.name == "columns":
+        return _read_columns(value)
+    if field.name == "data" and hasattr(value, "storage"):  # a Minari dataset
+        value = value.storage.data_path
+    if field.name == "env" and "pettingzoo" in packages_of(value):
+        raise BadInput(SEVERAL_AGENTS)
     if field.name == "env" and hasattr(value, "step"):
         raise BadInput(
             "env is one environment, and a run opens several; pass a function, such as lambda: gym.make(...)"
@@ -149,6 +196,8 @@ def _read_text(name: str, field: Field, value: object) -> str:
     if not isinstance(value, str | os.PathLike):
         raise BadInput(f"{name} must be text, not {value!r}")
     text = str(value).strip()
+    if field.name == "data" and text and os.path.exists(path := os.path.expanduser(text)):  # noqa: PTH110, PTH111
+        return str(Path(path).absolute())  # so that the run continues from any folder
     is_part = field.metadata.get("part")
     if is_part and is_code(text):
         return text
@@ -182,14 +231,14 @@ def _read_keywords(value: object) -> str:
     return text if keywords else ""
 
 
-def _read_info_names(value: object) -> str:
+def _read_names(name: str, value: object) -> str:
     """Between commas, as a name may have spaces."""
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) for item in items):
-        raise BadInput(f"log-info must be names, such as is_success, not {value!r}")
+        raise BadInput(f"{name} must be a list of names, not {value!r}")
     names = dict.fromkeys(filter(None, map(str.strip, ",".join(map(str, items)).split(","))))
-    if len(names) > _MOST_INFO_NAMES:
-        raise BadInput(f"log-info has {len(names):,} names, and the limit is {_MOST_INFO_NAMES:,}")
+    if len(names) > _MOST_NAMES:
+        raise BadInput(f"{name} has {len(names):,} names, and the limit is {_MOST_NAMES:,}")
     return ",".join(names)
 
 

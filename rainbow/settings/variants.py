@@ -17,6 +17,7 @@ def variant_name(config: Config) -> str:
     preset = as_preset(config)
     words = [*_loss_words(config, preset), *_switch_words(config, preset)]
     words += [*_ingredient_words(config, preset), *_part_words(config, preset)]
+    words += ["with-log"] if config.data and not config.is_a_log else []
     return shortened("-".join(words), LONGEST_NAME) or "full"
 
 

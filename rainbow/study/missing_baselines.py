@@ -42,7 +42,7 @@ def add_baselines(
             source = EnvSource(settings)
             check_environment(folder, source, "its baselines need the one that it was trained on")
             say(f"Measuring random play and the held actions on {trained.task}.")
-            episodes = baseline_episodes(protocol.get("episodes", 0))
+            episodes = baseline_episodes(protocol.get("episodes", 0), source)
             known[key] = measure_baselines(
                 source, protocol["epsilon"], episodes, check=check, processes=available_cores()
             )

@@ -73,7 +73,7 @@ def diagnose(
         return fmean([line[name] for line in metrics[-_RECENT_LINES:] if name in line] or [0])
 
     findings = []
-    if metrics and not any(line["reward_share"] for line in metrics):
+    if metrics and not config.data and not any(line["reward_share"] for line in metrics):
         findings.append("No reward seen yet, so there is nothing to learn from. --epsilon-greedy explores more.")
     for name in metrics[-1] if metrics else []:
         if name.startswith("action_share/") and recent(name) >= _NEARLY_ALL:

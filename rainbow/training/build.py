@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 from rainbow.agent.extras.augmentation import AUGMENTATIONS, ImageAugmentation
+from rainbow.agent.extras.conservative import Conservative
 from rainbow.agent.extras.container import Extras
 from rainbow.agent.extras.munchausen import Munchausen
 from rainbow.agent.extras.resets import reset
@@ -32,10 +33,13 @@ from rainbow.backends.devices import torch_set_up
 from rainbow.backends.plain import PlainBackend
 from rainbow.backends.protocol import Backend
 from rainbow.backends.torch_compile import compile_learner
+from rainbow.data.loading import load_transitions
+from rainbow.data.transitions import Transitions
 from rainbow.digests import derive_seed
-from rainbow.envs.inspection import Spaces
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
+from rainbow.envs.spaces import Spaces
+from rainbow.envs.vector_pool import VectorPool
 from rainbow.errors import BadInput
 from rainbow.replay import ReplayMemory
 from rainbow.runs import machine
@@ -45,6 +49,7 @@ from rainbow.settings.parts import Parts
 from rainbow.training.engines.feed import Feed
 from rainbow.training.engines.overlapped import OverlappedEngine, updates_at_once, usual_moves
 from rainbow.training.engines.serial import SerialEngine
+from rainbow.training.environments import Environments
 from rainbow.training.metrics import IntervalMetrics
 from rainbow.training.trainer import Trainer
 
@@ -65,8 +70,8 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
     resources.callback(cv2.setNumThreads, cv2.getNumThreads())
     cv2.setNumThreads(1)  # a frame is too small to share out
     spaces = source.spaces
-    envs = EnvPool(source, config.num_envs, hardware.workers, info_names=config.info_names)
-    resources.callback(envs.close)
+    if envs := build_envs(config, source, hardware.workers):
+        resources.callback(envs.close)
     learner = build_learner(config, spaces, parts, hardware.device)
     replay = build_replay(config, spaces, "raw" if hardware.storage == "device" else hardware.storage)
     frames = build_device_frames(config, spaces, learner) if hardware.storage == "device" else None
@@ -77,10 +82,22 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
 
     metrics = IntervalMetrics(spaces.action_names, config.info_names)
     feed = Feed(config, learner, replay, metrics.add_update)
+    if config.data:
+        log = load_transitions(config, source)
+        log = log.split()[0] if config.is_a_log else log
+        feed.add_log(build_log_replay(config, spaces, log), log)
     reset_networks = partial(reset_learner, config, spaces, parts, backend)
     if isinstance(backend, CudaBackend):
         return Trainer(config, spaces, envs, OverlappedEngine(backend, feed, reset_networks), metrics)
     return Trainer(config, spaces, envs, SerialEngine(backend, feed, reset_networks), metrics)
+
+
+def build_envs(config: Config, source: EnvSource, workers: int) -> Environments | None:
+    if config.is_a_log:
+        return None
+    if config.vector:
+        return VectorPool(source, config.num_envs, config.info_names)
+    return EnvPool(source, config.num_envs, workers, info_names=config.info_names)
 
 
 def build_backend(
@@ -105,9 +122,9 @@ def build_backend(
     return backend
 
 
-def _leaves_two_cores(envs: EnvPool, cores: int) -> bool:
+def _leaves_two_cores(envs: Environments | None, cores: int) -> bool:
     """A second thread that has to share a worker's core holds both up."""
-    return envs.busy_workers() <= max(0, cores - 2)
+    return not envs or envs.busy_workers() <= max(0, cores - 2)
 
 
 def build_device_frames(config: Config, spaces: Spaces, learner: Learner) -> DeviceFrames:
@@ -135,6 +152,13 @@ def build_replay(config: Config, spaces: Spaces, storage: str) -> ReplayMemory:
     )
 
 
+def build_log_replay(config: Config, spaces: Spaces, log: Transitions) -> ReplayMemory:
+    capacity, seed = max(len(log.actions), config.history + config.window_steps), derive_seed(config.seed, "log")
+    replay = build_replay(replace(config, replay_capacity=capacity, num_envs=1, seed=seed), spaces, "raw")
+    replay.fill(*log._replace(rewards=log.rewards.clip(-1, 1) if config.clip_rewards else log.rewards))
+    return replay
+
+
 def build_network(config: Config, spaces: Spaces, parts: Parts) -> Network:
     settings, learning, seed = (
         config.only(NetworkSettings),
@@ -158,7 +182,8 @@ def build_extras(config: Config, network: Network, parts: Parts) -> Extras:
     if config.auxiliary_loss == "spr":
         generator = torch.Generator().manual_seed(derive_seed(config.seed, "auxiliary_loss"))
         auxiliary_loss = SelfPrediction(network, config.only(LearnerSettings), generator)
-    return Extras(augmentation, auxiliary_loss, own_module("reward_bonus", network.input_shape))
+    conservative = Conservative(config.cql_weight, config.logged_samples) if config.cql_weight else None
+    return Extras(augmentation, auxiliary_loss, own_module("reward_bonus", network.input_shape), conservative)
 
 
 def build_learner(config: Config, spaces: Spaces, parts: Parts, device: torch.device) -> Learner:

@@ -8,12 +8,14 @@ from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
+from rainbow.data.loading import forgetting_logs
+from rainbow.envs import meter
 from rainbow.envs.source import EnvFactory, EnvSource
 from rainbow.errors import BadInput, Interrupted, RunFailure
 from rainbow.interop.trackers import Tracker, check_installed
 from rainbow.runs import advice
 from rainbow.runs.checkpoints import Checkpoints
-from rainbow.runs.code_checks import check_parts, checked_source, part_fingerprint
+from rainbow.runs.code_checks import check_parts, checked_source, log_fingerprint, part_fingerprint
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.idle_settings import idle_settings
 from rainbow.runs.progress import Progress, duration
@@ -44,6 +46,11 @@ class TrainResult:
         return load(self.run_dir, "cpu", self._parts)
 
     @property
+    def agreement(self) -> Record | None:
+        """From a log alone: how often the policy acts as the log's held-out episodes do."""
+        return (RunFolder(self.run_dir).read_record() or {}).get("agreement")
+
+    @property
     def history(self) -> list[Record]:
         """The lines of metrics.jsonl."""
         return RunFolder(self.run_dir).read_metrics()
@@ -66,7 +73,7 @@ class OwnCode:
 def launch(request: Request, own: OwnCode, dry_run: bool, quiet: bool) -> TrainResult:
     config, folder = request.config, RunFolder(request.run_dir)
     step = config.steps
-    with catching_signals() as stop, closing(Progress(quiet)) as progress:
+    with catching_signals() as stop, closing(Progress(quiet)) as progress, forgetting_logs():
         state = run_state(config, folder)
         source = checked_source(request, state, "--run-dir")
         if idle := idle_settings(request, source.task):
@@ -112,6 +119,7 @@ def _train(
     check_installed(config)
     chosen = request.chosen | ({"steps"} if request.minutes else set())
     origin: Record = {"moved": sorted(chosen), "parts": part_fingerprint(own.parts)}  # before any part is called
+    origin["parts"] |= log_fingerprint(config, source)
     if config.env:
         origin["environment"] = source.spaces.identity
     parts = load_parts(config, own.parts)
@@ -121,10 +129,11 @@ def _train(
     from rainbow.training.planning.footprint import explaining_a_full_gpu
     from rainbow.training.planning.minutes import fitted_to
     from rainbow.training.planning.plan import make_plan
-    from rainbow.training.planning.timing import describe_time
+    from rainbow.training.planning.timing import describe_simulator_steps, describe_time
     from rainbow.training.run import Run
 
     is_new, time = run_state(config, folder) is RunState.NEW, ""
+    done_steps = 0 if is_new else (folder.read_record() or {})["step"]
     with explaining_a_full_gpu():
         if request.minutes and is_new:
             spent = perf_counter() - started
@@ -135,8 +144,13 @@ def _train(
         if is_new and config.init_from:
             starting_weights(plan.config, plan.source.spaces, parts)  # a policy that does not fit is refused here
         if not (time or progress.quiet):
-            time = describe_time(plan, 0 if is_new else (folder.read_record() or {})["step"])
-    progress.say(plan.describe(time))
+            time = describe_time(plan, done_steps)
+    earlier_steps = (folder.read_record() or {}).get("simulator_steps", 0)
+
+    def simulator_steps() -> int:
+        return earlier_steps + meter.steps - request.metered_from
+
+    progress.say(plan.describe(time, describe_simulator_steps(plan, done_steps, simulator_steps())))
     for warning in source.spaces.warnings:
         progress.warn(warning)
     warn_of_an_idle_gpu(config.device, progress.warn)
@@ -151,7 +165,7 @@ def _train(
             return config.steps
         tracker = Tracker(config, folder, progress.warn)
         with explaining_a_full_gpu(plan.hardware.storage):
-            run = Run(plan, progress, stop, own.callbacks, tracker, resources)
+            run = Run(plan, progress, stop, own.callbacks, tracker, resources, simulator_steps)
         stop.deferred = True
         status = "failed"
         try:

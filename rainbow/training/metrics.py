@@ -31,15 +31,17 @@ class IntervalMetrics:
         sums["rewarded"] += int(np.count_nonzero(outcomes["reward"]))
         for name, count in zip(self._action_names, np.bincount(outcomes["action"]).tolist(), strict=False):
             sums[name] += count
-        for row in ended.nonzero()[0]:
-            sums.update(games=1, score=outcomes["score"][row].item(), truncated=int(outcomes["truncated"][row]))
+        if len(rows := ended.nonzero()[0]):
+            score, truncated = outcomes["score"][rows].sum().item(), outcomes["truncated"][rows].sum().item()
+            sums.update(games=len(rows), score=score, truncated=truncated)
         for name, values in zip(self._info_names, outcomes["info"].T, strict=True):
             for kind, among in zip(_INFO_KINDS, (values, values[ended]), strict=True):
                 if len(given := among[np.isfinite(among)]):
                     sums.update({f"{kind}{name}": given.sum().item(), f"{_COUNT_OF}{kind}{name}": len(given)})
 
-    def add_seconds(self, seconds: float) -> None:
-        self._sums["seconds"] += seconds
+    def add_seconds(self, seconds: float, steps: int = 0) -> None:
+        """With no step played."""
+        self._sums.update(seconds=seconds, steps=steps)
 
     def add_update(self, result: UpdateResult[np.ndarray, float], priority_exponent: float) -> None:
         priorities = np.maximum(result.priorities, LEAST_LOSS, dtype=np.float64) ** priority_exponent

@@ -2,6 +2,7 @@
 
 import platform
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from importlib import metadata
@@ -13,6 +14,7 @@ from rainbow.agent.loops import Loops
 from rainbow.agent.policy import Policy, probe
 from rainbow.agent.policy_file import PolicyFile, PolicyHeader, write_policy_file
 from rainbow.backends.devices import describe_device
+from rainbow.data.loading import load_transitions
 from rainbow.digests import digest
 from rainbow.errors import BadInput, Diverged, EnvFault, EnvRaised, Interrupted, RunFailure
 from rainbow.evaluation.snapshots import to_snapshot
@@ -24,6 +26,7 @@ from rainbow.runs.records import Record
 from rainbow.runs.signals import StopRequest
 from rainbow.settings.config import EnvSettings
 from rainbow.settings.games import rom_path
+from rainbow.training.agreement import agreement
 from rainbow.training.backlog import Backlog
 from rainbow.training.build import build_trainer, starting_weights
 from rainbow.training.delivery import deliver
@@ -49,9 +52,10 @@ class Run:
         callbacks: Callbacks,
         tracker: Tracker,
         resources: ExitStack,
+        simulator_steps: Callable[[], int],
     ):
         self._plan, self._config, self._folder = plan, plan.config, plan.folder
-        self._progress, self._stop = progress, stop
+        self._progress, self._stop, self._simulator_steps = progress, stop, simulator_steps
         self._callbacks, self._tracker = callbacks, tracker
         self._trainer = build_trainer(plan.config, plan.source, plan.parts, plan.hardware, resources)
         self._backlog = Backlog(plan, progress.say, resources)
@@ -104,6 +108,7 @@ class Run:
         try:
             self._play_to_the_end()
             self._deliver()
+            self._measure_agreement()
             self._save(with_replay=self._config.keep_replay and self._has_replay)
         except _StoppedByCallback:
             self._folder.update_record(status="interrupted")
@@ -148,6 +153,11 @@ class Run:
             lambda snapshot, protocol: self._backlog.play_in_line(snapshot, self._housekeep, protocol),
         )
         self._folder.update_record(delivered=evaluation)
+
+    def _measure_agreement(self) -> None:
+        if self._config.is_a_log:
+            held_out = load_transitions(self._config, self._plan.source).split()[1]
+            self._folder.update_record(agreement=agreement(self._policy(), held_out))
 
     def _refill(self) -> None:
         if self._trainer.refill_rounds:
@@ -278,7 +288,8 @@ class Run:
         }
         self.checkpoints.save(state, trainer.replay if with_replay else None)
         self._write_policy(policy)
-        self._folder.update_record(step=self.step, has_replay=with_replay, reward_range=state["reward_range"])
+        played = {"simulator_steps": self._simulator_steps()} if self._config.env else {}
+        self._folder.update_record(step=self.step, has_replay=with_replay, reward_range=state["reward_range"], **played)
         self._has_unsaved_evaluation = False
         self._saved_at = time.monotonic()
 

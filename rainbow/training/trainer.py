@@ -11,13 +11,13 @@ import numpy as np
 
 from rainbow.archive import State
 from rainbow.digests import derive_seed
-from rainbow.envs.inspection import Spaces
-from rainbow.envs.pool import EnvPool
+from rainbow.envs.spaces import Spaces
 from rainbow.envs.stacks import have_ended
 from rainbow.errors import EnvFault, EnvRaised
 from rainbow.runs.machine import resident_ram
 from rainbow.settings.config import Config
 from rainbow.training.engines.protocol import Engine
+from rainbow.training.environments import Environments
 from rainbow.training.exploration import Exploration
 from rainbow.training.metrics import IntervalMetrics
 from rainbow.training.restarts import Restarts
@@ -25,7 +25,9 @@ from rainbow.training.schedules import beta_at, epsilon_at
 
 
 class Trainer:
-    def __init__(self, config: Config, spaces: Spaces, envs: EnvPool, engine: Engine, metrics: IntervalMetrics) -> None:
+    def __init__(
+        self, config: Config, spaces: Spaces, envs: Environments | None, engine: Engine, metrics: IntervalMetrics
+    ) -> None:
         self.config, self.envs, self.engine, self._metrics = config, envs, engine, metrics
         self.learner, self.replay = engine.learner, engine.feed.replay  # to read
         self.step = 0
@@ -41,8 +43,14 @@ class Trainer:
         config, period, started = self.config, self.config.update_period_steps, time.perf_counter()
         # The last round may overshoot the budget; nothing is learned from it, and the excess is not counted.
         before, self.step = self.step, min(self.step + config.num_envs, config.steps)
-        outcomes = self._play(epsilon_at(config, before), range((before // period + 1) * period, self.step + 1, period))
-        scored = have_ended(outcomes) & self._restarts.is_scored
+        due_steps = range((before // period + 1) * period, self.step + 1, period)
+        if self.envs is None:  # from a log alone
+            self.engine.learn(due_steps)
+            self.engine.finish()
+            self._metrics.add_seconds(time.perf_counter() - started, steps=1)
+            return []
+        outcomes = self._play(self.envs, epsilon_at(config, before), due_steps)
+        scored = have_ended(outcomes) & self._restarts.is_scored & ~outcomes["unfinished"]
         self._metrics.add_steps(outcomes, scored, time.perf_counter() - started)
         scores = outcomes["score"][scored].tolist()
         self._episodes += len(scores)
@@ -50,25 +58,27 @@ class Trainer:
 
     def play_refill_round(self) -> None:
         """One step in every environment, for the replay alone: it is not counted, logged or learned from yet."""
-        self._play(epsilon_at(self.config, self.step), due_steps=range(1))  # as at the start of the warm-up
+        assert self.envs
+        self._play(self.envs, epsilon_at(self.config, self.step), due_steps=range(1))  # as at the start of the warm-up
         self.refill_rounds -= 1
 
-    def _play(self, epsilon: float, due_steps: range) -> np.ndarray:
-        actions = self._exploration.choose(self.engine.act(), self.envs.frames, epsilon)
-        self.envs.send(actions, self._restarts.cuts())
+    def _play(self, envs: Environments, epsilon: float, due_steps: range) -> np.ndarray:
+        actions = self._exploration.choose(self.engine.act(), envs.frames, epsilon)
+        envs.send(actions, self._restarts.cuts())
         self.engine.learn(due_steps)  # while the environments step
         with self._losing_episodes_on_failure():
-            outcomes = self.envs.collect()
+            outcomes = envs.collect()
         self.engine.add(outcomes)
 
         self._restarts.observe(outcomes)
-        self._exploration.start_episodes(np.flatnonzero(have_ended(outcomes)).tolist())
+        self._exploration.start_episodes(np.flatnonzero(have_ended(outcomes)))
         return outcomes
 
     def close_envs(self) -> None:
         """After the last round, so that evaluation can open an environment. They can still be saved."""
         self._closed_envs = self._save_envs()
-        self.envs.close()
+        if self.envs:
+            self.envs.close()
 
     def take_metrics(self) -> dict[str, float]:
         """A line for the logs, which covers the steps since the last."""
@@ -107,6 +117,8 @@ class Trainer:
         self._exploration.load_state_dict(state["exploration"])
         self._restarts.load_state_dict(state["restarts"])
         self._metrics.load_state_dict(state["metrics"])
+        if self.envs is None:
+            return
         if reason := self.envs.load_state_dict(state["envs"]) if state["envs"] else "an environment failed":
             say(f"The episodes in play restart: {reason}.")
             self._start_episodes()
@@ -123,14 +135,16 @@ class Trainer:
 
     def _start_episodes(self) -> None:
         seeds = {row: derive_seed(self.config.seed, "game", row, self.step) for row in range(self.config.num_envs)}
-        self.envs.reset(seeds)
-        self.engine.begin(self.envs.frames)
-        self._exploration.start_episodes(list(seeds))
+        if self.envs:
+            self.envs.reset(seeds)
+        layout = self.learner.online.layout
+        self.engine.begin(self.envs.frames if self.envs else np.zeros((1, *layout.frame_shape), layout.frame_dtype))
+        self._exploration.start_episodes(np.arange(len(seeds)))
         self._restarts.start_episodes()
 
     def _save_envs(self) -> State | None:
         with self._losing_episodes_on_failure():
-            return None if self._episodes_are_lost else self.envs.state_dict()
+            return None if self._episodes_are_lost or not self.envs else self.envs.state_dict()
 
     @contextmanager
     def _losing_episodes_on_failure(self) -> Iterator[None]:

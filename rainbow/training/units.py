@@ -1,5 +1,7 @@
 """Fitting a network's value scale to the replay's returns, and its input statistics to the frames seen so far."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 
@@ -8,6 +10,7 @@ from rainbow.agent.nets.units import Standardise
 from rainbow.agent.network import Network
 from rainbow.agent.seeding import seeded
 from rainbow.archive import State
+from rainbow.data.transitions import Transitions
 from rainbow.replay import ReplayMemory
 from rainbow.replay.memory import Horizon
 from rainbow.settings.config import Config
@@ -25,7 +28,8 @@ class Units:
     """After the first fit only the online network is changed. The target network gets its units with its weights."""
 
     def __init__(self, config: Config, learner: Learner, replay: ReplayMemory) -> None:
-        self._config, self._learner, self._replay, self._layout = config, learner, replay, learner.online.layout
+        self._config, self._learner, self._layout = config, learner, learner.online.layout
+        self._replays = [] if config.is_a_log else [replay]
         vectors = [index for index, each in enumerate(self._layout.inputs) if each.kind == "vector"]
         self._statistics = {
             index: input_statistics.new_statistics(len(module.mean))
@@ -36,14 +40,14 @@ class Units:
         self._bonuses = [0.0, 0.0, 0.0]  # the least, the mean and the greatest, less their offset
 
     def observe(self, frames: np.ndarray, outcomes: np.ndarray) -> None:
-        if self._statistics:
-            arrays = self._layout.unpack(frames)
-            for index, statistics in self._statistics.items():
-                input_statistics.add_rows(statistics, np.ascontiguousarray(arrays[index]))
+        self._add_frames(frames)
         if self._config.adaptive_range and self._has_one_length:
-            lengths, ends = outcomes["episode_frames"], outcomes["terminated"] | outcomes["life_lost"]
-            self._earliest_end = int(lengths.min(initial=self._earliest_end, where=ends))
-            self._longest_episode = int(lengths.max(initial=self._longest_episode))
+            self._add_lengths(outcomes["episode_frames"], outcomes["terminated"] | outcomes["life_lost"])
+
+    def observe_log(self, replay: ReplayMemory, log: Transitions) -> None:
+        self._replays.append(replay)
+        self._add_frames(log.frames)
+        self._add_lengths(log.lengths, log.terminated[log.terminated | log.truncated])
 
     def is_due(self, earlier_updates: int) -> bool:
         """Whether to `find_offsets` before the next update's batch is sampled, and to `fit` before it is made."""
@@ -53,7 +57,7 @@ class Units:
         """A constant in every reward changes no choice where all episodes have one length, and drowns what does."""
         if not self._config.adaptive_range:
             return
-        least, most = self._replay.usual_rewards()
+        least, most = _widest(each.usual_rewards() for each in self._replays)
         self.reward_offset = self._offset(least, most, most - least)
         if self._learner.extras.reward_bonus is not None:
             bonuses = self._sample_bonuses(horizon)
@@ -64,8 +68,9 @@ class Units:
     def fit(self, horizon: Horizon) -> None:
         learner = self._learner
         if self._statistics:
-            count = _MOST_SAMPLED_BYTES // (np.prod(self._layout.frame_shape) * self._layout.frame_dtype.itemsize)
-            frames = self._replay.spread_frames(int(np.clip(count, _LEAST_SAMPLED_FRAMES, _SAMPLED_FRAMES)))
+            fitting = _MOST_SAMPLED_BYTES // (np.prod(self._layout.frame_shape) * self._layout.frame_dtype.itemsize)
+            count = int(np.clip(fitting, _LEAST_SAMPLED_FRAMES, _SAMPLED_FRAMES)) // len(self._replays)
+            frames = np.concatenate([each.spread_frames(count) for each in self._replays])
             arrays = self._layout.unpack(frames)
             fitted = [input_statistics.fit(each, arrays[index]) for index, each in self._statistics.items()]
             for network in (learner.online, learner.target) if learner.updates == 0 else (learner.online,):
@@ -88,6 +93,15 @@ class Units:
         self._earliest_end, self._longest_episode = state["lengths"]
         (self.reward_offset, self.bonus_offset), self._bonuses = state["offsets"], state["bonuses"]
 
+    def _add_frames(self, frames: np.ndarray) -> None:
+        arrays = self._layout.unpack(frames) if self._statistics else []
+        for index, statistics in self._statistics.items():
+            input_statistics.add_rows(statistics, np.ascontiguousarray(arrays[index]))
+
+    def _add_lengths(self, lengths: np.ndarray, ends: np.ndarray) -> None:
+        self._earliest_end = int(lengths.min(initial=self._earliest_end, where=ends))
+        self._longest_episode = int(lengths.max(initial=self._longest_episode))
+
     @property
     def _has_one_length(self) -> bool:
         """Whether no episode has ended by itself before another's last step."""
@@ -102,7 +116,7 @@ class Units:
         """The module is left as it was."""
         network, module = self._learner.online, self._learner.extras.reward_bonus
         assert module is not None
-        stacks = torch.from_numpy(self._replay.spread_next_stacks(_SAMPLED_BONUSES, horizon)).to(network.device)
+        stacks = torch.from_numpy(self._replays[0].spread_next_stacks(_SAMPLED_BONUSES, horizon)).to(network.device)
         buffers = {name: each.clone() for name, each in module.named_buffers()}
         with seeded(0, network.device):
             return torch.func.functional_call(module, buffers, (self._learner.extras.inputs(network, stacks),))[0]
@@ -116,10 +130,10 @@ class Units:
     def _fit_range(self, horizon: Horizon) -> None:
         online, target = self._learner.online, self._learner.target
         assert online.value_scale and target.value_scale
-        low, high = self._replay.return_range(horizon.discount, self.reward_offset)
+        low, high = _widest(each.return_range(horizon.discount, self.reward_offset) for each in self._replays)
         if any(self._bonuses):  # one comes with each return of n steps, and the replay holds none
             least, mean, most = self._bonuses
-            later = mean * max(0, self._replay.longest_horizon(horizon.discount) / horizon.n_step - 1)
+            later = mean * max(0, self._replays[0].longest_horizon(horizon.discount) / horizon.n_step - 1)
             low, high = low + min(0, least) + min(0, later), high + max(0, most) + max(0, later)
         if low == high:  # no reward yet
             return
@@ -131,6 +145,11 @@ class Units:
             for buffer, goal in ((each.scale, scale), (each.offset, offset)):
                 buffer.fill_(goal if is_first else buffer.item() + _RATE * (goal - buffer.item()))
             each.is_fitted.fill_(True)
+
+
+def _widest(ranges: Iterable[tuple[float, float]]) -> tuple[float, float]:
+    lows, highs = zip(*ranges, strict=True)
+    return min(lows), max(highs)
 
 
 def _standardisers(network: Network) -> list[Standardise]:

@@ -1,8 +1,12 @@
 """Two tasks in their own units, as a user would write them."""
 
+from typing import ClassVar
+
 import gymnasium
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
 
 PACK_SIZES, DAILY_DEMAND = np.array([40, 25]), np.array([60, 35])
 PRICES, COSTS, STORAGE_COSTS, DELIVERY_FEE = np.array([20, 35]), np.array([12, 20]), np.array([0.6, 1]), 250
@@ -35,6 +39,41 @@ class Shop(gymnasium.Env):
         return np.float32([*self.stock, *self.due_next, *self.due_later, self.weekday])
 
 
+class Shops(VectorEnv):
+    """Many of those at once, in NumPy. All begin together, so all are cut off together."""
+
+    metadata: ClassVar = {"autoreset_mode": AutoresetMode.NEXT_STEP}
+    single_action_space, single_observation_space = Shop.action_space, Shop.observation_space
+
+    def __init__(self, num_envs=1, max_episode_steps=60):
+        self.num_envs, self.days = num_envs, max_episode_steps
+        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.stock = self.np_random.integers(50, 200, (self.num_envs, 2))
+        self.weekday, self.day = self.np_random.integers(7, size=self.num_envs), 0
+        self.due_next = self.due_later = np.zeros_like(self.stock)
+        return self.observe(), {}
+
+    def step(self, actions):
+        never = np.zeros(self.num_envs, bool)
+        if self.day == self.days:
+            return self.reset()[0], np.zeros(self.num_envs), never, never, {}
+        order = PACK_SIZES * actions
+        on_shelves = np.minimum(self.stock + self.due_next, MOST_STOCK)
+        demand = self.np_random.poisson(np.outer(np.take(DEMAND_BY_WEEKDAY, self.weekday), DAILY_DEMAND))
+        sales = np.minimum(on_shelves, demand)
+        self.stock, self.due_next, self.due_later = on_shelves - sales, self.due_later, order
+        self.weekday, self.day = (self.weekday + 1) % 7, self.day + 1
+        profits = sales @ PRICES - order @ COSTS - self.stock @ STORAGE_COSTS - DELIVERY_FEE * order.any(1)
+        return self.observe(), profits, never, never | (self.day == self.days), {}
+
+    def observe(self):
+        return np.column_stack([self.stock, self.due_next, self.due_later, self.weekday]).astype(np.float32)
+
+
 def order_up_to(observation):
     """The usual rule: top what is held and on its way up to 4.5 days of demand."""
     missing = 4.5 * DAILY_DEMAND - observation[:6].reshape(3, 2).sum(0)
@@ -56,4 +95,5 @@ class Jackpot(gymnasium.Env):
 
 
 gymnasium.register("Shop-v0", Shop, max_episode_steps=60)
+gymnasium.register("Shops-v0", vector_entry_point=Shops, max_episode_steps=60)
 gymnasium.register("Jackpot-v0", Jackpot)

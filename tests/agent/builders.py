@@ -6,7 +6,7 @@ import torch
 from rainbow.agent.learner import rainbow_loss
 from rainbow.backends.cuda.backend import CudaBackend
 from rainbow.backends.plain import PlainBackend
-from rainbow.envs.inspection import Spaces
+from rainbow.envs.spaces import Spaces
 from rainbow.layout import Layout
 from rainbow.replay import Batch
 from rainbow.settings.config import Config

@@ -13,7 +13,7 @@ from rainbow.agent.nets.layers import AdaptiveMaxPool
 from rainbow.agent.nets.normalisation import MinMax, SpectralConvolution
 from rainbow.agent.noise import ONLINE
 from rainbow.agent.seeding import seeded
-from rainbow.envs.inspection import Spaces
+from rainbow.envs.spaces import Spaces
 from rainbow.layout import Input, Layout
 from rainbow.runs.request import resolve
 from rainbow.training.build import build_extras, build_network

@@ -10,7 +10,7 @@ from rainbow.agent.batches import dummy_batch
 from rainbow.agent.nets.units import Standardise
 from rainbow.backends.cpu.backend import FastCpuBackend
 from rainbow.backends.plain import PlainBackend
-from rainbow.envs.inspection import Spaces
+from rainbow.envs.spaces import Spaces
 from rainbow.layout import Input, Layout
 from rainbow.training.build import build_learner
 from tests.agent.builders import ACTIONS, SMALL, flat_state, same_state, update

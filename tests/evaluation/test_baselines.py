@@ -46,7 +46,7 @@ def test_the_best_held_action_and_random_play():
 def test_more_processes_give_the_same_baselines(monkeypatch):
     alone = measure_baselines(levers(), epsilon=0.5)
     monkeypatch.setattr(baselines, "_SECONDS_ALONE", 0)
-    monkeypatch.setattr(baselines, "play_episode", None)  # here, but not in the other processes
+    monkeypatch.setattr(baselines, "play_episodes", None)  # here, but not in the other processes
     assert measure_baselines(levers(), epsilon=0.5, processes=2) == alone
 
 

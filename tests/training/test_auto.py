@@ -11,8 +11,8 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict
 
 import rainbow
-from rainbow.envs.inspection import Spaces
 from rainbow.envs.source import EnvSource
+from rainbow.envs.spaces import Spaces
 from rainbow.layout import Input, Layout
 from rainbow.runs.advice import what_next
 from rainbow.runs.folder import RunFolder

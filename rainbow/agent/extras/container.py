@@ -1,8 +1,9 @@
-"""The modules that may join an update: an augmentation, a reward bonus and an auxiliary loss."""
+"""The modules that may join an update: an augmentation, a reward bonus, an auxiliary loss and CQL."""
 
 from torch import Tensor, nn
 
 from rainbow.agent.batches import Loss, TensorBatch
+from rainbow.agent.extras.conservative import Conservative
 from rainbow.agent.nets.inputs import Inputs, each_input
 from rainbow.agent.network import Network, Networks
 from rainbow.agent.own_parts import check_output, describe_value
@@ -18,9 +19,11 @@ class Extras(nn.Module):
         augmentation: nn.Module | None = None,
         auxiliary_loss: nn.Module | None = None,
         reward_bonus: nn.Module | None = None,
+        conservative: Conservative | None = None,
     ) -> None:
         super().__init__()
         self.augmentation, self.auxiliary_loss, self.reward_bonus = augmentation, auxiliary_loss, reward_bonus
+        self.conservative = conservative
         self.future_steps: int = getattr(auxiliary_loss, "future_steps", 0)
         if not (isinstance(self.future_steps, int) and 0 <= self.future_steps <= MOST_FUTURE_STEPS):
             raise BadInput(f"future_steps must be an int from 0 to {MOST_FUTURE_STEPS}, not {self.future_steps!r}")

@@ -62,7 +62,7 @@ class AutogradLoss:
         for parameter in self._parameters:
             parameter.grad = None
         with torch.enable_grad():
-            loss = td_loss(self._networks, tensors, learner.target_rule, outputs, next_outputs)
+            loss = td_loss(self._networks, tensors, learner.extras, learner.target_rule, outputs, next_outputs)
             loss.per_sample.backward(torch.from_numpy(shares))
         assert outputs.grad is not None
         gradients = outputs.grad.numpy()[:size].reshape(size, -1)
@@ -89,7 +89,7 @@ class HandWrittenLoss(AutogradLoss):
     def covers(learner: Learner) -> bool:
         settings = learner.online.settings
         is_rainbow = settings.dueling and learner.settings.double and learner.target_rule is greedy_target
-        return is_rainbow and settings.head_kind in ("categorical", "qr-dqn")
+        return is_rainbow and not learner.extras.conservative and settings.head_kind in ("categorical", "qr-dqn")
 
     def __call__(self, batch: Batch) -> Figures:
         network, size = self._learner.online, len(batch.actions)

@@ -3,9 +3,11 @@
 import csv
 import io
 import re
+from collections.abc import Callable
 from statistics import fmean
 from typing import NamedTuple
 
+from rainbow.data.tables import FORMULA_START
 from rainbow.envs.published import published_scores
 from rainbow.runs.scoring import score_text
 from rainbow.settings.field import flag_name
@@ -15,7 +17,6 @@ from rainbow.study.scores.comparison import Comparison
 from rainbow.study.scores.curves import Curve
 from rainbow.study.scores.published_methods import CREDITS, USUAL_RULES, aggregates_of_means
 from rainbow.study.scores.results import AGENT_SETTINGS, agent_settings
-from rainbow.study.scores.score_tables import FORMULA_START
 from rainbow.study.scores.statistics import Estimate
 
 _PUBLISHED_AGENTS = {
@@ -69,7 +70,9 @@ class Table(NamedTuple):
 
 
 def make_tables(comparison: Comparison) -> list[Table]:
-    tables = [make(comparison) for make in (_aggregates, _differences, _games, _published, _grid, _settings)]
+    tables = [
+        make(comparison) for make in (_aggregates, _differences, _raw_differences, _games, _published, _grid, _settings)
+    ]
     return [table for table in tables if table.rows]
 
 
@@ -104,6 +107,16 @@ def _differences(comparison: Comparison) -> Table:
     ]
     header = ["variant", "IQM difference", "probability of improvement"]
     return Table("differences", f"Against {comparison.baseline}{_about_intervals(rows)}", header, rows)
+
+
+def _raw_differences(comparison: Comparison) -> Table:
+    rows: list = [
+        [name, game, _interval(estimate, score_text)]
+        for name, by_game in comparison.raw_differences.items()
+        for game, estimate in by_game.items()
+    ]
+    title = f"Mean raw score, less that of {comparison.baseline}{_about_intervals([row[1:] for row in rows])}"
+    return Table("raw-differences", title, ["variant", "game", "difference"], rows)
 
 
 def _games(comparison: Comparison) -> Table:
@@ -166,9 +179,11 @@ def _settings(comparison: Comparison) -> Table:
     return Table("settings", "Settings that differ", ["setting", *variants], rows)
 
 
-def _interval(estimate: Estimate) -> Cell:
+def _interval(estimate: Estimate, show: Callable[[float], str] = "{:.3f}".format) -> Cell:
     value, low, high = estimate
-    text = "-" if value is None else f"{value:.3f}" + ("" if low is None else f" [{low:.3f}, {high:.3f}]")
+    text = (
+        "-" if value is None else show(value) + ("" if low is None or high is None else f" [{show(low)}, {show(high)}]")
+    )
     return Cell(text, {"": value, "low": low, "high": high})
 
 

@@ -64,6 +64,14 @@ class Comparison:
             for name in self.variants
         }
         self.differences = self._differences()
+        self.raw_differences = {  # of the means, where there is no common scale
+            name: {
+                game: statistics.mean_difference(self.scores(name, game), self.scores(self.baseline, game))
+                for game in shared
+                if game not in self.normalized_games
+            }
+            for name in self.variants[:-1]
+        }
 
     def scores(self, variant: str, game: str) -> np.ndarray:
         return np.sort([result.score for result in self.runs[variant, game]])
@@ -95,6 +103,11 @@ class Comparison:
                     "iqm": difference.iqm._asdict(),
                     "probability_of_improvement": difference.probability_of_improvement._asdict(),
                 }
+                | (
+                    {"raw": {game: each._asdict() for game, each in raw.items()}}
+                    if (raw := self.raw_differences[name])
+                    else {}
+                )
                 for name, difference in self.differences.items()
             },
             "verdicts": {

@@ -11,20 +11,19 @@ from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
 
+from rainbow.data.numbers import decimal_mark, to_number, without_spacing
+from rainbow.data.tables import listed
 from rainbow.envs.published import published_scores
 from rainbow.errors import BadInput
 from rainbow.settings.games import implied_sticky_actions, rom_name
 from rainbow.settings.names import name_key
-from rainbow.settings.values import read_count
+from rainbow.settings.values import read_count, read_pairs
 from rainbow.study.scores.score_scale import Scores, raw_score, why_normalized, why_not_normalized
 from rainbow.study.scores.score_tables import ScoreTable, read_table
 from rainbow.study.sweeps.grid import MOST_RUNS
 
 COLUMNS = ("variant", "game", "seed", "score")
 _ROW = "{row}"
-_OTHER_MARK = {".": ",", ",": "."}
-_COULD_BE_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
-_MOST_NAMES = 40
 
 
 class ScoreRow(NamedTuple):
@@ -57,16 +56,10 @@ class Mapping:
 
 
 def read_mapping(columns: list[str], supplied: list[str], last_episodes: str | None) -> Mapping:
-    def pairs(flag: str, words: list[str], known: tuple[str, ...]) -> dict[str, str]:
-        found: dict[str, str] = {}
-        for word in words:
-            name, _, value = (part.strip() for part in word.partition("="))
-            if name.lower() not in known or not value or found.setdefault(name.lower(), value) != value:
-                raise BadInput(f"{flag} takes NAME=VALUE, once for each of {', '.join(known)}; not {word!r}")
-        return found
-
     count = 0 if last_episodes is None else read_count("last-episodes", last_episodes, least=1)
-    return Mapping(pairs("--columns", columns, (*COLUMNS, "step")), pairs("--supply", supplied, COLUMNS[:3]), count)
+    return Mapping(
+        read_pairs("--columns", columns, (*COLUMNS, "step")), read_pairs("--supply", supplied, COLUMNS[:3]), count
+    )
 
 
 def read_score_files(paths: list[Path], mapping: Mapping, step: int | None) -> tuple[list[ScoreRow], list[str]]:
@@ -136,14 +129,14 @@ def _read_file(path: Path, mapping: Mapping, step: int | None) -> _ScoreFile:
         row = supplied | {name: cells[index] for name, index in indices.items()}
         if empty := [name for name in (*COLUMNS, *indices) if not row[name]]:
             raise BadInput(f"{place} has no {empty[0]}: fill it in, or remove the line")
-        rows.append((place, row | {"score": _without_spacing(row["score"])}))
+        rows.append((place, row | {"score": without_spacing(row["score"])}))
     if not rows:
         raise BadInput(f"{path} has a header but no scores")
     scores = {place: row["score"].removesuffix("%").rstrip() for place, row in rows}
     percentages = dict.fromkeys(place for place, row in rows if row["score"].endswith("%"))
     if percentages and not mapping.is_normalized(path):
         raise BadInput(f"{next(iter(percentages))} has a percentage; if it is of the human's score, add --normalized")
-    mark = _decimal_mark(scores, table.delimiter) if table.delimiter else "."
+    mark = decimal_mark(scores.items(), table.delimiter, "score") if table.delimiter else "."
 
     runs: dict[tuple[str, str, str], dict[int, list[ScoreRow]]] = defaultdict(lambda: defaultdict(list))
     seen: Counter[tuple[str, str, int]] = Counter()
@@ -170,7 +163,7 @@ def _find_columns(path: Path, table: ScoreTable, mapping: Mapping) -> dict[str, 
             raise BadInput(f"{path} has two columns called {title}")
         if title:
             indices[name] = header.index(title)
-    found = ", ".join(table.columns[:_MOST_NAMES])[:1000] + (", …" if len(header) > _MOST_NAMES else "")
+    found = listed(table.columns)
     is_in_our_form = table.is_by_game or set(COLUMNS) <= set(header)
     for name, title in mapping.columns.items():
         if name_key(title) not in header and not is_in_our_form:
@@ -194,35 +187,10 @@ def _final_rows(by_step: dict[int, list[ScoreRow]], step: int | None, last_episo
     return [episodes[-1]._replace(score=fmean(row.score for row in episodes))]
 
 
-def _without_spacing(number: str) -> str:
-    return re.sub(r"(?<=\d)[\s'’](?=\d{3}(?!\d))", "", number).replace("−", "-")
-
-
-def _decimal_mark(scores: dict[str, str], delimiter: str) -> str:
-    """One mark for the whole file. 1,234 alone could be a thousand times either reading, so it is not guessed."""
-    shown: dict[str, str] = {}  # mark → the first place that shows it
-    unclear = []
-    for place, score in scores.items():
-        if _COULD_BE_EITHER.fullmatch(score):
-            unclear.append(place)
-        elif (marks := re.findall("[.,]", score)) and re.fullmatch(r"[\d.,eE+-]+", score):
-            shown.setdefault(_OTHER_MARK[marks[-1]] if marks.count(marks[-1]) > 1 else marks[-1], place)
-    if len(shown) > 1:
-        raise BadInput(f"{shown[',']} has a decimal comma, and {shown['.']} a decimal point; use one of them")
-    for place in [] if shown else unclear:
-        if "," in scores[place] or delimiter == ";":
-            whole, part = re.split("[.,]", scores[place])
-            raise BadInput(f"{place}: the score {scores[place]} is ambiguous; write {whole}{part} or {whole}.{part}0")
-    return next(iter(shown), ".")
-
-
 def _read_score(place: str, text: str, mark: str) -> float:
-    grouped = rf"\d{{1,3}}(\{_OTHER_MARK[mark]}\d{{3}})+"
-    if re.fullmatch(rf"[+-]?(({grouped}|\d+)(\{mark}\d*)?|\{mark}\d+)([eE][+-]?\d+)?", text):
-        score = float(text.replace(_OTHER_MARK[mark], "").replace(mark, "."))
-        if math.isfinite(score):
-            return score
-    raise BadInput(f"{place}: the score must be a finite number, not {text!r}")
+    if math.isnan(score := to_number(text, mark)):
+        raise BadInput(f"{place}: the score must be a finite number, not {text!r}")
+    return score
 
 
 def _read_seed(text: str) -> str:

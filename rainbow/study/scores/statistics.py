@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import combinations
+from itertools import combinations, count
 from typing import NamedTuple
 
 import numpy as np
@@ -55,7 +55,7 @@ def interquartile_mean(*games: np.ndarray) -> np.ndarray:
     total = common * len(games)
     scores = np.concatenate(games, -1)
     order = np.argsort(scores, -1)
-    repeats = np.repeat([common / count for count in counts], counts)[order]
+    repeats = np.repeat([common / runs for runs in counts], counts)[order]
     low, high = float(total // 4), float(total - total // 4)
     in_middle_half = np.diff(repeats.cumsum(-1).clip(low, high), prepend=low)
     return np.average(np.take_along_axis(scores, order, -1), -1, in_middle_half)
@@ -116,6 +116,25 @@ def permutation_p(ours: Sample, theirs: Sample, shuffles: int = SHUFFLES) -> flo
 def least_p(ours: Sample, theirs: Sample) -> float:
     """The p-value if every run of one side beat every run of the other."""
     return 2 / _count_relabellings(ours, theirs)
+
+
+def seeds_for_a_verdict(games: int, comparisons: int) -> int:
+    """The fewest with which the adjusted test can reach the significance level."""
+    return next(seeds for seeds in count(2) if 2 * comparisons / math.comb(2 * seeds, seeds) ** games <= SIGNIFICANCE)
+
+
+def mean_difference(ours: np.ndarray, theirs: np.ndarray) -> Estimate:
+    """With Welch's interval, which holds also for few runs."""
+    value = (ours.mean() - theirs.mean()).item()
+    if min(len(ours), len(theirs)) < 2:
+        return Estimate(value)
+    variances = np.array([each.var(ddof=1) / len(each) for each in (ours, theirs)])
+    if not variances.any():
+        return Estimate(value, value, value)
+    shares = variances / variances.sum()
+    freedom = 1 / (shares**2 / [len(ours) - 1, len(theirs) - 1]).sum()
+    margin = float(stats.t.ppf(0.975, freedom) * np.sqrt(variances.sum()))
+    return Estimate(value, value - margin, value + margin)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -10,11 +10,12 @@ from rainbow.runs.advice import unused_evaluation_settings
 from rainbow.runs.finding import run_status
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.locks import exclusive
-from rainbow.runs.progress import Progress
+from rainbow.runs.progress import Progress, duration
 from rainbow.runs.resuming import RunState
 from rainbow.runs.signals import StopRequest, catching_signals
 from rainbow.settings.config import Config
 from rainbow.settings.variants import variant_name
+from rainbow.study.scores.statistics import seeds_for_a_verdict
 from rainbow.study.status import summary
 from rainbow.study.sweeps.checks import check_jobs
 from rainbow.study.sweeps.folders import check_destinations, write_manifest
@@ -32,6 +33,7 @@ def sweep(
     jobs: list[Job],
     out: Path,
     place: Callable[[list[Config], int | None], Placement],
+    time_jobs: Callable[[list[Job], Placement], float],
     most_jobs: int | None,
     scheduler: str | None,
     dry_run: bool,
@@ -52,7 +54,8 @@ def sweep(
         if most_jobs is None and not all(each.task.has_copies for each in checked):
             most_jobs = 1  # what one job holds, such as a port, another could not open
         placement = place([job.config for job in unfinished], most_jobs) if unfinished else _NOTHING_LEFT
-        say(_describe_plan(jobs, states, placement.description, out))
+        seconds = time_jobs(unfinished, placement) if dry_run and unfinished else 0
+        say(_describe_plan(jobs, states, placement.description, seconds, out))
         if dry_run:
             return
         out.mkdir(parents=True, exist_ok=True)
@@ -109,7 +112,7 @@ def _summary(jobs: list[Job], out: Path, at_once: int = 0) -> str:
     return summary([run_status(out / job.path, job.config.steps) for job in jobs], at_once)
 
 
-def _describe_plan(jobs: list[Job], states: list[RunState], place: str, out: Path) -> str:
+def _describe_plan(jobs: list[Job], states: list[RunState], place: str, seconds: float, out: Path) -> str:
     def listed(values: Iterable[object]) -> str:
         names = list(dict.fromkeys(map(str, values)))
         return ", ".join(names[:_MOST_NAMES]) + (f", … ({len(names)} in all)" if len(names) > _MOST_NAMES else "")
@@ -124,6 +127,16 @@ def _describe_plan(jobs: list[Job], states: list[RunState], place: str, out: Pat
         "each run": f"preset {presets}, {lengths} steps",
         "runs": f"{len(jobs)}: {finished} finished, {resumed} to continue, {new} to start",
         "where": place,
+        "time": f"about {duration(seconds)}" if seconds else "",
+        "verdict": _too_few_seeds(configs),
         "folder": str(out),
     }
-    return "\n".join(f"{name:<11}{text}" for name, text in rows.items())
+    return "\n".join(f"{name:<11}{text}" for name, text in rows.items() if text)
+
+
+def _too_few_seeds(configs: list[Config]) -> str:
+    tasks, seeds = len({each.task for each in configs}), len({each.seed for each in configs})
+    comparisons = len(set(map(variant_name, configs))) - 1
+    if not comparisons or seeds >= (least := seeds_for_a_verdict(tasks, comparisons)):
+        return ""
+    return f"compare can give none from {seeds} seed(s), however large the difference: it needs --seeds {least} or more"

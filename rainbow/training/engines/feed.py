@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rainbow.agent.learner import Learner, UpdateResult
 from rainbow.archive import State
+from rainbow.data.transitions import Transitions
 from rainbow.errors import Diverged
 from rainbow.replay.memory import Batch, Future, Horizon, ReplayMemory
 from rainbow.settings.config import Config
@@ -37,6 +38,7 @@ class Feed:
     ) -> None:
         """`report` is given each update's result and its α."""
         self._config, self._learner, self.replay, self._report = config, learner, replay, report
+        self._log: ReplayMemory | None = None
         self.units = Units(config, learner, replay)
         self.reward_range = [0.0, 0.0]  # of all that the replay was given
         self._warm_up_end, self._reset_at_update = config.learning_starts, 0
@@ -44,8 +46,7 @@ class Feed:
     def add(self, frames: np.ndarray, outcomes: np.ndarray) -> None:
         """The steps that began at `frames`."""
         rewards = outcomes["reward"].clip(-1, 1) if self._config.clip_rewards else outcomes["reward"]
-        seen = [*self.reward_range, *rewards.tolist()]
-        self.reward_range = [min(seen), max(seen)]
+        self._note_rewards(rewards)
         self.replay.add(
             frames,
             outcomes["action"],
@@ -54,8 +55,15 @@ class Feed:
             outcomes["truncated"],
             outcomes["final_frame"],
             outcomes["life_lost"] if self._config.life_loss_terminal else None,
+            outcomes["void"],
         )
         self.units.observe(frames, outcomes)
+
+    def add_log(self, replay: ReplayMemory, log: Transitions) -> None:
+        """`replay` holds the log for the whole run. Each batch begins with its samples, whose ids are below 0."""
+        self._log = replay
+        self._note_rewards(log.rewards.clip(-1, 1) if self._config.clip_rewards else log.rewards)
+        self.units.observe_log(replay, log)
 
     def due_updates(self, due_steps: range, redraw_noise: Callable[[], None]) -> list[Update]:
         """During the warm-up there are none, but the noise changes just as often."""
@@ -70,15 +78,17 @@ class Feed:
 
     def sample(self, update: Update, stacks: np.ndarray | None = None) -> tuple[Batch, Future | None]:
         """With chance P(i) ∝ priorityᵢ^α, and importance weights wᵢ ∝ (N × P(i))^−β. `stacks` may receive them."""
-        self.replay.use_exponent(update.priority_exponent)
-        if (units := self.units).is_due(update.earlier_updates):
-            units.find_offsets(update.horizon)
-        batch = self.replay.sample_into(
-            stacks, self._config.batch_size, update.beta, update.horizon, units.reward_offset
-        )
-        batch.returns[:] -= units.bonus_offset
-        future_steps = self._learner.extras.future_steps
-        return batch, self.replay.future(batch.ids, future_steps) if future_steps else None
+        if self.units.is_due(update.earlier_updates):
+            self.units.find_offsets(update.horizon)
+        size, logged = self._config.batch_size, self._config.logged_samples
+        if self._log is None:
+            return self._sample(self.replay, size, update, stacks)
+        batch, future = self._sample(self._log, logged, update)
+        batch = batch._replace(ids=~batch.ids)
+        if logged == size:
+            return batch, future
+        own, own_future = self._sample(self.replay, size - logged, update)
+        return _joined(batch, own), future and _joined(future, own_future)
 
     def report(self, update: Update, result: UpdateResult[np.ndarray, float]) -> None:
         if not (math.isfinite(result.loss) and math.isfinite(result.gradient_norm)):
@@ -89,6 +99,9 @@ class Feed:
         self._report(result, update.priority_exponent)
 
     def set_priorities(self, ids: np.ndarray, priorities: np.ndarray) -> None:
+        if self._config.priority and self._log is not None:
+            self._log.update_priorities(~ids[ids < 0], priorities[ids < 0])
+            ids, priorities = ids[ids >= 0], priorities[ids >= 0]
         if self._config.priority:
             self.replay.update_priorities(ids, priorities)
 
@@ -98,12 +111,27 @@ class Feed:
             "reset_at_update": self._reset_at_update,
             "reward_range": self.reward_range,
             "units": self.units.state_dict(),
-        }
+        } | ({} if self._log is None else {"log": self._log.state_dict()})
 
     def load_state_dict(self, state: State) -> None:
         self._warm_up_end, self._reset_at_update = state["warm_up_end"], state["reset_at_update"]
         self.reward_range = state["reward_range"]
         self.units.load_state_dict(state["units"])
+        if self._log is not None:
+            self._log.load_state_dict(state["log"])
+
+    def _note_rewards(self, rewards: np.ndarray) -> None:
+        low, high = self.reward_range
+        self.reward_range = [min(low, rewards.min().item()), max(high, rewards.max().item())]
+
+    def _sample(
+        self, replay: ReplayMemory, count: int, update: Update, stacks: np.ndarray | None = None
+    ) -> tuple[Batch, Future | None]:
+        replay.use_exponent(update.priority_exponent)
+        batch = replay.sample_into(stacks, count, update.beta, update.horizon, self.units.reward_offset)
+        batch.returns[:] -= self.units.bonus_offset
+        future_steps = self._learner.extras.future_steps
+        return batch, replay.future(batch.ids, future_steps) if future_steps else None
 
     def _schedule(self, step: int, earlier_updates: int) -> Update:
         config, since_reset = self._config, earlier_updates - self._reset_at_update
@@ -118,3 +146,8 @@ class Feed:
             schedules.beta_at(config, step),
             resets,
         )
+
+
+def _joined(first: Any, second: Any) -> Any:
+    """Two batches, or two futures."""
+    return first._make(map(np.concatenate, zip(first, second, strict=True)))

@@ -129,6 +129,8 @@ def _count_workers(config: Config, cores: int, threads: int) -> tuple[int, int]:
     """For training, and for evaluation, during which the network's threads have little to do."""
     if config.workers > 0 and os.name != "posix":
         raise BadInput("worker processes need Linux or macOS; use --workers 0")
+    if config.vector or config.is_a_log:
+        return 0, 0
     if config.workers >= 0:
         return min(config.workers, config.num_envs), config.workers
     if not config.game or os.name != "posix":  # other environments are often too cheap to be worth a process

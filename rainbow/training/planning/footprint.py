@@ -13,9 +13,10 @@ import numpy as np
 import psutil
 import torch
 
-from rainbow.envs.inspection import Spaces
+from rainbow.data.loading import load_transitions
 from rainbow.envs.pool import EnvPool
 from rainbow.envs.source import EnvSource
+from rainbow.envs.spaces import Spaces
 from rainbow.errors import BadInput, RunFailure
 from rainbow.replay.frames import CLIP_FRAMES, CompressedFrames, RawFrames
 from rainbow.runs import machine
@@ -40,6 +41,7 @@ _PROJECTION_BYTES = 8  # for each pair of atoms: their distance and their share
 _PROBE_STEPS = 16 * CLIP_FRAMES
 _PROBE_MARGIN = 1.3  # a trained agent sees busier screens than a random one
 _WORTH_PROBING = 0.3e9
+_LOG_COPIES = 4  # as it was read, as frames, what is not held out, and in the replay
 COMFORTABLE_SHARE = 0.5
 DEVICE_SHARE = 0.9  # of a GPU's free memory, which a run may take to keep its frames there
 
@@ -75,7 +77,7 @@ def estimate(
     frame_values = math.prod(source.spaces.frame_shape)
     raw = frame_values * source.spaces.frame_dtype.itemsize
     packed = on_disk = float(raw)
-    if held * raw > _WORTH_PROBING:
+    if held * raw > _WORTH_PROBING and not config.is_a_log:
         probed = _frame_bytes_of_a_game(source.settings) if config.game else _compressed_frame_bytes(source)
         packed, on_disk = (min(1.02 * raw, _PROBE_MARGIN * each) for each in probed)
     frames = {
@@ -92,7 +94,10 @@ def estimate(
     staged = staged_frames(config, size.future_steps) * raw if device == "cuda" else 0
     on_device = _DEVICE_WORKSPACE_BYTES + learner + second_graph + staged if device == "cuda" else 0
     storage = config.replay_storage
-    if storage == "device" and device != "cuda":  # so that the run can move to a machine with no GPU
+    if config.data:  # its samples are gathered on the host, so all are
+        log = load_transitions(config, source)
+        fixed, device_limit = fixed + _LOG_COPIES * (log.frames.nbytes + len(log.actions) * _RECORD_BYTES), 0
+    if storage == "device" and (device != "cuda" or config.data):  # so that the run can move to a machine with no GPU
         storage = "raw"
     if storage in ("auto", "compact") and on_device + held * raw <= DEVICE_SHARE * device_limit:
         storage = "device"

@@ -13,12 +13,15 @@ from rainbow.backends.devices import (
     free_device_memory,
     multiplies_bfloat16,
 )
+from rainbow.data.loading import load_transitions, observed_columns
+from rainbow.data.tables import listed
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.evaluation.processes import pack_code
 from rainbow.runs import machine
 from rainbow.runs.folder import RunFolder
 from rainbow.runs.machine import Limits, job_limits
+from rainbow.runs.scoring import score_text
 from rainbow.settings.config import Config, off_default
 from rainbow.settings.parts import Parts, is_code
 from rainbow.settings.presets import latest_version
@@ -53,7 +56,7 @@ class Plan:
             return self.source
         return EnvSource(replace(self.source.settings, sticky_actions=self.config.eval_sticky_actions))
 
-    def describe(self, time: str = "") -> str:
+    def describe(self, time: str = "", simulator: str = "") -> str:
         config, hardware, footprint = self.config, self.hardware, self.footprint
         threads = f", {hardware.threads} thread(s)" if hardware.device.type == "cpu" else ""
         replay = f"{footprint.storage}: {gigabytes(footprint.replay_bytes)} of RAM"
@@ -63,24 +66,30 @@ class Plan:
         version = (
             "" if config.preset_version == latest_version(config.preset) else f" (version {config.preset_version})"
         )
+        playing = f"{config.num_envs} environment(s), {hardware.workers} worker process(es)"
+        if config.vector or config.is_a_log:
+            playing = "no environment" if config.is_a_log else f"one vector environment of {config.num_envs:,} copies"
         rows = {
             "game" if config.game else "env": self._describe_task(),
             "reads": self._describe_reading(),
+            "log": self._describe_log(),
             "agent": f"{variant_name(config)}, preset {config.preset}{version}, seed {config.seed}",
             "starts": self._describe_start(),
-            "device": f"{describe_device(hardware.device)}{threads}; "
-            f"{config.num_envs} environment(s), {hardware.workers} worker process(es)",
+            "device": f"{describe_device(hardware.device)}{threads}; {playing}",
             "backend": f"{hardware.backend}, as {self.backend_reason}",
             "numbers": self._describe_numbers(),
             "evaluation": self.evaluation.describe() if config.eval_episodes else "off",
             "length": f"{config.steps * config.frames_per_step:,} frames, {config.steps:,} steps, "
             f"{config.total_updates:,} updates",
+            "simulator": simulator,
             "time": time,
             "replay": f"{config.replay_capacity:,} transitions, {replay}",
             "in all": f"about {gigabytes(footprint.ram_bytes)} of RAM{on_gpu} "
             f"and {gigabytes(footprint.disk_bytes)} of disk",
             "run folder": str(self.folder.path),
         }
+        if config.is_a_log:
+            rows |= {"length": f"{config.total_updates:,} updates", "replay": ""}
         lines = [f"{name:<11}{text}" for name, text in rows.items() if text]
         if hardware.device.type == "cpu" and config.total_updates >= _DAYS_OF_UPDATES_ON_A_CPU:
             quick = "fast" if config.game else "auto"
@@ -94,6 +103,21 @@ class Plan:
                 "--num-envs 32 makes the same updates for each step, several times as fast."
             )
         return "\n".join(lines)
+
+    def _describe_log(self) -> str:
+        if not (config := self.config).data:
+            return ""
+        log, columns = load_transitions(config, self.source), observed_columns(config)
+        use = (
+            "a tenth is held out" if config.is_a_log else f"{config.logged_samples} of each batch's {config.batch_size}"
+        )
+        lines = [
+            f"{len(log.actions):,} steps in {len(log.lengths):,} episode(s), which score "
+            f"{score_text(log.rewards.sum(dtype=float) / len(log.lengths))} on average; {use}"
+        ]
+        lines += [f"the observation is {listed(columns)}"] if columns else []
+        lines += [f"the actions are {listed(self.source.spaces.action_names)}"] if config.is_a_log else []
+        return ("\n" + " " * 11).join(lines)
 
     def _describe_numbers(self) -> str:
         config, device = self.config, self.hardware.device
@@ -135,7 +159,7 @@ class Plan:
 def make_plan(config: Config, folder: RunFolder, source: EnvSource, parts: Parts) -> Plan:
     requested, device, in_line_as = config, find_device(config.device), ""
     if source.copies(2) < 2:
-        config = replace(config, num_envs=1, workers=0, eval_every=0)
+        config = replace(config, num_envs=config.num_envs if config.vector else 1, workers=0, eval_every=0)
         in_line_as = "only one copy can be open, and so only at the end"
     config = on_device(config, device)
     if not folder.has_begun():  # a run under way must go on wherever it is moved to

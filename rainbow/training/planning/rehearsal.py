@@ -14,7 +14,7 @@ from rainbow.backends.cuda.hazards import graph_hazard
 from rainbow.backends.devices import torch_set_up
 from rainbow.backends.plain import PlainBackend
 from rainbow.backends.self_check import check_against_the_cpu
-from rainbow.envs.inspection import Spaces
+from rainbow.envs.spaces import Spaces
 from rainbow.errors import BadInput
 from rainbow.runs import machine
 from rainbow.settings.config import Config

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 
 from rainbow.backends.devices import check_precision, find_device
+from rainbow.data.loading import source_of
 from rainbow.envs.source import EnvSource
 from rainbow.errors import BadInput
 from rainbow.runs import machine
@@ -72,4 +73,4 @@ def _largest_need(configs: list[Config], sizes: dict[Config, LearnerSize], devic
 
 
 def _source(config: Config) -> EnvSource:
-    return EnvSource(config.only(EnvSettings))
+    return source_of(config, EnvSource(EnvSettings()))

@@ -14,7 +14,8 @@ from rainbow.agent.policy import Policy
 from rainbow.agent.policy_file import PolicyHeader
 from rainbow.backends.devices import torch_set_up
 from rainbow.backends.plain import PlainBackend
-from rainbow.envs.inspection import Spaces, keeping_global_generators
+from rainbow.envs.inspection import keeping_global_generators
+from rainbow.envs.spaces import Spaces
 from rainbow.evaluation.evaluator import Evaluator, episodes_at_once
 from rainbow.evaluation.protocol import run_protocol
 from rainbow.runs.progress import duration
@@ -53,10 +54,39 @@ class Pace(NamedTuple):
 
 
 def describe_time(plan: Plan, done_steps: int) -> str:
-    if plan.config.steps - done_steps < _STEPS_WORTH_TIMING or plan.footprint.weights > _MOST_WEIGHTS_TO_TIME:
+    is_short = plan.config.steps - done_steps < _STEPS_WORTH_TIMING and not (
+        plan.source.spaces.is_slow or plan.config.data
+    )
+    if is_short or plan.footprint.weights > _MOST_WEIGHTS_TO_TIME:
         return ""
-    seconds = measure_pace(plan, _GLANCE_SECONDS).seconds(plan, plan.config.steps, done_steps)
-    return f"about {duration(seconds)}" + (f", from step {done_steps:,}" if done_steps else "")
+    return f"about {duration(expected_seconds(plan, done_steps))}" + (
+        f", from step {done_steps:,}" if done_steps else ""
+    )
+
+
+def expected_seconds(plan: Plan, done_steps: int = 0) -> float:
+    return measure_pace(plan, _GLANCE_SECONDS).seconds(plan, plan.config.steps, done_steps)
+
+
+def describe_simulator_steps(plan: Plan, done_steps: int, so_far: int) -> str:
+    config = plan.config
+    if not config.env or config.is_a_log:
+        return ""
+    along_the_way = (
+        (config.steps - 1) // config.eval_every - done_steps // config.eval_every if config.eval_every else 0
+    )
+    evaluated = max(0, along_the_way) * evaluation_steps(plan, False) + evaluation_steps(plan, True)
+    training, evaluated = config.steps - done_steps, round(evaluated * _copies_for_each_episode(plan), -1)
+    return (
+        f"about {so_far + training + evaluated:,.0f} steps in all: {so_far:,} so far, {training:,} to train, "
+        f"and about {evaluated:,.0f} to evaluate"
+    )
+
+
+def _copies_for_each_episode(plan: Plan) -> float:
+    """All copies of a vector environment step, whether or not their episodes count."""
+    at_once = episodes_at_once(plan.eval_source, run_protocol(plan.config, is_last=True), plan.hardware.device)
+    return (plan.source.spaces.vector_copies or at_once) / at_once
 
 
 def measure_pace(plan: Plan, seconds: float) -> Pace:
@@ -64,7 +94,7 @@ def measure_pace(plan: Plan, seconds: float) -> Pace:
     config, spaces, hardware = plan.config, plan.source.spaces, plan.hardware
     may_be_slow = hardware.backend == "plain" and hardware.device.type == "cpu" and "image" in spaces.layout.kinds
     warm_up_rounds = config.history + config.window_steps + 8
-    warm_up = warm_up_rounds * config.num_envs
+    warm_up = 0 if config.is_a_log else warm_up_rounds * config.num_envs
     config = replace(config, learning_starts=warm_up, steps=warm_up + REHEARSAL_STEPS, schedule_steps=0, compile=False)
     with keeping_global_generators():
         started = perf_counter()
@@ -136,7 +166,8 @@ def evaluations_in_line(plan: Plan, steps: int, done_steps: int = 0) -> int:
 def evaluation_steps(plan: Plan, is_last: bool) -> float:
     """Of one evaluation, with episodes of a typical length. Those in play when a budget runs out are finished."""
     config, protocol = plan.config, run_protocol(plan.config, is_last)
-    episode = min(longest_episode(plan), _GAME_STEPS if config.game else _EPISODE_STEPS)
+    lengths = [steps for steps, has_ended in plan.source.random_episodes.values() if has_ended]
+    episode = min(longest_episode(plan), _GAME_STEPS if config.game else max(lengths, default=_EPISODE_STEPS))
     if not protocol.frame_budget:
         return protocol.episodes * episode
     in_play = episodes_at_once(plan.eval_source, protocol, plan.hardware.device)
