@@ -2,14 +2,14 @@
 
 import gymnasium
 import numpy as np
-from pettingzoo.classic import tictactoe_v3
+import pettingzoo
 
 import rainbow
 
 
 class OneSeat(gymnasium.Env):
     def __init__(self, seat="player_1"):
-        self.game, self.seat = tictactoe_v3.env(), seat
+        self.game, self.seat = pettingzoo.make("aec", "classic/tictactoe-v3"), seat
         self.observation_space, self.action_space = self.game.observation_space(seat), self.game.action_space(seat)
 
     def reset(self, *, seed=None, options=None):

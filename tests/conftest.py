@@ -1,3 +1,4 @@
+import copy
 import gc
 import math
 import os
@@ -7,6 +8,7 @@ import torch
 
 import rainbow
 from rainbow.cli.main import main
+from rainbow.training.engines.feed import Feed
 from rainbow.training.planning import cores, plan, timing
 from tests.backends.fake_graphs import FakeCuda
 from tests.runs import TINY
@@ -73,4 +75,22 @@ def as_on_a_gpu(fake_cuda, monkeypatch):
     monkeypatch.setattr(
         plan, "choose_backend", lambda config, layout, _, hazard: choose(config, layout, torch.device("cuda"), hazard)
     )
-    monkeypatch.setattr(cores, "estimate", lambda *arguments: estimate(*arguments)._replace(storage="device"))
+    monkeypatch.setattr(
+        cores,
+        "estimate",
+        lambda config, *rest: estimate(config, *rest)._replace(storage="raw" if config.data else "device"),
+    )
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """All that runs in this process learn from."""
+    seen, sample = [], Feed.sample
+
+    def sample_and_keep(*arguments):
+        batch, future = sample(*arguments)
+        seen.append(copy.deepcopy(batch))
+        return batch, future
+
+    monkeypatch.setattr(Feed, "sample", sample_and_keep)
+    return seen

@@ -3,9 +3,12 @@
 import runpy
 from pathlib import Path
 
+import gymnasium
 import optuna
 import pytest
+from gymnasium.utils.env_checker import check_env
 
+from examples import battery_rule
 from rainbow.runs.finding import find_runs
 from rainbow.runs.records import read_lines
 
@@ -60,3 +63,18 @@ def test_optuna_search(run, monkeypatch, capsys):
     runs = run("optuna_search", trials=2, steps=1200)
     assert [(each.state, each.step) for each in runs] == [("done", 1200), ("interrupted", 300)]
     assert "best: {'learning_rate'" in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore:.*infinity")
+def test_battery():
+    check_env(gymnasium.make("examples.battery:Battery-v0").unwrapped, skip_render_check=True)
+
+
+def test_battery_rule(tmp_path, command):
+    battery_rule.main(tmp_path / "log.csv", weeks=2)
+    assert "334 steps in 2 episode(s)" in command("train", "--data", tmp_path / "log.csv", "--dry-run")
+
+
+def test_one_seat(run):
+    (trained,) = run("one_seat", steps=8000)
+    assert read_lines(trained.path / "evaluations.jsonl")[-1]["mean"] > 0.6  # random play has 0.3

@@ -94,7 +94,8 @@ def _describe(evaluation: dict, video: Path | None) -> str:
     lines = [
         f"{evaluation['game']}{trained}: {summarize(evaluation)}",
         "scores: " + ", ".join(f"{score:g}" for score in evaluation["scores"]),
-        "protocol: " + ", ".join(f"{flag_name(name)} {str(value).lower()}" for name, value in protocol.items()),
+        "protocol: "
+        + ", ".join(f"{flag_name(name)} {str(value).lower()}" for name, value in protocol.items() if value != ""),
         *_against_baselines(evaluation),
     ]
     lines += [f"simulator: {evaluation['simulator_steps']:,} steps in all"] if "simulator_steps" in evaluation else []

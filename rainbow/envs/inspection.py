@@ -43,6 +43,7 @@ class _Trial(NamedTuple):
     rewards: list[float]
     frame_total: float
     episodes: int  # that ended
+    cut_at: int  # the step at which the first of them was truncated, or 0
 
 
 class _Copies:
@@ -150,7 +151,12 @@ def _inspect(copies: _Copies, settings: EnvSettings, given: Layout | None) -> Sp
     shared = can_tell and not _plays_alike_in_company(third, first, adapt(twin), layout)
     other = adapt(copies.add()[0])
     # One that has nothing random in it also plays alike under every seed, but does so again.
-    goes_its_own_way = play(other, seed=1) == first and play(other, seed=0) != first
+    second = play(other, seed=1)
+    goes_its_own_way = second == first and play(other, seed=0) != first
+    if first.cut_at == second.cut_at > 0:
+        limits.append(first.cut_at)
+    if vector and vector.env.spec and vector.env.spec.max_episode_steps:
+        limits.append(vector.env.spec.max_episode_steps)
     remedy = "call super().reset(seed=seed), and draw from self.np_random"
     if draws_globally:
         warnings.append(f"{settings.env} uses a global random generator, so its runs may not repeat; {remedy}")
@@ -204,7 +210,7 @@ def _plays_alike_in_company(env: GymnasiumAdapter, alone: _Trial, company: Gymna
 def _play(env: GymnasiumAdapter, seed: int, layout: Layout, disturb: Callable[[], None] = lambda: None) -> _Trial:
     """The same random actions, whatever the seed."""
     _seed_global_generators()
-    generator, episodes = np.random.default_rng(0), 0
+    generator, episodes, cut_at = np.random.default_rng(0), 0, 0
     frames = [env.reset(seed=seed)[0].copy()]
     rewards: list[float] = []
     while len(rewards) < TRIAL_STEPS and episodes < _TRIAL_EPISODES:
@@ -215,10 +221,11 @@ def _play(env: GymnasiumAdapter, seed: int, layout: Layout, disturb: Callable[[]
         frames.append(frame.copy())
         rewards.append(reward)
         if terminated or truncated:
+            cut_at = len(rewards) if truncated and not episodes else cut_at
             episodes += 1
             frames.append(env.reset()[0].copy())
     total = sum(_total(frame, layout) for frame in frames)
-    return _Trial([frame.tobytes() for frame in frames], rewards, total, episodes)
+    return _Trial([frame.tobytes() for frame in frames], rewards, total, episodes, cut_at)
 
 
 def _total(frame: np.ndarray, layout: Layout) -> float:

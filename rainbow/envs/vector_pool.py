@@ -55,8 +55,8 @@ class VectorPool:
         with self._naming_the_moment():
             step = self._copies.step(table["action"])
             self._record(step)
+            self._checksum = zlib.crc32(self.frames.tobytes(), zlib.crc32(step.rewards.tobytes(), self._checksum))
             self._start_episodes(step)
-        self._checksum = zlib.crc32(self.frames.tobytes(), zlib.crc32(step.rewards.tobytes(), self._checksum))
         return table
 
     def observation(self, row: int) -> Any:

@@ -17,13 +17,14 @@ from rainbow.settings.resolve import as_preset
 
 FITTED = {
     "preset_kind", "history", "num_envs", "vector", "max_episode_frames", "learning_starts", "replay_capacity",
-    "eval_every", "eval_frames", "final_eval_episodes",
+    "eval_every", "eval_frames", "final_eval_episodes", "discount", "n_step", "repeat_share",
 }  # fmt: skip
 _KINDS = ("image", "grid", "vector")  # the first that the observations hold decides
 _CAP_OF_ENDLESS_EPISODES = 1_000  # steps
 _LEAST_ENDLESS_STEPS = 40_000  # more than a year in quarters of an hour
 _MANY_COPIES, _CHEAP_COPIES, _LEAST_STEPS_FOR_THOSE = 64, 256, 100_000
 _LEAST_REPLAY_ROUNDS = 200
+_LEAST_LONG_EPISODE, _LEAST_HORIZON_SHARE = 300, 0.2
 _DEAR_EVALUATION_SHARE = 0.2  # of the run's steps
 
 
@@ -67,7 +68,13 @@ def _for_its_copies(config: Config, source: EnvSource, given: Layer, kind: str |
         return {}
     layer = read_layer({"num_envs": count, "vector": is_vector} | ({"preset_kind": "many"} if is_many else {}))
     preset = as_preset(replace(config, **layer))
-    learning_starts = max(preset.learning_starts, 2 * (config.window_steps + 1) * count)  # a void step counts too
+    if is_many and 0 < spaces.time_limit < _LEAST_LONG_EPISODE:  # few updates resolve a short horizon better
+        share = max(_LEAST_HORIZON_SHARE, spaces.time_limit / _LEAST_LONG_EPISODE)
+        layer["discount"] = round(1 - (1 - preset.discount) / share, 3)
+        layer |= {"n_step": round(share * preset.n_step), "repeat_share": round(share * preset.repeat_share, 3)}
+    learning_starts = max(
+        preset.learning_starts, 2 * (max(config.window_steps, preset.window_steps) + 1) * count
+    )  # a void step counts too
     capacity = max(preset.replay_capacity, _LEAST_REPLAY_ROUNDS * count)
     return layer | {"learning_starts": learning_starts, "replay_capacity": capacity}
 

@@ -222,8 +222,10 @@ class Config(
             )
         if bool(self.data) != bool(self.log_share) or (self.data and self.game):
             raise BadInput("--data and a log-share above 0 go together, and are not for --game")
-        if self.is_a_log and (self.log_share < 1 or self.eval_episodes or not self.data):
-            raise BadInput("from --data alone, log-share is 1 and eval-episodes 0; to play episodes too, add --env")
+        if self.is_a_log and (self.log_share < 1 or self.num_envs > 1 or self.eval_episodes or not self.data):
+            raise BadInput(
+                "from --data alone, log-share and num-envs are 1 and eval-episodes 0; to play too, add --env"
+            )
         if self.is_a_log:
             return
         windows = f"n = {self.window_steps} and {self.num_envs} environment(s)"

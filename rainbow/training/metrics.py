@@ -10,7 +10,7 @@ from rainbow.replay.windows import LEAST_LOSS
 
 _INFO_KINDS, _COUNT_OF = ("info/", "final_info/"), "count of "
 # Every sum that is not one of these, an action's or the info's is a figure of the updates.
-_TALLIES = ("seconds", "steps", "rewarded", "games", "score", "truncated", "updates")
+_TALLIES = ("seconds", "steps", "void", "rewarded", "games", "score", "truncated", "updates")
 
 
 def effective_sample_share(priorities: np.ndarray) -> float:
@@ -28,8 +28,10 @@ class IntervalMetrics:
         sums = self._sums
         sums["seconds"] += seconds
         sums["steps"] += len(outcomes)
+        actions = outcomes["action"][~outcomes["void"]]
+        sums["void"] += len(outcomes) - len(actions)
         sums["rewarded"] += int(np.count_nonzero(outcomes["reward"]))
-        for name, count in zip(self._action_names, np.bincount(outcomes["action"]).tolist(), strict=False):
+        for name, count in zip(self._action_names, np.bincount(actions).tolist(), strict=False):
             sums[name] += count
         if len(rows := ended.nonzero()[0]):
             score, truncated = outcomes["score"][rows].sum().item(), outcomes["truncated"][rows].sum().item()
@@ -53,7 +55,7 @@ class IntervalMetrics:
     def take(self) -> dict[str, float]:
         """The interval's means. Those of episodes or updates are left out if there were none."""
         sums, self._sums = self._sums, Counter()
-        steps = sums["steps"] or 1  # 0 if the interval's only round was lost to a failing environment
+        steps = sums["steps"] - sums["void"] or 1  # 0 if the only round was lost to a failing environment
         line = {"steps_per_second": sums["steps"] / (sums["seconds"] or 1), "reward_share": sums["rewarded"] / steps}
         for count in [name for name in sums if name.startswith(_COUNT_OF)]:
             line[count.removeprefix(_COUNT_OF)] = sums.pop(count.removeprefix(_COUNT_OF)) / sums.pop(count)

@@ -204,3 +204,13 @@ def test_a_report_overwrites_only_an_earlier_report(study, tmp_path, command, re
     (tmp_path / "games.csv").write_text("mine")
     assert "would overwrite" in refusal("compare", study, "--out", tmp_path)
     assert (tmp_path / "games.csv").read_text() == "mine"
+
+
+def test_off_atari_the_difference_in_raw_scores_has_an_interval(tmp_path, command):
+    for seed, score in enumerate([100, 110, 120]):
+        write_run(tmp_path, "full", score, seed=seed, env="CartPole-v1")
+        write_run(tmp_path, "no-priority", score + 50, seed=seed, env="CartPole-v1")
+    raw = json.loads(command("compare", tmp_path, "--json"))["differences"]["no-priority"]["raw"]["CartPole-v1"]
+    margin = 2.776 * (2 * 100 / 3) ** 0.5  # Student's, with 4 degrees of freedom
+    assert raw == pytest.approx({"value": 50, "low": 50 - margin, "high": 50 + margin}, abs=0.01)
+    assert "50.0 [27.3, 72.7]" in command("compare", tmp_path)

@@ -100,3 +100,16 @@ def test_a_real_difference_is_usually_found():
 def test_the_least_p_and_holms_correction():
     assert statistics.least_p([np.zeros(3)], [np.zeros(3)]) == 2 / 20
     assert statistics.holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_interval_of_a_raw_difference_is_welchs(seed):
+    generator = np.random.default_rng(seed)
+    ours, theirs = generator.normal(5, 9, 2 + seed), generator.normal(0, 2, 4)
+    interval = stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+    assert statistics.mean_difference(ours, theirs) == pytest.approx((ours.mean() - theirs.mean(), *interval))
+
+
+@pytest.mark.parametrize(("games", "comparisons", "seeds"), [(1, 1, 4), (1, 2, 5), (2, 1, 3), (3, 1, 2)])
+def test_the_fewest_seeds_that_can_give_a_verdict(games, comparisons, seeds):
+    assert statistics.seeds_for_a_verdict(games, comparisons) == seeds

@@ -150,3 +150,10 @@ def test_a_sweep_shows_its_jobs_warnings_and_extends_only_when_told_to(tmp_path,
     assert "choose another --out" in line and "--run-dir" not in line
     assert main([*arguments, "--steps", "120"]) == 0
     assert read_lines(next(tmp_path.rglob("metrics.jsonl")))[-1]["updates"] == 120 // 4 - 50 // 4
+
+
+@pytest.mark.parametrize(("seeds", "is_enough"), [(4, False), (5, True)])
+def test_a_dry_run_gives_the_time_and_says_if_no_verdict_can_come(tmp_path, command, seeds, is_enough):
+    variants = ["--variants", "full", "no-priority", "no-double"]
+    said = command("sweep", "--envs", "CartPole-v1", *variants, "--seeds", seeds, "--out", tmp_path, "--dry-run")
+    assert "\ntime       about " in said and ("it needs --seeds 5 or more" in said) != is_enough

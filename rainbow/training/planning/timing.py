@@ -31,6 +31,7 @@ REHEARSAL_STEPS = 100_000  # at most
 # A trained agent's episodes cannot be known beforehand. These are typical lengths.
 _GAME_STEPS, _EPISODE_STEPS = 1500, 250
 _STEPS_WORTH_TIMING = 5_000
+_DEAR_STEPS_A_SPARE_ONE = 25
 _MOST_WEIGHTS_TO_TIME = 50_000_000  # a larger network takes longer to build than a plan should
 
 
@@ -95,7 +96,9 @@ def measure_pace(plan: Plan, seconds: float) -> Pace:
     may_be_slow = hardware.backend == "plain" and hardware.device.type == "cpu" and "image" in spaces.layout.kinds
     warm_up_rounds = config.history + config.window_steps + 8
     warm_up = 0 if config.is_a_log else warm_up_rounds * config.num_envs
-    config = replace(config, learning_starts=warm_up, steps=warm_up + REHEARSAL_STEPS, schedule_steps=0, compile=False)
+    config = replace(
+        config, learning_starts=warm_up, steps=warm_up + _spare_steps(plan), schedule_steps=0, compile=False
+    )
     with keeping_global_generators():
         started = perf_counter()
         with ExitStack() as resources:
@@ -109,6 +112,14 @@ def measure_pace(plan: Plan, seconds: float) -> Pace:
         if may_be_slow:  # a whole round could take minutes
             update = seconds_an_update(config, spaces, plan.parts, hardware)
     return Pace(step, update, set_up, *time_evaluation(plan, seconds / 4))
+
+
+def _spare_steps(plan: Plan) -> int:
+    """For each part of a rehearsal."""
+    config = plan.config
+    if config.is_a_log or not (config.data or plan.source.spaces.is_slow):
+        return REHEARSAL_STEPS
+    return min(REHEARSAL_STEPS, max(config.steps // _DEAR_STEPS_A_SPARE_ONE, 8 * config.update_period_steps))
 
 
 def _seconds_a_step(trainer: Trainer, goes_on: Callable[[], bool]) -> float:
@@ -140,10 +151,11 @@ def time_evaluation(plan: Plan, seconds: float) -> tuple[float, float]:
     if not config.eval_episodes:
         return 0.0, 0.0
     usual, times = run_protocol(config, is_last=True), []
+    at_once = episodes_at_once(plan.eval_source, usual, plan.hardware.device)
 
     def count(_: object) -> None:
         times.append(perf_counter())
-        if len(times) > 2 and times[-1] - times[1] > seconds:
+        if len(times) > 2 and (times[-1] - times[1] > seconds or len(times) * at_once > _spare_steps(plan)):
             raise _Enough
 
     started, evaluator = perf_counter(), Evaluator(plan.eval_source, lambda line: None, plan.eval_workers)
@@ -153,7 +165,7 @@ def time_evaluation(plan: Plan, seconds: float) -> tuple[float, float]:
         policy = Policy(network, header)
         while True:
             evaluator.evaluate(policy, usual, count)
-    step = (times[-1] - times[1]) / (len(times) - 2) / episodes_at_once(plan.eval_source, usual, plan.hardware.device)
+    step = (times[-1] - times[1]) / (len(times) - 2) / at_once
     return step, perf_counter() - started - (times[-1] - times[0])
 
 
