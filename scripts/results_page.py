@@ -127,6 +127,40 @@ def auto_pictures():
         yield [f"`{task}`", f"`{run.read_config().preset}`", *cells(figures)]
 
 
+def own_data_rows(labels):
+    """Each with the scores' cells, the runs, and the baselines."""
+    for name, (label, places) in labels.items():
+        runs = read_json("own-data/runs.json")[name]
+        scores, trivial = [run["score"] for run in runs], [runs[0]["rule"], *both(runs[0]["baselines"])]
+        ours = [label, "; ".join(cells(scores, places)), f"**{cell(np.median(scores), places)}**"]
+        yield (
+            ours,
+            {key: np.median([run[key] for run in runs]) for key in ("seconds", "steps_per_second")},
+            cells(trivial, places),
+        )
+
+
+def logs():
+    yield ["Mean of 100 episodes", "Seeds 1 to 5", "Median", "Seconds", "The rule", *BASELINES]
+    labels = {
+        "log and simulator": ("Battery: the log and 2,000 steps", 0),
+        "simulator alone": ("Battery: no log and 10,000 steps", 0),
+        "log alone": ("Battery: the log alone", 0),
+        "noisy log alone": ("Battery: a log alone, a tenth of it random", 0),
+        "demonstrations": ("DoorKey-5x5: 20 demonstrations and 2,000 steps", 2),
+    }
+    for ours, medians, trivial in own_data_rows(labels):
+        yield [*ours, cell(medians["seconds"], 0), *trivial]
+
+
+def vectors():
+    yield ["Mean of 100 episodes", "Seeds 1 to 5", "Median", "Seconds", "Steps a second", "The rule", *BASELINES]
+    for ours, medians, trivial in own_data_rows(
+        {"cartpoles": ("`CartPole-v1`", 1), "shops": ("`own_tasks:Shops-v0`", 0)}
+    ):
+        yield [*ours, *cells(medians.values(), 0), *trivial]
+
+
 def small_tasks():
     envs = read_json("benchmarks/small_tasks.json")["envs"]
     trainers = list(envs["CartPole-v1"]["runs"])
@@ -265,6 +299,8 @@ TABLES = [
     auto,
     auto_memory,
     auto_pictures,
+    logs,
+    vectors,
     small_tasks,
     learning,
     atari_10,

@@ -1,4 +1,6 @@
 import re
+import runpy
+import shlex
 import signal
 import subprocess
 import sys
@@ -7,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from examples import battery
 from rainbow.runs.records import read_lines
 from rainbow.settings.config import FIELDS
 from rainbow.settings.field import flag_name
@@ -65,6 +68,21 @@ def test_the_page_on_playing_runs():
     names = {}
     exec("\n".join(blocks("playing.md", "python")), names)
     assert names["score"] == names["agent"]["mean"] == 500 and names["rule"]["beats_baselines"]
+
+
+@pytest.mark.slow
+def test_the_walk_from_a_log_to_a_deployed_policy_runs(tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    logging, alone, *others = (shlex.split(line, comments=True) for line in blocks("own-data.md", "sh")[0].splitlines())
+    runpy.run_path(str(ROOT / f"{logging[-1].replace('.', '/')}.py"), run_name="__main__")
+    assert "No score was measured" in command(*alone[1:], "--steps", 200)
+    said = "".join(command(*each[1:], "--threads", 1) for each in others)
+    assert re.sub(r"[\d,.]*\d", "N", blocks("own-data.md", "text")[0]) in re.sub(r"[\d,.]*\d", "N", said)
+    names = {}
+    exec(blocks("own-data.md", "python")[0], names)
+    assert names["action"] == battery.SELL
+    Path("short.csv").write_text(blocks("own-data.md", "csv")[0])
+    assert "2 steps in 1 episode(s)" in command("train", "--data", "short.csv", "--dry-run")
 
 
 @pytest.mark.slow

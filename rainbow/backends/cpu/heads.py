@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from rainbow.agent.batches import to_tensors
+from rainbow.agent.batches import TensorBatch, to_tensors
 from rainbow.agent.learner import Learner, greedy_target, td_loss
 from rainbow.agent.network import Network
 from rainbow.backends.cpu.loss import (
@@ -54,9 +54,7 @@ class AutogradLoss:
 
     def __call__(self, batch: Batch) -> Figures:
         learner, size = self._learner, len(batch.actions)
-        network, tensors = learner.online, to_tensors(batch, None, learner.device)
-        allowed, next_allowed = map(network.layout.allowed, (tensors.obs, tensors.next_obs))
-        tensors = tensors._replace(allowed=allowed, next_allowed=next_allowed)
+        network, tensors = learner.online, _with_masks(learner, batch)
         outputs = _by_sample(network, self._streams, size * (1 + learner.settings.double)).requires_grad_()
         next_outputs, shares = _by_sample(network, self._target_streams, size), batch.weights / np.float32(size)
         for parameter in self._parameters:
@@ -74,6 +72,12 @@ class AutogradLoss:
         return loss.priorities.numpy().copy(), float(loss.per_sample.detach().numpy() @ shares), metrics
 
 
+def _with_masks(learner: Learner, batch: Batch) -> TensorBatch:
+    tensors = to_tensors(batch, None, learner.device)
+    allowed, next_allowed = map(learner.online.layout.allowed, (tensors.obs, tensors.next_obs))
+    return tensors._replace(allowed=allowed, next_allowed=next_allowed)
+
+
 def _by_sample(network: Network, streams: list[StreamPass], count: int) -> torch.Tensor:
     """[count, actions, outputs]"""
     by_unit = joined(network, *(each.outputs for each in streams))
@@ -83,24 +87,32 @@ def _by_sample(network: Network, streams: list[StreamPass], count: int) -> torch
 
 
 class HandWrittenLoss(AutogradLoss):
-    """Rainbow's own loss in one kernel, as autograd would take most of a small network's update."""
+    """The loss of the presets' two heads in one kernel, as autograd would take a large share of an update."""
 
     @staticmethod
     def covers(learner: Learner) -> bool:
         settings = learner.online.settings
-        is_rainbow = settings.dueling and learner.settings.double and learner.target_rule is greedy_target
-        return is_rainbow and not learner.extras.conservative and settings.head_kind in ("categorical", "qr-dqn")
+        return settings.dueling and not learner.extras.conservative and settings.head_kind in ("categorical", "qr-dqn")
 
     def __call__(self, batch: Batch) -> Figures:
         network, size = self._learner.online, len(batch.actions)
         logits = joined(network, *(stream.outputs for stream in self._streams))
-        next_actions = best_actions(network, q_values(network, logits[:, :, size : 2 * size]), batch.next_obs)
         returns, discounts, scale, offset = batch.returns, batch.discounts, 1.0, 0.0
         if (online := network.value_scale) and (target := self._learner.target.value_scale):
             scale, offset = online.scale.item(), online.offset.item()
             returns = (returns + discounts * target.offset.item() - offset) / scale
             discounts = discounts * (target.scale.item() / scale)
         target_logits = joined(network, *(stream.outputs for stream in self._target_streams))
+        choosing = logits[:, :, size : 2 * size] if self._learner.settings.double else target_logits[:, :, :size]
+        if (rule := self._learner.target_rule) is greedy_target:
+            next_actions = best_actions(network, q_values(network, choosing), batch.next_obs)
+        else:  # its target stands in for the outputs of a sole next action
+            tensors = _with_masks(self._learner, batch._replace(returns=returns, discounts=discounts))
+            outputs = (
+                torch.from_numpy(each[:, :, :size]).permute(2, 0, 1) for each in (logits, choosing, target_logits)
+            )
+            valued, returns, discounts = (each.numpy() for each in rule(network, tensors, *outputs))
+            target_logits, next_actions = valued.T[None].copy(), np.zeros_like(batch.actions)
         samples = batch.actions, next_actions, returns, discounts, batch.weights
         advantage_gradients, value_gradients = (stream.output_gradients for stream in self._streams)
         if network.settings.is_categorical:
