@@ -6,6 +6,7 @@ from pathlib import Path
 from rainbow.agent.policy_file import find_policy, missing_policy, read_policy_file
 from rainbow.data.loading import source_of
 from rainbow.envs.source import EnvSource
+from rainbow.envs.spaces import Spaces
 from rainbow.errors import BadInput
 from rainbow.runs.naming import safe_name
 from rainbow.settings.config import LOG_PREFIX, READING, Config, EnvSettings
@@ -18,13 +19,14 @@ from rainbow.settings.resolve import as_preset
 FITTED = {
     "preset_kind", "history", "num_envs", "vector", "max_episode_frames", "learning_starts", "replay_capacity",
     "eval_every", "eval_frames", "final_eval_episodes", "discount", "n_step", "repeat_share",
+    "update_period_steps", "target_period_updates",
 }  # fmt: skip
 _KINDS = ("image", "grid", "vector")  # the first that the observations hold decides
 _CAP_OF_ENDLESS_EPISODES = 1_000  # steps
 _LEAST_ENDLESS_STEPS = 40_000  # more than a year in quarters of an hour
 _MANY_COPIES, _CHEAP_COPIES, _LEAST_STEPS_FOR_THOSE = 64, 256, 100_000
 _LEAST_REPLAY_ROUNDS = 200
-_LEAST_LONG_EPISODE, _LEAST_HORIZON_SHARE = 300, 0.2
+_LEAST_LONG_EPISODE, _LEAST_HORIZON_SHARE, _MOST_FEW_ACTIONS = 300, 0.2, 8
 _DEAR_EVALUATION_SHARE = 0.2  # of the run's steps
 
 
@@ -68,15 +70,24 @@ def _for_its_copies(config: Config, source: EnvSource, given: Layer, kind: str |
         return {}
     layer = read_layer({"num_envs": count, "vector": is_vector} | ({"preset_kind": "many"} if is_many else {}))
     preset = as_preset(replace(config, **layer))
-    if is_many and 0 < spaces.time_limit < _LEAST_LONG_EPISODE:  # few updates resolve a short horizon better
-        share = max(_LEAST_HORIZON_SHARE, spaces.time_limit / _LEAST_LONG_EPISODE)
-        layer["discount"] = round(1 - (1 - preset.discount) / share, 3)
-        layer |= {"n_step": round(share * preset.n_step), "repeat_share": round(share * preset.repeat_share, 3)}
+    layer |= _for_few_updates(preset, spaces) if is_many else {}
     learning_starts = max(
         preset.learning_starts, 2 * (max(config.window_steps, preset.window_steps) + 1) * count
     )  # a void step counts too
     capacity = max(preset.replay_capacity, _LEAST_REPLAY_ROUNDS * count)
     return layer | {"learning_starts": learning_starts, "replay_capacity": capacity}
+
+
+def _for_few_updates(preset: Config, spaces: Spaces) -> Layer:
+    layer: Layer = {}
+    if 0 < spaces.time_limit < _LEAST_LONG_EPISODE:  # they resolve a short horizon better
+        share = max(_LEAST_HORIZON_SHARE, spaces.time_limit / _LEAST_LONG_EPISODE)
+        layer["discount"] = round(1 - (1 - preset.discount) / share, 3)
+        layer |= {"n_step": round(share * preset.n_step), "repeat_share": round(share * preset.repeat_share, 3)}
+    if spaces.action_count > _MOST_FEW_ACTIONS:  # a sample teaches the value of only one
+        layer["update_period_steps"] = preset.update_period_steps // 2
+        layer["target_period_updates"] = preset.target_period_updates * 2
+    return layer
 
 
 def episode_cap(config: Config, source: EnvSource) -> int:

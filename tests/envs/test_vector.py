@@ -102,18 +102,19 @@ def test_an_id_with_both_forms_takes_the_vector_one_for_many_copies(command, tmp
 @pytest.mark.parametrize(
     ("env", "given", "expected"),
     [
-        ("CartPole-v1", {}, (0.99, 10)),
-        ("MountainCar-v0", {}, (0.985, 7)),
-        ("tests.envs.vectors:Steps-v0", {}, (0.99, 10)),  # its episodes differ in length
-        ("CartPole-v1", {"env_kwargs": {"max_episode_steps": 30}}, (0.95, 2)),
-        ("MountainCar-v0", {"discount": 0.9, "multi_step": False}, (0.9, 7)),
+        ("CartPole-v1", {}, (0.99, 10, 128)),
+        ("results.auto.own_tasks:Shops-v0", {}, (0.95, 2, 64)),
+        ("MountainCar-v0", {}, (0.985, 7, 128)),
+        ("tests.envs.vectors:Steps-v0", {}, (0.99, 10, 128)),  # its episodes differ in length
+        ("CartPole-v1", {"env_kwargs": {"max_episode_steps": 30}}, (0.95, 2, 128)),
+        ("MountainCar-v0", {"discount": 0.9, "multi_step": False}, (0.9, 7, 128)),
     ],
 )
 def test_many_copies_get_rarer_updates_and_a_horizon_that_fits_the_time_limit(tmp_path, env, given, expected):
     short = {"num_envs": 64, "steps": 4400, "eval_episodes": 0, "quiet": True}
     rainbow.train(env=env, **short | given, run_dir=tmp_path)
     config = RunFolder(tmp_path).read_config()
-    assert config.update_period_steps == 128 and (config.discount, config.n_step) == expected
+    assert (config.discount, config.n_step, config.update_period_steps) == expected
 
 
 @pytest.mark.slow
