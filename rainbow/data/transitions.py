@@ -58,7 +58,8 @@ class Transitions(NamedTuple):
         rows = np.flatnonzero(truncated := kept & self.truncated | is_cut)
         final_frames = self.frames[np.minimum(rows + 1, len(kept) - 1)]
         final_frames[~is_cut[rows]] = self.final_frames[kept[self.truncated]]
-        return Transitions._make([*(each[kept] for each in (*self[:4], truncated)), final_frames])
+        columns = [*(each[kept] for each in (*self[:4], truncated)), final_frames]
+        return Transitions(*columns)
 
 
 def spaces_of(log: Log, settings: EnvSettings, words: tuple[str, ...], name: str) -> Spaces:
@@ -107,8 +108,9 @@ def to_transitions(log: Log, own: Spaces, settings: EnvSettings, words: tuple[st
         previous = np.where(np.r_[True, log.is_last[:-1]], NO_ACTION, np.roll(indices, 1))
         frames = with_previous(frames, previous, np.roll(log.rewards, 1), own.action_count)
     truncated = np.r_[is_cut[1:] & ~log.is_last[:-1], False]
-    steps = (each[is_step] for each in (frames, indices, log.rewards.astype(np.float32), log.terminated, truncated))
-    return Transitions._make([*steps, frames[1:][truncated[:-1]]])
+    columns = [each[is_step] for each in (frames, indices, log.rewards.astype(np.float32), log.terminated, truncated)]
+    columns.append(frames[1:][truncated[:-1]])
+    return Transitions(*columns)
 
 
 def _space_of(observations: np.ndarray) -> spaces.Space:

@@ -24,7 +24,7 @@ FITTED = {
 _KINDS = ("image", "grid", "vector")  # the first that the observations hold decides
 _CAP_OF_ENDLESS_EPISODES = 1_000  # steps
 _LEAST_ENDLESS_STEPS = 40_000  # more than a year in quarters of an hour
-_MANY_COPIES, _CHEAP_COPIES, _LEAST_STEPS_FOR_THOSE = 64, 256, 100_000
+_MANY_COPIES, _CHEAP_COPIES, _LEAST_STEPS_FOR_THOSE = 64, 256, 300_000
 _LEAST_REPLAY_ROUNDS = 200
 _LEAST_LONG_EPISODE, _LEAST_HORIZON_SHARE, _MOST_FEW_ACTIONS = 300, 0.2, 8
 _DEAR_EVALUATION_SHARE = 0.2  # of the run's steps
@@ -61,8 +61,10 @@ def fitted_settings(config: Config, source: EnvSource, given: Layer) -> Layer:
 def _for_its_copies(config: Config, source: EnvSource, given: Layer, kind: str | None) -> Layer:
     spaces = source.spaces
     suits_many = kind == "vector" and config.memory == "none" and not (config.data or spaces.is_slow)
+    suits_many &= config.steps >= _LEAST_STEPS_FOR_THOSE or not given.keys() & {"steps", "frames"}
+    suits_many &= given.get("preset_kind", "many") == "many"
     is_native = spaces.vector_copies == 0 and not spaces.is_a_loop
-    usual = _CHEAP_COPIES if suits_many and is_native and config.steps >= _LEAST_STEPS_FOR_THOSE else config.num_envs
+    usual = _CHEAP_COPIES if suits_many and is_native else config.num_envs
     count = given.get("num_envs") or spaces.vector_copies or source.usual_copies() or usual
     is_vector = spaces.vector_copies is not None or (spaces.has_vector_form and count >= _MANY_COPIES)
     is_many = suits_many and count >= _MANY_COPIES

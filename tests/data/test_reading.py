@@ -202,7 +202,7 @@ def test_a_log_over_the_limit_is_refused(tmp_path, monkeypatch):
 
 def windows(log):
     """Each step's frame, with the frame after it or None."""
-    finals, following = iter(log.final_frames.tolist()), [*log.frames[1:].tolist(), None]
+    finals, following = iter(log.final_frames.tolist()), [*log.frames.tolist(), None][1:]
     ends = zip(log.frames.tolist(), following, log.terminated, log.truncated, strict=True)
     return [(frame, None if ended else next(finals) if cut else after) for frame, after, ended, cut in ends]
 

@@ -33,14 +33,14 @@ def play(pool, steps):
 @pytest.mark.slow
 def test_a_worker_is_busy_until_it_has_played_its_step():
     with started(2, workers=2) as pool:
-        held = psutil.Process(pool._workers[0]._process.pid)
+        held = psutil.Process(pool._pool._workers[0]._process.pid)
         held.suspend()
         pool.send(np.zeros(2, int))
-        pool._workers[1].connection.poll(None)
-        while_held = pool.busy_workers()
+        pool._pool._workers[1].connection.poll(None)
+        while_held = pool._pool.busy_workers()
         held.resume()
-        pool._workers[0].connection.poll(None)
-        assert (while_held, pool.busy_workers()) == (1, 0)
+        pool._pool._workers[0].connection.poll(None)
+        assert (while_held, pool._pool.busy_workers()) == (1, 0)
 
 
 def test_replay_rebuilds_the_stacks_that_the_policy_saw():
@@ -69,7 +69,7 @@ def test_three_lives_are_one_game_with_one_score():
             return 0, 20 if life_lost else 10, self.steps == 6, False, {"life_lost": life_lost, "episode_frames": 0}
 
     pool = StackedPool(SOURCE, 1, history=4)
-    pool._local.envs[0] = ThreeLives()
+    pool._pool._local.envs[0] = ThreeLives()
     assert [step["score"][0] for _, step in play(pool, 8) if step["terminated"][0]] == [90]
 
 
@@ -88,7 +88,9 @@ def test_workers_change_nothing_and_load_no_torch():
         for (stacks, step), (remote_stacks, remote_step) in zip(play(local, 120), play(remote, 120), strict=True):
             assert np.array_equal(stacks, remote_stacks) and np.array_equal(step, remote_step)
         if sys.platform == "linux":
-            libraries = " ".join(each.path for each in psutil.Process(remote._workers[0]._process.pid).memory_maps())
+            libraries = " ".join(
+                each.path for each in psutil.Process(remote._pool._workers[0]._process.pid).memory_maps()
+            )
             assert "ale_py" in libraries and "libtorch" not in libraries
 
 
@@ -116,7 +118,7 @@ def test_a_scripts_own_environment_reaches_workers_from_a_multiprocessing_child(
 @pytest.mark.slow
 def test_a_dead_worker_is_an_error():
     with started(2, workers=2) as pool, pytest.raises(RunFailure, match="died"):
-        pool._workers[1]._process.kill()
+        pool._pool._workers[1]._process.kill()
         list(play(pool, 5))
 
 

@@ -10,6 +10,8 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 import rainbow
 from rainbow.envs import vector_pool
 from rainbow.runs.folder import RunFolder
+from rainbow.runs.request import resolve
+from rainbow.settings.files import read_layer
 from tests.envs.vectors import LIMIT, Masked, Steps, assert_are_windows, copies_of
 from tests.runs import outcome
 from tests.training.test_resume import stop_at
@@ -108,12 +110,12 @@ def test_an_id_with_both_forms_takes_the_vector_one_for_many_copies(command, tmp
         ("tests.envs.vectors:Steps-v0", {}, (0.99, 10, 128)),  # its episodes differ in length
         ("CartPole-v1", {"env_kwargs": {"max_episode_steps": 30}}, (0.95, 2, 128)),
         ("MountainCar-v0", {"discount": 0.9, "multi_step": False}, (0.9, 7, 128)),
+        ("MountainCar-v0", {"steps": 100_000}, (0.99, 3, 4)),  # too few for rare updates
+        ("MountainCar-v0", {"preset_kind": "vector"}, (0.99, 3, 4)),
     ],
 )
 def test_many_copies_get_rarer_updates_and_a_horizon_that_fits_the_time_limit(tmp_path, env, given, expected):
-    short = {"num_envs": 64, "steps": 4400, "eval_episodes": 0, "quiet": True}
-    rainbow.train(env=env, **short | given, run_dir=tmp_path)
-    config = RunFolder(tmp_path).read_config()
+    config = resolve(read_layer({"env": env, "num_envs": 64, "run_dir": tmp_path} | given)).config
     assert (config.discount, config.n_step, config.update_period_steps) == expected
 
 

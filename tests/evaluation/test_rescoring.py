@@ -57,7 +57,8 @@ def test_snapshots_go_back_with_the_checkpoint(original, tmp_path):
 def test_any_kept_step_is_played_and_another_gets_the_list(original, refusal):
     every = rainbow.evaluate(original / "a", step="all", threads=1, quiet=True)["evaluations"]
     assert [each["step"] for each in every] == [50, 100, 150, 200]
-    assert rainbow.evaluate(original / "a", step=150, quiet=True).items() <= every[2].items()
+    alone = rainbow.evaluate(original / "a", step=150, quiet=True)
+    assert alone.pop("simulator_steps") and alone.items() <= every[2].items()
     for path in (original / "a", original):
         assert "the steps that it has are: 50, 100, 150, 200" in refusal("evaluate", path, "--step", 75)
 

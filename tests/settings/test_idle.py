@@ -55,7 +55,8 @@ def test_what_is_called_idle_leaves_the_weights_alone(tmp_path):
     rainbow.train(**{k: v for k, v in VECTORS.items() if k != "n_step"}, **EVERYTHING_OFF, run_dir=tmp_path / "one")
     folder = RunFolder(tmp_path / "one")
     config, task, idle = folder.read_config(), Task({"vector"}), {}
-    for name in FIELDS.keys() - {"spectral_norm", "anneal_updates"}:  # these bring others to life, or need a torso
+    # These bring others to life, or need a torso or a log.
+    for name in FIELDS.keys() - {"spectral_norm", "anneal_updates", "log_share"}:
         changed = type(config)(**vars(config) | {name: OTHER_VALUES[name]})
         idle |= {name: OTHER_VALUES[name]} if why_idle(name, changed, task) else {}
     assert len(idle) > 30

@@ -30,13 +30,16 @@ def test_every_earlier_version_is_kept():
     assert earlier_presets().keys() == expected
 
 
-@pytest.mark.parametrize(("given", "version", "head"), [({}, 2, "qr-dqn"), ({"preset_version": 1}, 1, "auto")])
+@pytest.mark.parametrize(
+    ("given", "version", "head"),
+    [({}, 3, "qr-dqn"), ({"preset_version": 2}, 2, "qr-dqn"), ({"preset_version": 1}, 1, "auto")],
+)
 def test_a_new_run_takes_the_latest_version_or_the_one_asked_for(given, version, head, tmp_path):
     config = resolve({"game": "pong", "preset": "fast", "run_dir": tmp_path} | given).config
     assert (config.preset_version, config.head, variant_name(config)) == (version, head, "full")
 
 
-@pytest.mark.parametrize(("preset", "latest"), [("fast", 2), ("paper", 2), ("auto", 1)])
+@pytest.mark.parametrize(("preset", "latest"), [("fast", 3), ("paper", 2), ("auto", 1)])
 def test_a_version_that_does_not_exist_is_refused(refusal, preset, latest):
     said = refusal("train", "--game", "pong", "--preset", preset, "--preset-version", latest + 1, "--dry-run")
     assert said.endswith(f"the preset {preset} has no version {latest + 1}; its latest is {latest}")
@@ -74,7 +77,7 @@ def test_the_same_command_finds_it_in_its_default_folder(tmp_path, monkeypatch):
     forget_the_version(begun)
     request = resolve(SHORT)
     assert (request.run_dir, request.config) == (begun, RunFolder(begun).read_config())
-    assert resolve(SHORT | {"seed": 2}).config.preset_version == 2
+    assert resolve(SHORT | {"seed": 2}).config.preset_version == 3
 
 
 def test_a_run_from_a_policy_with_another_head_is_named_for_that_head():
@@ -86,7 +89,7 @@ def test_a_run_from_a_policy_with_another_head_is_named_for_that_head():
 def test_a_sweep_that_has_begun_gives_its_version_to_all_its_runs(tmp_path):
     settings = {name: value for name, value in SHORT.items() if name != "env"}
     grid = Grid(envs=["Acrobot-v1", "CartPole-v1"], variants=["full", "no-priority"], seeds=2, settings=[settings])
-    assert {job.config.preset_version for job in grid.jobs(tmp_path)} == {2}
+    assert {job.config.preset_version for job in grid.jobs(tmp_path)} == {3}
     begun = tmp_path / "CartPole-v1" / "fast-full-seed1"
     stop_at(100, begun, **SHORT, preset_version=1)
     forget_the_version(begun)

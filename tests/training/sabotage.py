@@ -22,7 +22,7 @@ CHECKPOINT_STEPS = 70
 # The function that the signal comes before, and which of its calls count.
 MOMENTS = {
     "step": (EnvPool, "collect", lambda _: sys._getframe(3).f_code.co_name == "play_round"),
-    "evaluation": (EnvPool, "collect", lambda _: sys._getframe(3).f_code.co_name == "evaluate"),
+    "evaluation": (EnvPool, "collect", lambda _: sys._getframe(3).f_code.co_name == "play_episodes"),
     "backlog-full": (  # training waits, and a process is at work
         ProcessPool,
         "collect",

@@ -16,10 +16,10 @@ def cut_at(monkeypatch):
     """For each environment whose episodes were cut: the steps at which they were."""
     found, add = {}, ReplayMemory.add
 
-    def noting_cuts(memory, frames, actions, rewards, terminated, truncated, final_frames, life_lost):
+    def noting_cuts(memory, frames, actions, rewards, terminated, truncated, final_frames, *others):
         for env in truncated.nonzero()[0].tolist():
             found.setdefault(env, []).append(final_frames[env].item())
-        add(memory, frames, actions, rewards, terminated, truncated, final_frames, life_lost)
+        add(memory, frames, actions, rewards, terminated, truncated, final_frames, *others)
 
     monkeypatch.setattr(ReplayMemory, "add", noting_cuts)
     return found

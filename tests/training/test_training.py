@@ -1,6 +1,7 @@
 import json
 import math
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from rainbow.runs.request import resolve
 from rainbow.settings.config import FIELDS, SWITCHES, Config
 from rainbow.training.metrics import effective_sample_share
 from rainbow.training.schedules import beta_at, epsilon_at, lr_boost_at, lr_scale_at
+from tests.data.logs import ENV
 from tests.games import Catch
 from tests.other_values import OTHER_VALUES
 from tests.runs import TINY, flags, outcome, tensorboard_scalars, weights
@@ -67,6 +69,7 @@ def test_solves_a_pixel_game(tmp_path, device, changes):
 TEN_UPDATES = BRIEF | {"steps": 140}
 NO_GAME = {"game": None, "sticky_actions": 0, "fire_on_reset": False}
 # What a setting needs before it can matter.
+LOG = Path(__file__).parents[1] / "data" / "steps.csv"
 CONTEXTS = {
     "sticky_actions": {"epsilon_greedy": True},  # an untrained agent holds one action anyway
     "epsilon_start": {"epsilon_greedy": True},
@@ -96,7 +99,8 @@ CONTEXTS = {
     "pal_exponent": {"pal": True},
     "pal_threshold": {"pal": True},
     "clip_rewards": NO_GAME | {"env": "tests.games:Countdown-v0"},
-    **{name: NO_GAME | {"env": "CartPole-v1"} for name in ("env", "env_kwargs", "wrappers")},
+    **{name: NO_GAME | {"env": "CartPole-v1"} for name in ("env", "env_kwargs", "wrappers", "vector")},
+    **{name: NO_GAME | {"env": ENV, "data": LOG} for name in ("log_share", "cql_weight")},
     **{name: NO_GAME | {"env": "tests.games:ColourCatch-v0"} for name in ("observation", "image_size", "colour")},
 }
 

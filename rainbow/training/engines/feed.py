@@ -150,4 +150,4 @@ class Feed:
 
 def _joined(first: Any, second: Any) -> Any:
     """Two batches, or two futures."""
-    return first._make(map(np.concatenate, zip(first, second, strict=True)))
+    return type(first)(*map(np.concatenate, zip(first, second, strict=True)))
