@@ -166,8 +166,8 @@ def measure_steps(options):
 VARIANTS = {
     "the preset": {},
     **{f"--no-{name.replace('_', '-')}": {name: False} for name in SWITCHES},
-    "--munchausen": {"munchausen": True},
     "--munchausen --no-double": {"munchausen": True, "double": False},
+    "--no-munchausen --double": {"munchausen": False, "double": True},
     "--head hl-gauss": {"head": "hl-gauss"},
     "--head examples.own_head:Gaussian": {"head": "examples.own_head:Gaussian"},
     "the preset, with its loss by autograd": {},

@@ -221,11 +221,13 @@ def sticky():
 
 
 def shipped():
-    yield ["Agent", "Steps", "Mean of 30 new games", *BASELINES]
+    yield ["Agent", "Steps", "Mean of 30 new games", "In Gymnasium, of 10", *BASELINES]
     evaluations = read_json("agents.json")
     for name, path in sorted(shipped_agents().items()):
         header = read_policy_file(path).header
-        yield [f"`{name}`", cell(header.step, 0), *cells([header.score, *both(evaluations[name]["baselines"])])]
+        elsewhere = np.mean(evaluations[name]["in_gymnasium"]) if header.env.game else None
+        scores = [header.score, elsewhere, *both(evaluations[name]["baselines"])]
+        yield [f"`{name}`", cell(header.step, 0), *cells(scores)]
 
 
 def paper_early():

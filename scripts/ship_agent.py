@@ -8,13 +8,15 @@ import json
 from dataclasses import replace
 from pathlib import Path
 
+import gymnasium
+
 import rainbow
 from rainbow.agent.policy_file import SHIPPED_FOLDER, read_policy_file, slimmed, write_policy_file
 from rainbow.envs.source import EnvSource
 from rainbow.runs.baseline_file import beats, stored_baselines
 from rainbow.runs.folder import RunFolder
 
-EPISODES, SEED = 30, 1000  # no run's evaluation has this seed
+EPISODES, GYMNASIUM_EPISODES, SEED = 30, 10, 1000  # no run's evaluation has this seed
 
 
 def ship(name, path, preset):
@@ -28,6 +30,20 @@ def ship(name, path, preset):
     return evaluation | ({"baselines": known, "beats_baselines": beats(evaluation["mean"], known)} if known else {})
 
 
+def scores_in_gymnasium(policy):
+    """Through the player, with Gymnasium's own frame skip and sticky actions."""
+    env = gymnasium.make(f"ale_py:ALE/{policy.header.env.game.title().replace('_', '')}-v5")
+    player, scores = policy.player(env), []
+    for episode in range(GYMNASIUM_EPISODES):
+        (observation, info), score, ends = env.reset(seed=SEED + episode), 0.0, [False]
+        player.reset()
+        while not any(ends):
+            observation, reward, *ends, info = env.step(player.act(observation, info))
+            score += reward
+        scores.append(score)
+    return scores
+
+
 def baselines_of(run):
     final = run.final_evaluation()
     return final and stored_baselines(run, final["protocol"])
@@ -36,12 +52,16 @@ def baselines_of(run):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="in lower case, with _ between words")
-    parser.add_argument("policy", type=Path, help="a run folder or a policy file")
+    parser.add_argument(
+        "policy", type=Path, nargs="?", help="a run folder or a policy file; none: only play in Gymnasium"
+    )
     parser.add_argument("--preset", help="for a file that does not record it")
     parser.add_argument("--out", type=Path, required=True, help="a JSON file of evaluations, by agent")
     options = parser.parse_args()
-    evaluation = ship(options.name, options.policy, options.preset)
     earlier = json.loads(options.out.read_text()) if options.out.exists() else {}
+    evaluation = ship(options.name, options.policy, options.preset) if options.policy else earlier[options.name]
+    if (policy := rainbow.load_policy(SHIPPED_FOLDER / f"{options.name}.safetensors")).header.env.game:
+        evaluation["in_gymnasium"] = scores_in_gymnasium(policy)
     options.out.write_text(json.dumps(earlier | {options.name: evaluation}, sort_keys=True) + "\n")
 
 

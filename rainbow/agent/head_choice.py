@@ -39,7 +39,7 @@ class OwnHead(heads.Head):
             outputs = getattr(self.own, "outputs", None)
             if not (isinstance(outputs, int) and 1 <= outputs <= _MOST_OUTPUTS):
                 raise BadInput(f"its `outputs` must be an int from 1 to {_MOST_OUTPUTS:,}, not {outputs!r}")
-            self.outputs = outputs
+            self.outputs, self.can_mix = outputs, hasattr(self.own, "mix")  # a mean of logits, say, would be wrong
             with torch.no_grad():
                 self.q_values(torch.rand(*_PROBE_SHAPE, outputs))
 
@@ -60,8 +60,6 @@ class OwnHead(heads.Head):
         return pair[0], pair[1].abs()  # a TD error may be given with its sign
 
     def mix(self, outputs: Tensor, chances: Tensor) -> Tensor:
-        if not hasattr(self.own, "mix"):  # a mean of logits, say, would be wrong without a word
-            raise BadInput("munchausen needs its method mix(outputs, chances); add that, or use --no-munchausen")
         mixed = self.own.mix(outputs, chances)  # type: ignore[operator]
         check_output(mixed, outputs[:, 0].shape, "mix")
         return mixed

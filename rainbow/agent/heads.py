@@ -19,6 +19,7 @@ class Head(nn.Module):
     """A head must give `outputs`, `q_values` and `loss`. A user's gives those three alone."""
 
     outputs: int  # numbers for each action
+    can_mix = True
 
     def q_values(self, outputs: Tensor) -> Tensor:
         """[..., outputs] → [...]"""

@@ -115,6 +115,17 @@ def test_munchausens_policy_gives_a_forbidden_action_nothing():
     assert values[1].isfinite()  # after a terminal, where a discount of 0 must cancel it
 
 
+def test_munchausens_target_has_the_same_value_for_a_head_that_cannot_mix():
+    rule, network = Munchausen(0.9, 0.5), small_learner(VECTOR, head="qr-dqn", quantiles=4).online
+    batch = to_tensors(random_batch(0, 5, VECTOR), None, CPU)
+    outputs = torch.randn(3, 5, network.action_count, 4, generator=torch.Generator().manual_seed(0))
+    mixed = rule(network, batch, *outputs)
+    network.q_head.can_mix = False
+    shifted = rule(network, batch, *outputs)
+    assert torch.equal(shifted.next_outputs, outputs[2, range(5), outputs[1].mean(2).argmax(1)])
+    assert torch.allclose(heads.bellman(*shifted).mean(1), heads.bellman(*mixed).mean(1), atol=1e-5)
+
+
 def slow_outputs(network, stack, factors, fractions):
     """float64 [actions, atoms] for one stack. Quantiles go through the streams one by one."""
     features = network.torso(stack[None])

@@ -128,7 +128,6 @@ def bonus_giving(function):
         ({"head": head_with(loss=lambda _, outputs, *rest: outputs[:, 0])}, "loss must give a pair"),
         ({"head": head_with(loss=lambda _, outputs, *rest: (outputs.sum(), rest[1]))}, r"loss must give float32 \[7\]"),
         ({"head": head_with(loss=lambda _, outputs, *rest: (rest[1], rest[1]))}, "has no gradient"),
-        ({"head": OWN, "munchausen": True}, "munchausen needs its method mix"),
         ({"reward_bonus": bonus_giving(lambda inputs: inputs[:, 0, 0])}, "must give a pair"),
         ({"reward_bonus": bonus_giving(lambda inputs: (inputs[:, 0], inputs[:, 0]))}, r"must give float32 \[7\]"),
     ],
