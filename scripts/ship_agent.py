@@ -52,9 +52,7 @@ def baselines_of(run):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="in lower case, with _ between words")
-    parser.add_argument(
-        "policy", type=Path, nargs="?", help="a run folder or a policy file; none: only play in Gymnasium"
-    )
+    parser.add_argument("policy", type=Path, nargs="?", help="a run folder or a policy file; none: only Gymnasium")
     parser.add_argument("--preset", help="for a file that does not record it")
     parser.add_argument("--out", type=Path, required=True, help="a JSON file of evaluations, by agent")
     options = parser.parse_args()

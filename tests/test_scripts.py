@@ -206,6 +206,12 @@ def test_benchmark_training_cores(script, run):
     assert are_positive(run(module, "cores", "--fast")["steps_per_second"]["pong"])
 
 
+def test_benchmark_training_variants(script, run):
+    module = script("benchmark_training")
+    speeds = run(module, "variants", "--presets", "auto", "--turns", 1)["steps_per_second"]["auto"]
+    assert speeds.keys() == module.VARIANTS.keys() and are_positive(speeds)
+
+
 def test_benchmark_training_precision(script, run, monkeypatch):
     module, precisions = script("benchmark_training"), []
     backend = module.PlainBackend
@@ -313,6 +319,10 @@ def test_ship_agent(script, tmp_path, monkeypatch):
     evaluations, header = json.loads(out.read_text()), read_policy_file(tmp_path / "pole.safetensors").header
     assert list(evaluations) == ["earlier", "pole"] and evaluations["pole"]["scores"] == [500, 500]
     assert (header.preset, header.score) == ("mine", 500)
+
+
+def test_the_shipped_pong_agent_wins_in_gymnasiums_own_environment(script):
+    assert sum(script("ship_agent", GYMNASIUM_EPISODES=4).scores_in_gymnasium(rainbow.load_policy("pong"))) > 0
 
 
 def test_ship_agent_takes_the_baselines_that_a_run_has(script, tiny_run, tmp_path):
