@@ -81,7 +81,8 @@ def test_the_same_command_finds_it_in_its_default_folder(tmp_path, monkeypatch):
 
 
 def test_a_run_from_a_policy_with_another_head_is_named_for_that_head():
-    request = resolve({"game": "pong", "preset": "fast", "init_from": "pong"})
+    with_atoms = Path(__file__).parents[1] / "formats" / "trained" / "space_invaders.safetensors"
+    request = resolve({"game": "space_invaders", "preset": "fast", "init_from": str(with_atoms)})
     assert request.run_dir.name == "fast-head-categorical-seed1"
 
 
