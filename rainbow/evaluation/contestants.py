@@ -64,5 +64,8 @@ def _contestant(player: Player, asked: Asked, shares_parts: bool) -> Contestant:
     if shares_parts:
         asked = replace(asked, parts={name: asked.parts[name] for name in header.network.own_parts})
     name = str(player) if isinstance(player, Path) else str(run.path) if run else "the loaded policy"
+    if asked.settings.get("game", header.env.game) != header.env.game:
+        other = asked.settings["game"] or asked.settings["env"]
+        raise BadInput(f"{name} plays {header.env.task}, so it cannot be judged on {other}")
     source = warned_source(asked, header, run)
     return Contestant(player, name, asked, source, asked.protocol(header.eval_epsilon, header.eval_noise))

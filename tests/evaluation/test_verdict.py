@@ -73,7 +73,10 @@ def test_a_run_is_judged_against_another_and_on_atari(tiny_run):
         (f"cartpole --against {RULE} --frames 100", "--episodes"),
         ("cartpole --against no_such_module:rule", "no_such_module"),
         (f"{RULE} --against {RULE}", "--env"),
-        ("cartpole --against pong", "6 actions; CartPole-v1 has"),
+        ("cartpole --against pong", "pong plays pong, so it cannot be judged on CartPole-v1"),
+        ("pong --against cartpole", "cartpole plays CartPole-v1, so it cannot be judged on pong"),
+        ("pong --against space_invaders", "cannot be judged on pong"),
+        ("cartpole --against lunar_lander", "4 actions; CartPole-v1 has"),
     ],
 )
 def test_what_cannot_be_judged_is_refused(refusal, words, says):
