@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from rainbow.cli.flags import add_setting_flags, given_layers
 from rainbow.cli.layered_help import add_layered_help
 from rainbow.errors import BadInput
-from rainbow.settings.config import Config, EnvSettings
+from rainbow.settings.config import Config
 from rainbow.settings.files import Layer
 from rainbow.settings.values import read_count
 
@@ -86,6 +86,7 @@ def run(options: argparse.Namespace) -> None:
 
 def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]], "Placement"]) -> Layer:
     """One length for every run, so that they can be compared: what the slowest variant makes of the first task."""
+    from rainbow.data.loading import source_of
     from rainbow.evaluation.protocol import run_protocol
     from rainbow.runs.advice import length_is_settled
     from rainbow.runs.folder import RunFolder
@@ -102,7 +103,7 @@ def _fitted_to(minutes: float, jobs: list["Job"], place: Callable[[list[Config]]
     with limited_to(place([job.config for job in jobs]).limits or Limits(cores=1)):
         for config, request in ((job.config, job.request) for job in jobs):
             if request.minutes and (config.task, config.seed) == (first.task, first.seed):
-                source = request.source.with_settings(config.only(EnvSettings))
+                source = source_of(config, request.source)
                 lengths.append(fitted_to(minutes, config, source, load_parts(config), request.leaves_evaluation_open))
     return min(lengths, key=lambda layer: layer["steps"], default={"steps": first.steps})
 
