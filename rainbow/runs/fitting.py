@@ -59,12 +59,11 @@ def fitted_settings(config: Config, source: EnvSource, given: Layer) -> Layer:
 
 
 def _for_its_copies(config: Config, source: EnvSource, given: Layer, kind: str | None) -> Layer:
+    """Where they are a vector environment, or so many that `auto` has other settings for them."""
     spaces = source.spaces
-    suits_many = kind == "vector" and config.memory == "none" and not (config.data or spaces.is_slow)
-    suits_many &= config.steps >= _LEAST_STEPS_FOR_THOSE or not given.keys() & {"steps", "frames"}
-    suits_many &= given.get("preset_kind", "many") == "many"
-    is_native = spaces.vector_copies == 0 and not spaces.is_a_loop
-    usual = _CHEAP_COPIES if suits_many and is_native else config.num_envs
+    suits_many = kind == "vector" and _suits_many_copies(config, spaces, given)
+    are_cheap = spaces.vector_copies == 0 and not spaces.is_a_loop  # any number of them step in one call
+    usual = _CHEAP_COPIES if suits_many and are_cheap else config.num_envs
     count = given.get("num_envs") or spaces.vector_copies or source.usual_copies() or usual
     is_vector = spaces.vector_copies is not None or (spaces.has_vector_form and count >= _MANY_COPIES)
     is_many = suits_many and count >= _MANY_COPIES
@@ -72,12 +71,23 @@ def _for_its_copies(config: Config, source: EnvSource, given: Layer, kind: str |
         return {}
     layer = read_layer({"num_envs": count, "vector": is_vector} | ({"preset_kind": "many"} if is_many else {}))
     preset = as_preset(replace(config, **layer))
-    layer |= _for_few_updates(preset, spaces) if is_many else {}
-    learning_starts = max(
-        preset.learning_starts, 2 * (max(config.window_steps, preset.window_steps) + 1) * count
-    )  # a void step counts too
-    capacity = max(preset.replay_capacity, _LEAST_REPLAY_ROUNDS * count)
-    return layer | {"learning_starts": learning_starts, "replay_capacity": capacity}
+    return layer | (_for_few_updates(preset, spaces) if is_many else {}) | _room_for(count, config, preset)
+
+
+def _suits_many_copies(config: Config, spaces: Spaces, given: Layer) -> bool:
+    """Their settings trade updates for steps, so steps must be cheap and many."""
+    is_short = config.steps < _LEAST_STEPS_FOR_THOSE and given.keys() & {"steps", "frames"}
+    is_ruled_out = is_short or spaces.is_slow or config.data or config.memory != "none"
+    return not is_ruled_out and given.get("preset_kind", "many") == "many"
+
+
+def _room_for(copies: int, config: Config, preset: Config) -> Layer:
+    """A warm-up and a replay that hold enough steps of each."""
+    warm_up_rounds = 2 * (max(config.window_steps, preset.window_steps) + 1)  # every other step may be a void one
+    return {
+        "learning_starts": max(preset.learning_starts, warm_up_rounds * copies),
+        "replay_capacity": max(preset.replay_capacity, _LEAST_REPLAY_ROUNDS * copies),
+    }
 
 
 def _for_few_updates(preset: Config, spaces: Spaces) -> Layer:
