@@ -23,6 +23,7 @@ _VALUES = {
     "preset_kind": "grid",
     "preset_version": 2,
     "repeat_share": 1.0,
+    "unpooled_share": 0.5,
     "seed": 2,
     "steps": 300,
     "num_envs": 2,

@@ -47,6 +47,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
     """One episode is one whole game, with raw rewards. An observation is one uint8 frame, [84, 84].
 
     `terminated` is game over and `truncated` is the frame cap. `info` has `life_lost`, `lives` and `episode_frames`.
+    A frame pools a step's last two screens, except in the `unpooled_share` of the games, where it is the last alone.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012 (Gymnasium's attribute)
@@ -63,6 +64,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         mode: int = EnvSettings.mode,
         difficulty: int = EnvSettings.difficulty,
         full_action_space: bool = False,
+        unpooled_share: float = 0.0,
         render_mode: str | None = None,
     ) -> None:
         self._sticky_actions = implied_sticky_actions(game) if sticky_actions is None else sticky_actions
@@ -74,6 +76,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._noop_max_frames = noop_max_frames
         self._max_episode_frames = max_episode_frames
         self._preprocess = Preprocessor(preprocessing)
+        self._unpooled_share, self._pools = unpooled_share, True
 
         self._spares = spare_consoles(find_game(game), mode, difficulty)
         if self._spares:
@@ -105,6 +108,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
             frame = self._play_opening(actions)
         else:  # a seeded game must not depend on earlier ones
             frame = self._open_from_power_on(actions)
+        self._pools = not self._unpooled_share or self.np_random.random() >= self._unpooled_share
         self._held_action = actions[-1]
         self._episode_frames = len(actions)
         self._lives = self._ale.lives()  # only now: some games hand out lives during the no-ops
@@ -116,7 +120,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         repeats = max(1, min(ATARI_ACTION_REPEAT, self._max_episode_frames - self._episode_frames))
         reward, terminated, earlier = 0, False, None
         for repeat in range(repeats):
-            if repeat == repeats - 1 and repeat > 0:
+            if repeat == repeats - 1 and repeat > 0 and self._pools:
                 earlier = self._earlier_screen.read()
                 if self.render_mode:
                     self._earlier_colours = self._ale.getScreenRGB()
@@ -142,6 +146,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
             "held_action": self._held_action.value,
             "lives": self._lives,
             "episode_frames": self._episode_frames,
+            "pools": self._pools,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> str | None:
@@ -153,6 +158,7 @@ class AtariEnv(gymnasium.Env[np.ndarray, int]):
         self._held_action = ale_py.Action(state["held_action"])
         self._lives = state["lives"]
         self._episode_frames = state["episode_frames"]
+        self._pools = state.get("pools", True)
         return None
 
     def close(self) -> None:

@@ -56,6 +56,7 @@ class EnvSource:
 
     settings: EnvSettings
     factory: EnvFactory | None = None
+    unpooled_share: float = 0.0  # of Atari games; only training sets it
     trained: Trained | None = field(default=None, compare=False, repr=False)
     action_words: tuple[str, ...] = field(default=(), compare=False, repr=False)  # the user's, for a log's policy
     of_a_log: Spaces | None = field(default=None, compare=False, repr=False)  # where there is no environment
@@ -144,7 +145,8 @@ class EnvSource:
     def _make_game(self, render: bool = False) -> AtariEnv:
         try:
             mode = "rgb_array" if render else None
-            return AtariEnv(self.settings.game, **off_default(self.settings.rules), render_mode=mode)
+            rules = off_default(self.settings.rules)
+            return AtariEnv(self.settings.game, **rules, unpooled_share=self.unpooled_share, render_mode=mode)
         except ValueError as error:
             raise BadInput(str(error)) from None
 

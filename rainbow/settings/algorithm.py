@@ -355,4 +355,12 @@ class ScheduleSettings:
     repeat_share: float = setting(
         0.0, "share of episodes in which a random action is repeated", "P", least=0, most=1, needs=[need.EPSILON]
     )
+    unpooled_share: float = setting(
+        0.0,
+        "share of training games in which a frame is one screen, as in Gymnasium's ALE/…-v5",
+        "P",
+        least=0,
+        most=1,
+        needs=[need.GAME],
+    )
     init_from: str = setting("", "start from this policy's weights, network and preprocessing", "POLICY")

@@ -85,6 +85,7 @@ def build_trainer(config: Config, source: EnvSource, parts: Parts, hardware: Har
     if config.data:
         log = load_transitions(config, source)
         log = log.split()[0] if config.is_a_log else log
+        log = log._replace(rewards=feed.as_learned(log.rewards))
         feed.add_log(build_log_replay(config, spaces, log), log)
     reset_networks = partial(reset_learner, config, spaces, parts, backend)
     if isinstance(backend, CudaBackend):
@@ -97,6 +98,7 @@ def build_envs(config: Config, source: EnvSource, workers: int) -> Environments 
         return None
     if config.vector:
         return VectorPool(source, config.num_envs, config.info_names)
+    source = replace(source, unpooled_share=config.unpooled_share)
     return EnvPool(source, config.num_envs, workers, info_names=config.info_names)
 
 
@@ -155,7 +157,7 @@ def build_replay(config: Config, spaces: Spaces, storage: str) -> ReplayMemory:
 def build_log_replay(config: Config, spaces: Spaces, log: Transitions) -> ReplayMemory:
     capacity, seed = max(len(log.actions), config.history + config.window_steps), derive_seed(config.seed, "log")
     replay = build_replay(replace(config, replay_capacity=capacity, num_envs=1, seed=seed), spaces, "raw")
-    replay.fill(*log._replace(rewards=log.rewards.clip(-1, 1) if config.clip_rewards else log.rewards))
+    replay.fill(*log)
     return replay
 
 

@@ -80,6 +80,18 @@ def test_kaixhin_preprocessing_resizes_before_it_pools():
 
 
 @pytest.mark.slow
+def test_in_the_unpooled_share_of_games_a_frame_is_the_last_screen_alone():
+    env, unpooled = AtariEnv("space_invaders", unpooled_share=0.25), []
+    for seed in range(40):
+        env.reset(seed=seed)
+        last_screens = [
+            frame == cv2.resize(env._ale.getScreenGrayscale(), (84, 84), interpolation=cv2.INTER_AREA).tobytes()
+            for frame, *_ in play(env, 60)
+        ]
+        unpooled.append(all(last_screens))
+    assert 5 <= sum(unpooled) <= 15
+
+
 def test_lost_lives_do_not_end_the_game_and_rewards_are_raw():
     env = AtariEnv("space_invaders")
     env.reset(seed=0)
@@ -120,9 +132,9 @@ def test_sticky_actions_change_play():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("game", ["qbert", "space_invaders", "pong", "seaquest"])
-@pytest.mark.parametrize("steps_before", [0, 137])
-def test_a_restored_game_goes_on_exactly(game, steps_before):
-    env, fresh = (AtariEnv(game, sticky_actions=0.25, max_episode_frames=900) for _ in range(2))
+@pytest.mark.parametrize(("steps_before", "unpooled"), [(0, 0), (137, 0), (137, 1)])
+def test_a_restored_game_goes_on_exactly(game, steps_before, unpooled):
+    env, fresh = (AtariEnv(game, sticky_actions=0.25, max_episode_frames=900, unpooled_share=unpooled) for _ in "ab")
     env.reset(seed=1)
     list(play(env, steps_before))
     assert fresh.load_state_dict(env.state_dict()) is None

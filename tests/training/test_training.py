@@ -9,6 +9,7 @@ import torch
 
 import rainbow
 from rainbow.backends.plain import PlainBackend
+from rainbow.envs.atari import AtariEnv
 from rainbow.evaluation.evaluator import Evaluator
 from rainbow.replay import ReplayMemory
 from rainbow.runs.records import read_lines
@@ -64,6 +65,13 @@ def test_solves_a_pixel_game(tmp_path, device, changes):
     starts[:, -1] = [Catch().reset(seed=seed)[0] for seed in range(20)]
     # The reward comes with the fourth step. Exploration inside the 3-step windows costs a little of it.
     assert rainbow.load_policy(tmp_path).q_values(starts).max(1) == pytest.approx(0.99**3, abs=0.2)
+
+
+def test_evaluation_pools_screens_even_if_training_never_does(tmp_path, monkeypatch):
+    shares, reset = [], AtariEnv.reset
+    monkeypatch.setattr(AtariEnv, "reset", lambda env, **kw: shares.append(env._unpooled_share) or reset(env, **kw))
+    rainbow.train(**TINY | {"steps": 120}, unpooled_share=1, run_dir=tmp_path, quiet=True)
+    assert set(shares) == {0, 1}
 
 
 TEN_UPDATES = BRIEF | {"steps": 140}

@@ -43,9 +43,12 @@ class Feed:
         self.reward_range = [0.0, 0.0]  # of all that the replay was given
         self._warm_up_end, self._reset_at_update = config.learning_starts, 0
 
+    def as_learned(self, rewards: np.ndarray) -> np.ndarray:
+        return rewards.clip(-1, 1) if self._config.clip_rewards else rewards
+
     def add(self, frames: np.ndarray, outcomes: np.ndarray) -> None:
         """The steps that began at `frames`."""
-        rewards = outcomes["reward"].clip(-1, 1) if self._config.clip_rewards else outcomes["reward"]
+        rewards = self.as_learned(outcomes["reward"])
         self._note_rewards(rewards)
         self.replay.add(
             frames,
@@ -62,7 +65,7 @@ class Feed:
     def add_log(self, replay: ReplayMemory, log: Transitions) -> None:
         """`replay` holds the log for the whole run. Each batch begins with its samples, whose ids are below 0."""
         self._log = replay
-        self._note_rewards(log.rewards.clip(-1, 1) if self._config.clip_rewards else log.rewards)
+        self._note_rewards(log.rewards)
         self.units.observe_log(replay, log)
 
     def due_updates(self, due_steps: range, redraw_noise: Callable[[], None]) -> list[Update]:
