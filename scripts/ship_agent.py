@@ -6,6 +6,7 @@ python scripts/ship_agent.py pong results/runs/pong/fast-full-seed1 --out result
 import argparse
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import gymnasium
@@ -13,21 +14,33 @@ import gymnasium
 import rainbow
 from rainbow.agent.policy_file import SHIPPED_FOLDER, read_policy_file, slimmed, write_policy_file
 from rainbow.envs.source import EnvSource
-from rainbow.runs.baseline_file import beats, stored_baselines
+from rainbow.runs.baseline_file import beats, rules_of, stored_baselines
 from rainbow.runs.folder import RunFolder
 
 EPISODES, GYMNASIUM_EPISODES, SEED = 30, 10, 1000  # no run's evaluation has this seed
 
 
-def ship(name, path, preset):
+def ship(name, path, preset, replaced):
     header, weights = read_policy_file(path)
     header = replace(header, preset=preset or header.preset, spaces=EnvSource(header.env).spaces.stored)
     file = SHIPPED_FOLDER / f"{name}.safetensors"
     write_policy_file(file, header, slimmed(weights))
-    known = baselines_of(RunFolder(path)) if path.is_dir() else None  # on some games they take many minutes
-    evaluation = rainbow.evaluate(file, episodes=EPISODES, seed=SEED, device="cpu", baselines=not known)
+    evaluate = partial(rainbow.evaluate, file, episodes=EPISODES, seed=SEED, device="cpu")
+    evaluation = evaluate(baselines=False)
     write_policy_file(file, replace(header, score=evaluation["mean"]), slimmed(weights))
-    return evaluation | ({"baselines": known, "beats_baselines": beats(evaluation["mean"], known)} if known else {})
+    baselines = known_baselines(evaluation, path, replaced) or evaluate(baselines=True)["baselines"]
+    return evaluation | {"baselines": baselines, "beats_baselines": beats(evaluation["mean"], baselines)}
+
+
+def known_baselines(evaluation, path, replaced):
+    """Those of the agent that this one replaces, or of its run. On some games they take many minutes to measure."""
+    if replaced and task_of(replaced) == task_of(evaluation):
+        return replaced["baselines"]
+    return path.is_dir() and stored_baselines(RunFolder(path), evaluation["protocol"])
+
+
+def task_of(evaluation):
+    return evaluation["game"], rules_of(evaluation["protocol"])
 
 
 def scores_in_gymnasium(policy):
@@ -44,11 +57,6 @@ def scores_in_gymnasium(policy):
     return scores
 
 
-def baselines_of(run):
-    final = run.final_evaluation()
-    return final and stored_baselines(run, final["protocol"])
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="in lower case, with _ between words")
@@ -57,7 +65,9 @@ def main():
     parser.add_argument("--out", type=Path, required=True, help="a JSON file of evaluations, by agent")
     options = parser.parse_args()
     earlier = json.loads(options.out.read_text()) if options.out.exists() else {}
-    evaluation = ship(options.name, options.policy, options.preset) if options.policy else earlier[options.name]
+    evaluation = earlier.get(options.name)
+    if options.policy:
+        evaluation = ship(options.name, options.policy, options.preset, evaluation)
     if (policy := rainbow.load_policy(SHIPPED_FOLDER / f"{options.name}.safetensors")).header.env.game:
         evaluation["in_gymnasium"] = scores_in_gymnasium(policy)
     options.out.write_text(json.dumps(earlier | {options.name: evaluation}, sort_keys=True) + "\n")

@@ -330,5 +330,13 @@ def test_ship_agent_takes_the_baselines_that_a_run_has(script, tiny_run, tmp_pat
     run.baselines.unlink(missing_ok=True)
     known = {"episodes": 1, "random": 1e6, "held": 2e6, "held_action": "FIRE"}
     store_baselines(run, run.final_evaluation()["protocol"], known)
-    evaluation = script("ship_agent", EPISODES=1, SHIPPED_FOLDER=tmp_path).ship("tiny", run.path, None)
+    evaluation = script("ship_agent", EPISODES=1, SHIPPED_FOLDER=tmp_path).ship("tiny", run.path, None, None)
     assert (evaluation["baselines"], evaluation["beats_baselines"]) == (known, False)
+
+
+def test_ship_agent_keeps_the_baselines_of_the_agent_it_replaces_only_on_the_same_task(script, tmp_path):
+    known, policy = script("ship_agent").known_baselines, tmp_path / "policy.safetensors"
+    replaced = {"game": "pong", "protocol": {"sticky_actions": 0.25, "seed": 1}, "baselines": {"random": -20}}
+    assert known(replaced | {"protocol": {"sticky_actions": 0.25, "seed": 2}}, policy, replaced) == {"random": -20}
+    assert not known(replaced | {"protocol": {"sticky_actions": 0, "seed": 1}}, policy, replaced)
+    assert not known(replaced | {"game": "boxing"}, policy, replaced)
