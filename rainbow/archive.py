@@ -11,10 +11,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
-import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from rainbow.digests import digest
@@ -32,6 +31,10 @@ FORMAT_VERSIONS = {
 }
 PARTIAL_SUFFIX = ".partial"
 _SECONDS_BETWEEN_TRIES = (0.01, 0.05, 0.2, 1, 4)
+_SAFETENSORS_DTYPES = {np.dtype(bool): "BOOL"} | {
+    np.dtype(f"<{code}"): f"{code[0].upper()}{8 * int(code[1])}"
+    for code in ("c8", "f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8")
+}
 
 Arrays = dict[str, np.ndarray]
 State = dict[str, Any]  # JSON values and arrays, in nested dicts and lists
@@ -97,8 +100,23 @@ def write_archive(path: Path, kind: str, contents: State, arrays: Arrays) -> str
     header = {"kind": kind, "version": FORMAT_VERSIONS[kind], "contents": contents}
     checksum = _checksum(json.loads(json.dumps(header)), arrays)
     metadata = {"rainbow": json.dumps({**header, "sha256": checksum})}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata=metadata))
+    with replacing(path) as partial, partial.open("wb") as file:
+        _write_safetensors(file, arrays, metadata)
     return checksum
+
+
+def _write_safetensors(file: BinaryIO, arrays: Arrays, metadata: dict[str, str]) -> None:
+    """The library's `save` copies every array twice, and its `save_file` makes files that only their owner can read."""
+    aligned = sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0]))
+    index: State = {"__metadata__": metadata}
+    end = 0
+    for name, array in aligned:
+        start, end = end, end + array.nbytes
+        index[name] = {"dtype": _SAFETENSORS_DTYPES[array.dtype], "shape": array.shape, "data_offsets": (start, end)}
+    header = json.dumps(index, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % 8)
+    file.write(len(header).to_bytes(8, "little") + header)
+    file.writelines(array.data for _, array in aligned)
 
 
 def read_archive(path: Path, kind: str, checksum: str | None = None) -> tuple[State, Arrays]:

@@ -206,16 +206,17 @@ def test_a_run_without_its_checkpoints_is_not_restarted(stopped, refusal):
 @pytest.mark.slow
 @pytest.mark.parametrize("full_at", ["frames", "checkpoint"])
 def test_a_full_disk_costs_one_interval(tiny_run, stopped, command, refusal, monkeypatch, full_at):
-    before, write_bytes = contents(stopped / "resume"), Path.write_bytes
+    before, write = contents(stopped / "resume"), archive._write_safetensors
 
-    def write_half(path, data):
-        if full_at not in path.name:
-            return write_bytes(path, data)
-        write_bytes(path, data[: len(data) // 2])
+    def write_half(file, *contents):
+        write(file, *contents)
+        if full_at not in Path(file.name).name:
+            return
+        file.truncate(file.tell() // 2)
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(Path, "write_bytes", write_half)
+        patch.setattr(archive, "_write_safetensors", write_half)
         patch.setattr(run, "MOST_UNSAVED_STEPS", 30)
         assert "No space left on device; the checkpoint at step 330 is intact" in refusal(*train(stopped), code=1)
     assert contents(stopped / "resume") == before
