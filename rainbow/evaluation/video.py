@@ -79,7 +79,8 @@ class _Film:
         # Naming the colour matrix that frames are converted with keeps a player from guessing another.
         stream = self._file.add_stream(codec, rate, options | {"colorspace": "smpte170m"})
         assert isinstance(stream, av.VideoStream)
-        stream.height, stream.width, stream.pix_fmt = self._height, self._width, "yuv420p"
+        encoder = stream.codec_context
+        encoder.height, encoder.width, encoder.pix_fmt = self._height, self._width, "yuv420p"
         self._stream = stream
 
     def write(self, picture: np.ndarray) -> None:
