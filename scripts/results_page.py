@@ -210,14 +210,13 @@ def pong():
 
 
 def priorities():
-    yield ["1.5M steps, mean of 30 games", "Seeds 1 to 5", "Mean", *BASELINES]
+    yield ["2M steps, mean of 30 games", "Seeds from 1", "Mean", *BASELINES]
     yield from variant_rows("space-invaders-priorities", np.mean)
 
 
-def sticky():
+def breakout():
     yield ["2M steps, mean of 30 games", "Seeds 1 to 3", "Mean", *BASELINES]
-    for (game, _), runs in (run_groups("fast-space-invaders") | run_groups("fast-breakout")).items():
-        yield [game, *over_seeds(runs, np.mean), *cells(baselines_of(runs[0]))]
+    yield from variant_rows("fast-breakout", np.mean)
 
 
 def shipped():
@@ -307,7 +306,7 @@ TABLES = [
     learning,
     atari_10,
     pong,
-    sticky,
+    breakout,
     priorities,
     shipped,
     paper_early,

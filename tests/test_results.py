@@ -40,8 +40,7 @@ def test_the_published_runs_give_the_published_report(tmp_path, command):
     ("study", "preset", "version", "changes"),
     [
         ("fast-pong", "fast", 2, {"steps": 300_000}),
-        ("fast-space-invaders", "fast", 2, {}),
-        ("space-invaders-priorities", "fast", 1, {}),
+        ("space-invaders-priorities", "fast", 0, {"sticky_actions": 0.25}),
         ("fast-breakout", "fast", 0, {}),
         ("fast-atari-10", "fast", 2, {"sticky_actions": 0.25}),
         ("fast-100k", "fast-100k", 0, {}),
