@@ -210,7 +210,7 @@ def pong():
 
 
 def priorities():
-    yield ["2M steps, mean of 30 games", "Seeds from 1", "Mean", *BASELINES]
+    yield ["2M steps, mean of 30 games", "Seeds 1 to 5", "Mean", *BASELINES]
     yield from variant_rows("space-invaders-priorities", np.mean)
 
 
