@@ -65,9 +65,10 @@ def main():
     parser.add_argument("--out", type=Path, required=True, help="a JSON file of evaluations, by agent")
     options = parser.parse_args()
     earlier = json.loads(options.out.read_text()) if options.out.exists() else {}
-    evaluation = earlier.get(options.name)
     if options.policy:
-        evaluation = ship(options.name, options.policy, options.preset, evaluation)
+        evaluation = ship(options.name, options.policy, options.preset, replaced=earlier.get(options.name))
+    else:
+        evaluation = earlier[options.name]
     if (policy := rainbow.load_policy(SHIPPED_FOLDER / f"{options.name}.safetensors")).header.env.game:
         evaluation["in_gymnasium"] = scores_in_gymnasium(policy)
     options.out.write_text(json.dumps(earlier | {options.name: evaluation}, sort_keys=True) + "\n")
